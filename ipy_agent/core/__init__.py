@@ -1,0 +1,1 @@
+"""Messages, events, tools and the loop. Imports neither IPython nor an SDK."""

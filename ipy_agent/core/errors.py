@@ -1,0 +1,21 @@
+"""Errors whose message is the whole story: the cause, then the next step."""
+
+
+class AgentError(Exception):
+    """A turn or a command could not finish. The message is written for the user."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback through our code.
+        return [f"AgentError: {self}"]
+
+
+class ContextOverflow(AgentError):
+    """The request is longer than the model can read."""
+
+
+class ToolError(Exception):
+    """A tool could not do its job. The message is written for the model."""
+
+
+class Refused(Exception):
+    """The gate did not let a call through. This is not a failure of the model's."""

@@ -1,0 +1,128 @@
+"""What a turn tells the user, and the seam through which it reaches them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from ipy_agent.core.messages import ToolCall, ToolResult, Usage
+
+Effect = Literal["read", "edit", "add_cell", "delete", "command", "code"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """What a call is about to do. The gate judges this, and the user sees this."""
+
+    effect: Effect
+    title: str
+    detail: str = ""  # the exact command, code or diff
+    language: Literal["text", "diff", "python", "bash"] = "text"
+    paths: tuple[Path, ...] = ()  # with links resolved
+    warning: str = ""  # a reason to ask even where the mode would not
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something to answer with y, n or a sentence, and with a(lways) where `always` says what that covers."""
+
+    title: str
+    detail: str = ""
+    language: str = "text"
+    warning: str = ""
+    always: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The outcome of one prompt."""
+
+    text: str
+    usage: Usage
+    steps: int
+    seconds: float
+    model: str
+
+
+@dataclass(frozen=True)
+class TurnStarted:
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Nothing to show yet. With `total`, this is a progress bar, and may be sent as often as is handy."""
+
+    label: str = "Thinking"
+    done: float = 0
+    total: float = 0
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class ThinkingDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One line of ours. It ends any text that was streaming."""
+
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+@dataclass(frozen=True)
+class ToolStarted:
+    """`action` is None when the call failed before it could say what it would do."""
+
+    call: ToolCall
+    action: Action | None
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolFinished:
+    result: ToolResult
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class TurnEnded:
+    turn: Turn
+    outcome: Literal["answered", "failed", "interrupted"]
+
+
+Event = (
+    TurnStarted
+    | Waiting
+    | TextDelta
+    | ThinkingDelta
+    | Notice
+    | ToolStarted
+    | ToolOutput
+    | ToolFinished
+    | TurnEnded
+)
+
+
+class Frontend(Protocol):
+    """The user's side of a turn. Every method is called on the thread that runs the loop."""
+
+    def show(self, event: Event) -> None: ...
+
+    def ask(self, question: Question) -> str | None:
+        """Return what the user typed, or None where nobody can answer."""
+
+    def tick(self) -> None:
+        """Call at least every `TICK` seconds while waiting. Raises KeyboardInterrupt if the user said stop."""
+
+
+TICK = 0.05

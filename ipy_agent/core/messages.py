@@ -1,0 +1,77 @@
+"""The conversation, in a form that belongs to no provider."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Stop = Literal["done", "cut_off", "refused"]
+Status = Literal["ok", "failed", "declined", "interrupted", "skipped"]
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    base64: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Token counts. `input_tokens` includes the cached ones; `cost` is in US dollars, None if unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What the user typed, and the `context` that we add, which is sent before it and kept apart."""
+
+    text: str
+    context: str = ""
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`problem` says why the arguments could not be read; such a call is answered but never run."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One answer of the model's. `native` is the provider's own JSON form, which only its adapter reads."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    stop: Stop = "done"
+    usage: Usage = Usage()
+    model: str = ""
+    native: dict[str, Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    text: str
+    status: Status = "ok"
+    images: tuple[Image, ...] = ()
+
+
+Message = Prompt | Reply | ToolResult

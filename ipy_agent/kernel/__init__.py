@@ -1,0 +1,1 @@
+"""Running code and commands, describing variables, and reaching the notebook."""

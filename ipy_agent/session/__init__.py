@@ -1,0 +1,1 @@
+"""The Agent: settings, context and commands."""

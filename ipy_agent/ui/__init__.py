@@ -1,0 +1,1 @@
+"""The magic and the views that draw a turn."""
