@@ -1,0 +1,145 @@
+"""What the model server's three wire formats share."""
+
+import base64
+import io
+import json
+import re
+import uuid
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+CHUNK_CHARACTERS = 12
+MAX_CHUNKS = 400
+IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+# The OpenAI formats have no error flag on a result, so our adapters say it in the text.
+ERROR_MARK = "[Tool error] "
+
+
+class Refusal(Exception):
+    """A real API would answer 400."""
+
+
+class Picture(NamedTuple):
+    media_type: str
+    base64: str
+
+
+@dataclass
+class Result:
+    call_id: str
+    text: str
+    is_error: bool = False
+    images: list = field(default_factory=list)
+
+
+@dataclass
+class Received:
+    """One request, as it was sent and in a form that is the same for every wire."""
+
+    path: str
+    headers: object  # looked up without regard to case
+    raw: str = field(repr=False)
+    body: dict = field(default_factory=dict, repr=False)
+    system: str = field(default="", repr=False)
+    tool_names: list = field(default_factory=list)
+    prompts: list = field(default_factory=list)
+    results: list = field(default_factory=list)
+    replies: list = field(default_factory=list)  # every assistant text block
+    images: list = field(default_factory=list, repr=False)  # of prompts and results alike
+
+
+def require(condition, reason):
+    if not condition:
+        raise Refusal(reason)
+
+
+def only_keys(mapping, allowed, where):
+    extra = sorted(set(mapping) - set(allowed.split()))
+    require(not extra, f"{where}: {extra}: Extra inputs are not permitted")
+
+
+def check_name(name):
+    require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), f"tool name {name!r} does not match the pattern")
+
+
+def add_tool(received, name, schema):
+    check_name(name)
+    require(name not in received.tool_names, f"tool names must be unique: {name}")
+    require(schema.get("type") == "object", f"{name}: the schema's root must be an object")
+    require(not {"oneOf", "anyOf", "allOf"} & set(schema), f"{name}: oneOf, anyOf or allOf at the top level")
+    received.tool_names.append(name)
+
+
+def check_tool_choice(choice):
+    require(choice in (None, "auto", "none", {"type": "auto"}, {"type": "none"}), "tool_choice is forced")
+
+
+def check_arguments(text):
+    try:
+        require(isinstance(json.loads(text), dict), "past arguments are not a JSON object")
+    except ValueError:
+        raise Refusal("past arguments are not valid JSON") from None
+
+
+def add_image(received, media_type, data):
+    require(media_type in IMAGE_TYPES, f"unsupported image type {media_type}")
+    received.images.append(Picture(media_type, data))
+    return received.images[-1]
+
+
+def add_image_url(received, url):
+    match = re.match(r"data:([^;]+);base64,", url)
+    require(match, "an image must be a data URL")
+    return add_image(received, match[1], url[match.end() :])
+
+
+def longest_side(picture):
+    from PIL import Image
+
+    try:
+        image = Image.open(io.BytesIO(base64.b64decode(picture.base64, validate=True)))
+    except (ValueError, OSError):
+        raise Refusal("Could not process image") from None
+    require(image.get_format_mimetype() == picture.media_type, "image does not match its media type")
+    return max(image.size)
+
+
+def marked_result(call_id, text, images=()):
+    return Result(call_id, text.removeprefix(ERROR_MARK), text.startswith(ERROR_MARK), list(images))
+
+
+def parts_of(content, kind="text"):
+    return [{"type": kind, "text": content}] if isinstance(content, str) else content
+
+
+def chunks(text):
+    size = max(CHUNK_CHARACTERS, len(text) // MAX_CHUNKS)
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def arguments_text(arguments, cut=False):
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return text[:-2] if cut else text
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex[:20]}"
+
+
+def tokens(characters):
+    return max(1, characters // 4)
+
+
+def output_tokens(answer):
+    calls = sum(len(name) + len(arguments_text(arguments)) for name, arguments in answer.calls)
+    return tokens(len(answer.text) + len(answer.thinking) + calls)
+
+
+def named_event(type, **fields):
+    return f"event: {type}\ndata: {json.dumps({'type': type, **fields})}\n\n"
+
+
+def openai_error(message, type="", code=None):
+    return {
+        "error": {"message": message, "type": type or "invalid_request_error", "code": code or type or None}
+    }

@@ -1,0 +1,221 @@
+"""Anthropic's Messages API, with its history rules, signed thinking and prompt cache."""
+
+import hashlib
+import json
+import re
+
+from tests.support import wire
+from tests.support.wire import Result, named_event, only_keys, parts_of, require
+
+PARAMETERS = (
+    "model max_tokens messages system tools tool_choice stream thinking output_config cache_control "
+    "metadata stop_sequences"
+)
+BLOCK_FIELDS = {
+    "text": "type text citations cache_control",
+    "image": "type source cache_control",
+    "thinking": "type thinking signature",
+    "redacted_thinking": "type data",
+    "tool_use": "type id name input caller cache_control",
+    "tool_result": "type tool_use_id content is_error cache_control",
+}
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+NO_ADAPTIVE_THINKING = re.compile(r"claude-(3|\w+-4-[015]\b|\w+-4-\d{8})")
+MIN_CACHED_TOKENS = 512
+CACHE_LOOK_BACK = 20
+
+
+class Prefix:
+    """A running hash of the request, block by block."""
+
+    def __init__(self):
+        self._hash = hashlib.sha256()
+        self._characters = 0
+        self.marks = []  # (digest, tokens so far), one for each block
+        self.breakpoints = []
+
+    def add(self, role, block):
+        text = json.dumps([role, {k: v for k, v in block.items() if k != "cache_control"}], sort_keys=True)
+        self._hash.update(text.encode())
+        self._characters += len(text)
+        self.marks.append((self._hash.hexdigest(), wire.tokens(self._characters)))
+        if "cache_control" in block:
+            self.breakpoints.append(len(self.marks))
+
+    def sign(self, thinking):
+        return hashlib.sha256((self._hash.hexdigest() + thinking).encode()).hexdigest()[:24]
+
+
+class AnthropicWire:
+    """One request and its answer."""
+
+    def __init__(self, received, cache):
+        self.received, self.body, self.cache = received, received.body, cache
+        self.prefix = Prefix()
+
+    def read(self):
+        body = self.body
+        only_keys(body, PARAMETERS, "request")
+        require(self.received.headers.get("anthropic-version"), "anthropic-version: header is required")
+        require(len(self.received.raw) <= 32_000_000, "request exceeds 32 MB")
+        require(0 < body["max_tokens"] <= 128_000, "max_tokens is out of range")
+        require(body.get("cache_control", {}).get("ttl", "5m") in ("5m", "1h"), "cache_control.ttl")
+        wire.check_tool_choice(body.get("tool_choice"))
+        if thinking := body.get("thinking"):
+            old = NO_ADAPTIVE_THINKING.search(body["model"])
+            require(
+                (thinking["type"] == "adaptive") != bool(old), "this model does not take that thinking type"
+            )
+        for tool in body.get("tools", []):
+            wire.add_tool(self.received, tool["name"], tool["input_schema"])
+            self.prefix.add("tool", tool)
+        system = parts_of(body.get("system", []))
+        for block in system:
+            self._check_block(block)
+            self.prefix.add("system", block)
+        self.received.system = "\n".join(block["text"] for block in system)
+        self._read_messages(body["messages"])
+        if "cache_control" in body:
+            self.prefix.breakpoints.append(len(self.prefix.marks))
+        require(len(self.prefix.breakpoints) <= 4, "at most 4 blocks may have cache_control")
+        self._check_images()
+
+    def _read_messages(self, messages):
+        require(messages and messages[0]["role"] == "user", "the first message must be the user's")
+        require(messages[-1]["role"] == "user", "this model does not support assistant prefill")
+        open_calls, seen = [], set()
+        for message in messages:
+            only_keys(message, "role content", "message")
+            role, blocks = message["role"], parts_of(message["content"])
+            require(blocks, "all messages must have non-empty content")
+            for block in blocks:
+                self._check_block(block)
+            answered = [block.get("tool_use_id", "") for block in blocks[: len(open_calls)]]
+            require(
+                sorted(answered) == sorted(open_calls),
+                f"tool_use ids were found without tool_result blocks immediately after: {open_calls}",
+            )
+            extra = any(block["type"] == "tool_result" for block in blocks[len(open_calls) :])
+            require(not extra, "unexpected tool_use_id found in tool_result blocks")
+            open_calls = []
+            for block in blocks:
+                if role == "user":
+                    self._read_user_block(block)
+                else:
+                    self._read_assistant_block(block, open_calls, seen)
+                self.prefix.add(role, block)
+
+    def _check_block(self, block):
+        only_keys(block, BLOCK_FIELDS[block["type"]], f"{block['type']} block")
+        if block["type"] == "text":
+            require(block["text"].strip(), "text content blocks must contain non-whitespace text")
+
+    def _read_user_block(self, block):
+        if block["type"] == "text":
+            self.received.prompts.append(block["text"])
+        elif block["type"] == "image":
+            self._read_image(block)
+        else:
+            require(block["type"] == "tool_result", f"a user message may not hold {block['type']}")
+            parts = parts_of(block.get("content") or [])
+            require(parts or not block.get("is_error"), "content cannot be empty if is_error is true")
+            for part in parts:
+                self._check_block(part)
+            text = "\n".join(part["text"] for part in parts if part["type"] == "text")
+            images = [self._read_image(part) for part in parts if part["type"] == "image"]
+            self.received.results.append(
+                Result(block["tool_use_id"], text, bool(block.get("is_error")), images)
+            )
+
+    def _read_assistant_block(self, block, open_calls, seen):
+        if block["type"] == "tool_use":
+            require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "tool_use.id does not match the pattern")
+            require(block["id"] not in seen, "tool_use ids must be unique")
+            require(isinstance(block["input"], dict), "tool_use.input must be an object")
+            wire.check_name(block["name"])
+            seen.add(block["id"])
+            open_calls.append(block["id"])
+        elif block["type"] == "text":
+            require(not open_calls, "text may not follow a tool_use block")
+            self.received.replies.append(block["text"])
+        elif block["type"] == "thinking":
+            require(
+                block["signature"] == self.prefix.sign(block["thinking"]),
+                "Invalid `signature` in `thinking` block: it is bound to a different conversation",
+            )
+
+    def _read_image(self, block):
+        source = block["source"]
+        require(len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum")
+        return wire.add_image(self.received, source["media_type"], source["data"])
+
+    def _check_images(self):
+        limit = 2000 if len(self.received.images) > 20 else 8000
+        for image in self.received.images:
+            require(wire.longest_side(image) <= limit, f"image dimensions exceed {limit} pixels")
+
+    def _input_usage(self):
+        marks, model = self.prefix.marks, self.body["model"]
+        read = cached = 0
+        for end in self.prefix.breakpoints:
+            recent = marks[max(0, end - CACHE_LOOK_BACK) : end]
+            read = max([read, *(count for digest, count in recent if (model, digest) in self.cache)])
+        for digest, count in (marks[end - 1] for end in self.prefix.breakpoints):
+            if count >= MIN_CACHED_TOKENS:
+                self.cache.add((model, digest))
+                cached = count
+        return {
+            "input_tokens": max(1, wire.tokens(len(self.received.raw)) - cached),
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": cached - read,
+        }
+
+    def _blocks(self, answer):
+        """Each block's start and its deltas."""
+        settings = self.body.get("thinking") or {}
+        # Like the real thing, think before every call, so that any test of history also tests signatures.
+        if answer.thinking or (answer.calls and settings):
+            shown = answer.thinking if settings.get("display") == "summarized" else ""
+            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in wire.chunks(shown)]
+            deltas.append({"type": "signature_delta", "signature": self.prefix.sign(shown)})
+            yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
+        if answer.text:
+            deltas = [{"type": "text_delta", "text": piece} for piece in wire.chunks(answer.text)]
+            yield {"type": "text", "text": ""}, deltas
+        for name, arguments in answer.calls:
+            pieces = wire.chunks(wire.arguments_text(arguments, cut=answer.stop == "max_tokens"))
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+            yield {"type": "tool_use", "id": wire.new_id("toolu"), "name": name, "input": {}}, deltas
+
+    def stream(self, answer):
+        """The events up to the end of the content, and those that close the reply."""
+        message = {"id": wire.new_id("msg"), "type": "message", "role": "assistant", "content": []}
+        message |= {"model": self.body["model"], "usage": {**self._input_usage(), "output_tokens": 1}}
+        events = [named_event("message_start", message=message), named_event("ping")]
+        for index, (block, deltas) in enumerate(self._blocks(answer)):
+            events.append(named_event("content_block_start", index=index, content_block=block))
+            events += [named_event("content_block_delta", index=index, delta=delta) for delta in deltas]
+            events.append(named_event("content_block_stop", index=index))
+        stop = {"stop_reason": answer.stop or ("tool_use" if answer.calls else "end_turn")}
+        usage = {"output_tokens": wire.output_tokens(answer)}
+        return events, [named_event("message_delta", delta=stop, usage=usage), named_event("message_stop")]
+
+    def error(self, status, message, type=""):
+        return {
+            "type": "error",
+            "error": {"type": type or ERROR_TYPES.get(status, "api_error"), "message": message},
+        }
+
+    def error_event(self, message, type):
+        return named_event(**self.error(529, message, type))
+
+    def overflow(self, size, limit):
+        return self.error(400, f"prompt is too long: {size} tokens > {limit} maximum")
