@@ -1,0 +1,137 @@
+"""Finding and saving API keys."""
+
+import codecs
+import io
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
+from ipy_agent.providers.connection import Connection
+
+FORMAT_VERSION = 1
+MAX_DOTENV_BYTES = 1_000_000
+KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
+SAVED = "your saved keys"
+
+# A key given to this process outranks its variable, which the user cannot change without a restart.
+_saved_here: dict[tuple[Path, str], str] = {}
+
+
+@dataclass(frozen=True)
+class Key:
+    value: str = field(repr=False)
+    origin: str  # completes "the key from ..."
+    from_workspace: bool = False
+
+
+def find_key(provider: str, connection: Connection) -> Key | None:
+    return next(_candidates(provider, connection), None)
+
+
+def known_keys(connection: Connection) -> set[str]:
+    """Every key that we can see, in use or not, so that none is shown or sent."""
+    values = [os.environ.get(variable, "") for variable in KEY_VARIABLES]
+    values += [*_saved_here.values(), *_read_dotenv(connection.workspace).values()]
+    values += [getattr(connection.client, name, "") for name in ("api_key", "auth_token")]
+    with suppress(AgentError):
+        values += _read_saved(keys_path()).values()
+    return {value.strip() for value in values if isinstance(value, str)} - {""}
+
+
+def save_key(provider: str, value: str) -> Path:
+    """Use this key from now on, here and in later kernels. Returns the file that holds it."""
+    takers = [name for name, known in CATALOG.items() if known.key_variables]
+    if provider not in takers:  # Not quoted: it may be a key, typed in the wrong place.
+        raise AgentError(f"A key can be saved for one of these: {', '.join(takers)}.")
+    value = value.strip()
+    if not KEY_PATTERN.fullmatch(value):
+        raise AgentError("Nothing was saved: a key is one word of plain ASCII. Copy it again.")
+    path = keys_path()
+    document = {"version": FORMAT_VERSION, "keys": _read_saved(path) | {provider: value}}
+    try:
+        _write_privately(path.resolve(), json.dumps(document, indent=2) + "\n")
+    except OSError as error:
+        variable = CATALOG[provider].key_variables[0]
+        raise AgentError(f"Could not write {path} ({error.strerror}). Set {variable} instead.") from None
+    _saved_here[path, provider] = value
+    return path
+
+
+def keys_path() -> Path:
+    from platformdirs import user_config_path
+
+    # Older versions of platformdirs ignore this variable on macOS.
+    chosen = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    folder = chosen / "ipy_agent" if chosen.is_absolute() else user_config_path("ipy_agent", appauthor=False)
+    return folder / "keys.json"
+
+
+def _candidates(provider: str, connection: Connection) -> Iterator[Key]:
+    variables = CATALOG[provider].key_variables if provider in CATALOG else ()
+    if not variables:
+        return
+    path = keys_path()
+    if value := _saved_here.get((path, provider)):
+        yield Key(value, SAVED)
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            yield Key(value, variable)
+    if value := _read_saved(path).get(provider):
+        yield Key(value, SAVED)
+    dotenv = _read_dotenv(connection.workspace)
+    for variable in variables:
+        if value := dotenv.get(variable):
+            yield Key(value, f"{variable} in {connection.workspace / '.env'}", from_workspace=True)
+
+
+def _read_saved(path: Path) -> dict[str, str]:
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise AgentError(f"Could not read {path} ({error.strerror}). Check its permissions.") from None
+    except ValueError:
+        document = None
+    match document:
+        case {"version": int(version)} if version > FORMAT_VERSION:
+            raise AgentError(f"{path} was written by a newer ipy_agent. Upgrade, or move the file away.")
+        case {"version": int(), "keys": dict(keys)} if all(isinstance(key, str) for key in keys.values()):
+            return keys
+    raise AgentError(f"{path} is damaged. Mend it, or delete it and run `%agent /setkey` again.")
+
+
+def _write_privately(path: Path, text: str) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".keys-")  # created with mode 600
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _read_dotenv(workspace: Path) -> dict[str, str]:
+    path = workspace / ".env"
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_DOTENV_BYTES:
+            return {}
+        data = path.read_bytes()
+    except OSError:
+        return {}
+    # The bare parser logs nothing and expands no ${NAME}, which could pass one provider's key to another.
+    from dotenv.parser import parse_stream
+
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    bindings = parse_stream(io.StringIO(data.decode(encoding, "replace")))
+    return {line.key: line.value.strip() for line in bindings if line.key in KEY_VARIABLES and line.value}

@@ -1,0 +1,42 @@
+"""An event loop of our own, since the kernel's is busy with the cell that is waiting for us."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+CLOSE_SECONDS = 5
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        self._clean_up = clean_up
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="ipy_agent-model", daemon=True)
+        self._thread.start()
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        if threading.current_thread() is not self._thread:  # The garbage collector may call from anywhere.
+            self._thread.join(CLOSE_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_forever()
+            self._loop.run_until_complete(self._wind_down())
+        finally:
+            self._loop.close()
+
+    async def _wind_down(self) -> None:
+        running = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        await self._clean_up()
+        await self._loop.shutdown_asyncgens()
