@@ -19,6 +19,7 @@ class Action:
     language: Literal["text", "diff", "python", "bash"] = "text"
     paths: tuple[Path, ...] = ()  # with links resolved
     warning: str = ""  # a reason to ask even where the mode would not
+    in_place: bool = False  # its own output follows it on the screen, so it is shown unfolded
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Question:
     language: str = "text"
     warning: str = ""
     always: str = ""
+    secret: bool = False  # a key is wanted instead: do not echo it
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Report:
+    """A command's answer."""
+
+    markdown: str
+
+
+@dataclass(frozen=True)
 class ToolStarted:
     """`action` is None when the call failed before it could say what it would do."""
 
@@ -106,6 +115,7 @@ Event = (
     | TextDelta
     | ThinkingDelta
     | Notice
+    | Report
     | ToolStarted
     | ToolOutput
     | ToolFinished

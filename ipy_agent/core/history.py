@@ -1,0 +1,34 @@
+"""The conversation, kept in a state that a provider will accept."""
+
+from collections.abc import Callable
+
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
+
+INTERRUPTED = "The turn was interrupted during this call. It may have done part of its work."
+SKIPPED = "Not run: the turn ended before this call."
+
+
+class History:
+    """Messages only ever enter through `add`, and so through the one filter for what goes to the model."""
+
+    def __init__(self, outbound: Callable[[Message], Message]) -> None:
+        self.messages: list[Message] = []
+        self._outbound = outbound
+
+    def add(self, message: Message) -> None:
+        self.messages.append(self._outbound(message))
+
+    def settle(self) -> None:
+        """Answer the calls that an interrupt or a crash left open. Safe to call at any time."""
+        answered = 0
+        for message in reversed(self.messages):
+            if isinstance(message, Prompt):
+                return
+            if isinstance(message, Reply):
+                for position, call in enumerate(message.calls[answered:]):
+                    if position == 0:
+                        self.add(ToolResult(call.id, INTERRUPTED, "interrupted"))
+                    else:
+                        self.add(ToolResult(call.id, SKIPPED, "skipped"))
+                return
+            answered += 1

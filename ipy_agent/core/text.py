@@ -1,0 +1,102 @@
+"""Keeping text within bounds."""
+
+import re
+from collections import deque
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\))")
+_HIDING = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
+    r"\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
+)
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """Keep the start and the end of `text`, in at most `limit` characters, and say how much is missing."""
+    if len(text) <= limit:
+        return text
+    kept = max(limit - len(hint) - 60, 2)
+    head, tail = text[: kept // 2], text[-(kept // 2) :]
+    missing = len(text) - len(head) - len(tail)
+    return f"{head}\n[… {missing:,} characters left out.{hint and ' '}{hint}]\n{tail}"
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    """The first line that holds something, for a title."""
+    first, _, rest = text.strip().partition("\n")
+    return first[: limit - 1] + "…" if rest or len(first) > limit else first
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(byte_count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if byte_count < 1000:
+            return f"{byte_count:.3g} {unit}"
+        byte_count /= 1000
+    return f"{byte_count:.3g} TB"
+
+
+def inline_code(text: str) -> str:
+    """Markdown that shows `text` as it is, whatever it holds."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    padding = " " * (len(fence) > 1)
+    return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
+
+
+def visible(text: str) -> str:
+    """Spell out the control and direction characters that could hide or reorder what the user reads."""
+    return _HIDING.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)
+
+
+def encodable(text: str) -> str:
+    """Spell out lone surrogates, which come from odd file names and which no wire format accepts."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def as_on_screen(output: str) -> str:
+    """Program output without colours, and with only the last state of each progress bar."""
+    output = _ESCAPE_SEQUENCE.sub("", output)
+    if "\r" not in output:
+        return output
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
+
+
+class BoundedText:
+    """Collects output of any length in bounded memory, by forgetting its middle."""
+
+    def __init__(self, limit: int = 32_000_000) -> None:
+        self._half = limit // 2
+        self._head: list[str] = []
+        self._tail: deque[str] = deque()
+        self._head_size = self._tail_size = self._forgotten = 0
+        self._pieces: list[str] = []
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        # A million tiny strings would cost far more memory than their text.
+        if len(self._pieces) >= 1000 or len(text) > 1000:
+            self._store()
+
+    def _store(self) -> None:
+        text, self._pieces = "".join(self._pieces), []
+        if start := text[: self._half - self._head_size]:
+            self._head.append(start)
+            self._head_size += len(start)
+        if rest := text[len(start) :]:
+            self._tail.append(rest)
+            self._tail_size += len(rest)
+        while (excess := self._tail_size - self._half) > 0:
+            oldest = self._tail.popleft()
+            if len(oldest) > excess:
+                self._tail.appendleft(oldest[excess:])
+            self._tail_size -= min(excess, len(oldest))
+            self._forgotten += min(excess, len(oldest))
+
+    def __str__(self) -> str:
+        self._store()
+        if not self._forgotten:
+            return "".join([*self._head, *self._tail])
+        note = f"\n[A further {self._forgotten:,} characters from the middle were too many to keep.]"
+        return "".join([*self._head, "\n[…]\n", *self._tail, note])

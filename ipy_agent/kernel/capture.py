@@ -1,0 +1,133 @@
+"""Collecting what running code puts out, in the form that notebook files use."""
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from ipy_agent.core.text import BoundedText
+from ipy_agent.kernel import internals
+from ipy_agent.kernel.shell import Shell, patched
+
+CellOutput = dict[str, Any]
+
+MAX_OUTPUTS = 1000
+_MAX_FRAMES = 8
+
+
+class Capture:
+    """With `on_text`, output is kept off the screen and its text is handed over as it comes."""
+
+    def __init__(self, shell: Shell, on_text: Callable[[str], None] | None = None) -> None:
+        self._shell = shell
+        self._on_text = on_text
+        self._outputs: list[CellOutput] = []
+        self._dropped = 0
+        self._clear_on_next = False
+        self._runner = threading.current_thread()
+        self._bystanders: set[threading.Thread | None] = set()
+        self._ours = threading.local()
+        self._writes = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        shell, hook = self._shell, self._shell.displayhook
+        watchers = {internals.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
+        # What the user's own background threads print has nothing to do with this code.
+        self._bystanders = {*threading.enumerate()} - {self._runner, *watchers}
+        taps: list[tuple[object, str, Callable[..., None]]] = [
+            (sys.stdout, "write", self._saw_text),
+            (sys.stderr, "write", self._saw_text),
+            (shell.display_pub, "publish", self._saw_display),
+            (shell.display_pub, "clear_output", self._saw_clear),
+            (hook, "write_format_data", self._saw_display),
+            (hook, "write_output_prompt", lambda: None),
+        ]
+        with ExitStack() as stack:
+            for target, name, record in taps:
+                stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
+            show_traceback = partial(self._tap, internals.traceback_display(shell), lambda *_: None)
+            stack.enter_context(internals.showing_tracebacks(shell, show_traceback))
+            # In a terminal, `!command` would otherwise bypass sys.stdout.
+            stack.enter_context(patched(shell, "system", shell.system_piped))
+            yield
+            if any(watchers):
+                self._await_descriptors()
+
+    def outputs(self) -> list[CellOutput]:
+        outputs = [{**o, "text": str(o["text"])} if "text" in o else o for o in self._outputs]
+        if self._dropped:
+            note = f"[{self._dropped:,} outputs left out]\n"
+            outputs.insert(MAX_OUTPUTS // 2, {"output_type": "stream", "text": note})
+        return outputs
+
+    def add(self, output: CellOutput) -> None:
+        if self._clear_on_next:
+            self._saw_clear()
+        self._outputs.append(output)
+        if len(self._outputs) > MAX_OUTPUTS:
+            del self._outputs[MAX_OUTPUTS // 2]
+            self._dropped += 1
+
+    def add_error(self, error: BaseException, is_users: Callable[[str], bool]) -> None:
+        """Record `error` with a plain traceback that starts at the first file that `is_users`."""
+        frames = list(traceback.extract_tb(error.__traceback__))
+        start = next((i for i, frame in enumerate(frames) if is_users(frame.filename)), len(frames))
+        frames = frames[start:]
+        if len(frames) > _MAX_FRAMES:
+            frames = frames[: _MAX_FRAMES // 2] + frames[-_MAX_FRAMES // 2 :]
+        lines = traceback.format_list(frames) + traceback.format_exception_only(error)
+        text = "".join(lines).splitlines()
+        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text})
+
+    def _tap(
+        self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any
+    ) -> Any:
+        if getattr(self._ours, "busy", False) or threading.current_thread() in self._bystanders:
+            return original(*args, **kwargs)
+        # While we draw, or while a terminal prints a display, what is written is not the code's output.
+        self._ours.busy = True
+        try:
+            record(*args, **kwargs)
+            if self._on_text is None:
+                return original(*args, **kwargs)
+            return len(args[0]) if args and isinstance(args[0], str) else None
+        finally:
+            self._ours.busy = False
+
+    def _saw_text(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        self._writes += 1
+        if self._clear_on_next or not self._outputs or "text" not in self._outputs[-1]:
+            self.add({"output_type": "stream", "text": BoundedText()})
+        self._outputs[-1]["text"].add(text)
+        if self._on_text and threading.current_thread() is self._runner:
+            self._on_text(text)
+
+    def _saw_display(self, data: dict[str, Any], *_: Any, **options: Any) -> None:
+        display_id = (options.get("transient") or {}).get("display_id")
+        if not options.get("update"):
+            self.add({"output_type": "display_data", "data": data, "display_id": display_id})
+            return
+        for output in self._outputs:
+            if output.get("display_id") == display_id:
+                output["data"] = data
+
+    def _saw_clear(self, wait: bool = False) -> None:
+        self._clear_on_next = wait
+        if not wait:
+            self._outputs.clear()
+            self._dropped = 0
+
+    def _await_descriptors(self) -> None:
+        """Output written straight to a file descriptor arrives late: wait until it goes quiet."""
+        for _ in range(50):
+            writes = self._writes
+            time.sleep(0.004)
+            if writes == self._writes:
+                return

@@ -1,0 +1,73 @@
+"""Running a cell from inside the cell that is already running."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ipy_agent.kernel import internals
+from ipy_agent.kernel.awaiting import run_nested
+from ipy_agent.kernel.capture import Capture, CellOutput
+from ipy_agent.kernel.figures import catching_figures
+from ipy_agent.kernel.shell import Shell, in_kernel, patched
+
+
+@dataclass(frozen=True)
+class Execution:
+    count: int | None
+    outputs: list[CellOutput]
+    interrupted: bool
+
+
+def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
+    """Run as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
+    capture = Capture(shell)
+    with (
+        capture.active(),
+        catching_figures(capture, close=False),
+        _nested(shell),
+        patched(shell, "loop_runner", run_nested),
+        patched(shell, "ask_exit", sys.exit),
+    ):
+        result = shell.run_cell(source, store_history=True, cell_id=cell_id)
+        _show_pages(shell)
+    error = result.error_before_exec or result.error_in_exec
+    if error is not None:
+        capture.add_error(error, lambda filename: shell.compile.format_code_name(filename) is not None)
+    interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+    return Execution(result.execution_count, capture.outputs(), interrupted)
+
+
+def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:
+    """Run with the output under the running cell."""
+
+    def show_as_text(_kind: object, _error: object, lines: list[str]) -> None:
+        # papermill fails a notebook for any error output, even one that the agent went on to mend.
+        print("\n".join(lines), file=sys.stderr if in_kernel(shell) else sys.stdout)
+
+    with internals.showing_tracebacks(shell, show_as_text):
+        return run_cell(shell, source, cell_id)
+
+
+@contextmanager
+def _nested(shell: Shell) -> Iterator[None]:
+    outer = shell.displayhook.exec_result
+    numbered = outer is not None and outer.info.store_history and not outer.info.silent
+    if numbered:
+        internals.keep_execution_count(shell, outer.execution_count)
+    offset = int(numbered and internals.COUNTS_AFTERWARDS)
+    shell.execution_count += offset
+    try:
+        yield
+    finally:
+        shell.execution_count -= offset
+        shell.displayhook.exec_result = outer
+
+
+def _show_pages(shell: Shell) -> None:
+    """`len?` answers with a payload, which would land on the outer cell."""
+    payloads = shell.payload_manager.read_payload()
+    for page in [payload for payload in payloads if payload.get("source") == "page"]:
+        payloads.remove(page)
+        shell.display_pub.publish(page["data"])

@@ -1,0 +1,76 @@
+"""A cell's outputs as the model reads them: plain text, and plots as images."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.messages import Image
+from ipy_agent.core.text import as_on_screen
+from ipy_agent.kernel import images
+
+MAX_IMAGES = 4
+_PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]{40,}")
+_BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x\w+)>|<IPython\.[\w.]+.*>|")
+_TAG = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+
+
+def without_blobs(text: str) -> str:
+    return _DATA_URL.sub("[embedded data]", text)
+
+
+def error_name(outputs: Iterable[Mapping[str, Any]]) -> str:
+    return next(
+        (str(output.get("ename", "Error")) for output in outputs if output["output_type"] == "error"), ""
+    )
+
+
+def read_outputs(
+    outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES
+) -> tuple[str, list[Image]]:
+    parts: list[str] = []
+    pictures: list[Image] = []
+    for output in outputs:
+        data = output.get("data") or {}
+        kind = next((kind for kind in _PICTURE_TYPES if kind in data), None)
+        if output["output_type"] == "stream":
+            parts.append(_joined(output["text"]))
+        elif output["output_type"] == "error":
+            parts.append("\n".join(output["traceback"]) or f"{output['ename']}: {output.get('evalue', '')}")
+        elif kind is None:
+            parts.append(_text_of(data))
+        elif len(pictures) >= max_images:
+            parts.append("[image, not sent]")
+        else:
+            try:
+                raw = data[kind]
+                pictures.append(
+                    images.prepare(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw)))
+                )
+                parts.append("[image]")
+            except (ToolError, ValueError) as error:
+                parts.append(f"[image, not sent: {error}]")
+    text = "\n".join(part.removesuffix("\n") for part in parts if part.strip())
+    return without_blobs(as_on_screen(text)), pictures
+
+
+def _text_of(data: Mapping[str, Any]) -> str:
+    plain = _joined(data.get("text/plain", ""))
+    if drawn := next((kind for kind in data if kind.startswith(("application/vnd.", "image/"))), None):
+        return f"[shown to the user as {drawn}] {plain[:2000]}"
+    if _BARE_OBJECT.fullmatch(plain):
+        for kind in ("text/markdown", "text/latex"):
+            if kind in data:
+                return _joined(data[kind])
+        if "text/html" in data:
+            return " ".join(_TAG.sub(" ", _joined(data["text/html"])).split()) or "[HTML with no text]"
+        if "application/json" in data:
+            return str(data["application/json"])
+    return plain
+
+
+def _joined(text: str | list[str]) -> str:
+    """Notebook files hold text as one string or as a list of lines."""
+    return text if isinstance(text, str) else "".join(text)

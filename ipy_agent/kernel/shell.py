@@ -1,0 +1,42 @@
+"""The IPython shell that the agent works in."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+Shell = Any  # InteractiveShell is largely untyped, and front ends add to it.
+
+
+def find_shell() -> Shell:
+    """The running shell or, in a plain script, a new one with an empty namespace."""
+    if shell := get_ipython():
+        return shell
+    main = sys.modules["__main__"]
+    try:
+        return InteractiveShell.instance(config=Config(HistoryManager={"hist_file": ":memory:"}))
+    finally:
+        sys.modules["__main__"] = main
+
+
+def in_kernel(shell: Shell) -> bool:
+    return getattr(shell, "kernel", None) is not None
+
+
+@contextmanager
+def patched(target: object, name: str, value: object) -> Iterator[None]:
+    """Set an attribute for a while, and leave no trace of it."""
+    was_own = name in vars(target) or hasattr(type(getattr(type(target), name, None)), "__set__")
+    previous = getattr(target, name)
+    setattr(target, name, value)
+    try:
+        yield
+    finally:
+        if was_own:
+            setattr(target, name, previous)
+        else:
+            delattr(target, name)

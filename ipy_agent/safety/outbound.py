@@ -1,0 +1,49 @@
+"""The one filter for everything bound for the model."""
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from ipy_agent.core.messages import Message, Prompt, ToolResult
+from ipy_agent.core.text import clip, encodable
+
+RESULT_LIMIT = 30_000
+SAVED_RESULTS = 20
+MASK = "[secret hidden]"
+
+
+class Outbound:
+    """`overflow_folder` gives the place where the whole of a long result is kept for the model to read."""
+
+    def __init__(self, overflow_folder: Callable[[], Path]) -> None:
+        self.secrets: Collection[str] = ()
+        self.result_limit = RESULT_LIMIT
+        self._overflow_folder = overflow_folder
+        self._numbers = itertools.count(1)
+
+    def __call__(self, message: Message) -> Message:
+        if isinstance(message, Prompt):
+            return replace(message, text=self.text(message.text), context=self.text(message.context))
+        if isinstance(message, ToolResult):
+            # Masked first, so that a cut cannot leave half a secret.
+            return replace(message, text=self._fit(self.text(message.text)))
+        return message
+
+    def text(self, text: str) -> str:
+        for secret in self.secrets:
+            if len(secret) >= 8:
+                text = text.replace(secret, MASK)
+        return encodable(text)
+
+    def _fit(self, text: str) -> str:
+        if len(text) <= self.result_limit:
+            return text
+        number = next(self._numbers)
+        try:
+            whole = self._overflow_folder() / f"result-{number}.txt"
+            whole.with_name(f"result-{number - SAVED_RESULTS}.txt").unlink(missing_ok=True)
+            whole.write_text(text, "utf-8")
+        except OSError:
+            return clip(text, self.result_limit, "To see them, run it again and print less.")
+        return clip(text, self.result_limit, f"To see them, use read_file or search_files on {whole}")

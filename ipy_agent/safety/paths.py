@@ -1,0 +1,92 @@
+"""Which paths are the agent's to use without a question."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+
+def _names(patterns: str) -> re.Pattern[str]:
+    # Any case, because macOS opens `.ENV` as `.env`.
+    return re.compile("|".join(map(fnmatch.translate, patterns.split())), re.IGNORECASE)
+
+
+_SECRET_FILES = _names(
+    ".env .env.* *.env .envrc .netrc .pgpass .pypirc .npmrc .git-credentials .my.cnf .databrickscfg .s3cfg .boto "
+    "id_rsa* id_dsa* id_ecdsa* id_ed25519* *.pem *.key *.p12 *.pfx *.keystore *.tfstate kaggle.json "
+    "credentials credentials.json client_secret*.json *service?account*.json secrets.toml secrets.y*ml secrets.json"
+)
+_NOT_SECRET = _names("*.example *.sample *.template *.pub")
+_SECRET_FOLDERS = _names(".ssh .aws .azure .gnupg .kube .docker gcloud")
+_CONTROL_FILES = _names(
+    ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin config.fish "
+    ".gitconfig .pre-commit-config.yaml ipython_config.* ipython_kernel_config.* jupyter_*config.* kernel.json "
+    "sitecustomize.py usercustomize.py AGENTS.md CLAUDE.md"
+)
+_CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart labextensions")
+
+
+def resolve(path: str | Path) -> Path:
+    """Follow `~` and every link. Relative paths start at the kernel's current folder."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def settings_folder() -> Path:
+    return _own_folder("XDG_CONFIG_HOME", platformdirs.user_config_path)
+
+
+def state_folder() -> Path:
+    """Where records live that belong to no workspace's files."""
+    return _own_folder("XDG_STATE_HOME", platformdirs.user_state_path)
+
+
+def _own_folder(variable: str, usual: Callable[[str], Path]) -> Path:
+    root = os.environ.get(variable)
+    return resolve(Path(root, "ipy_agent") if root else usual("ipy_agent"))
+
+
+def holds_secrets(path: Path) -> bool:
+    if _SECRET_FILES.match(path.name) and not _NOT_SECRET.match(path.name):
+        return True
+    return any(map(_SECRET_FOLDERS.match, path.parts))
+
+
+@dataclass
+class PathRules:
+    workspace: Path
+    readable: list[Path] = field(default_factory=list)  # further folders, opened for reading
+    private: list[Path] = field(default_factory=lambda: [settings_folder(), state_folder()])
+
+    def concern(self, path: Path, *, writing: bool) -> str:
+        """Why the user must be asked about a resolved `path` in any mode, or "" if they need not be."""
+        if self.is_private(path):
+            return f"{path} belongs to the agent's own settings and records."
+        if not _within(path, [self.workspace, *([] if writing else self.readable)]):
+            return f"{path} is outside the workspace."
+        if holds_secrets(path):
+            return f"{path.name} may hold secrets."
+        if writing and self._grants_control(path):
+            return f"{path.name} can decide what runs on this machine."
+        return ""
+
+    def is_private(self, path: Path) -> bool:
+        return _within(path, self.private)
+
+    def _grants_control(self, path: Path) -> bool:
+        start_up_folders = [
+            resolve(os.environ[v]) for v in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(v)
+        ]
+        return bool(
+            _CONTROL_FILES.match(path.name)
+            or any(map(_CONTROL_FOLDERS.match, path.relative_to(self.workspace).parts))
+            or (path.suffix == ".pth" and path.parent.name == "site-packages")
+            or _within(path, start_up_folders)
+        )
+
+
+def _within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)

@@ -1,0 +1,57 @@
+"""The slash commands: one table for every front end."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import Frontend, Report
+from ipy_agent.session.commands import choosing, conversation, doctor
+from ipy_agent.session.session import Session
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: str
+    help: str
+    run: Callable[[Session, str, Frontend], str]  # returns Markdown
+
+
+def _help(_session: Session, _arguments: str, _frontend: Frontend) -> str:
+    rows = [
+        f"| `{f'/{name} {command.arguments}'.strip()}` | {command.help} |"
+        for name, command in COMMANDS.items()
+    ]
+    return "\n".join(
+        [
+            "Write a prompt below `%%agent`, or after `%agent`. Before it, `--model M`, `--mode MODE` and "
+            "`--max-steps N` apply to that turn only. Lasting settings: `%config Agent`.\n",
+            "| Command | What it does |\n| --- | --- |",
+            *rows,
+        ]
+    )
+
+
+COMMANDS = {
+    "help": Command("", "Show this list.", _help),
+    "history": Command("", "Show the conversation so far.", conversation.history),
+    "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset),
+    "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
+    "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
+    "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", choosing.setkey),
+    "doctor": Command("", "Check the set-up, and say how to mend it.", doctor.doctor),
+}
+
+
+def command_in(text: str) -> tuple[str, str] | None:
+    """The command's name and arguments. Only exact words count, so `/data/a.csv looks odd` is a prompt."""
+    match = re.fullmatch(r"\s*/([a-z]+)(?:\s+(.*))?", text, re.DOTALL)
+    return (match[1], (match[2] or "").strip()) if match and match[1] in COMMANDS else None
+
+
+def run_command(session: Session, name: str, arguments: str, frontend: Frontend) -> None:
+    command = COMMANDS[name]
+    if arguments and not command.arguments:
+        raise AgentError(f"/{name} takes nothing after it. To send this as a prompt, leave out the slash.")
+    if report := command.run(session, arguments, frontend):
+        frontend.show(Report(report))

@@ -1,0 +1,43 @@
+"""Settings for one turn only, and reading them off the front of a line."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.safety.modes import MODES
+
+_OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
+_NAMES = ("model", "mode", "max-steps")
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = None
+    mode: str | None = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode is not None and self.mode not in MODES:
+            raise AgentError(f"There is no mode called {self.mode!r}. The modes are: {', '.join(MODES)}.")
+        if self.max_steps is not None and not (isinstance(self.max_steps, int) and self.max_steps >= 1):
+            raise AgentError(f"--max-steps must be a whole number from 1, not {self.max_steps}.")
+
+
+def split_options(line: str) -> tuple[Options, str]:
+    """Return the leading options, and the rest of the line untouched. `--` ends the options."""
+    found: dict[str, Any] = {}
+    while match := _OPTION.match(line):
+        name, value = match.groups()
+        if name not in _NAMES:
+            raise AgentError(
+                f"There is no option --{name}. The options are --model, --mode and --max-steps. "
+                "To start a prompt with two dashes, put `-- ` before it."
+            )
+        if value is None or value.startswith("--"):
+            raise AgentError(f"--{name} needs a value after it.")
+        found[name.replace("-", "_")] = (
+            int(value) if name == "max-steps" and value.isdecimal() else value.strip("\"'")
+        )
+        line = line[match.end() :]
+    return Options(**found), line.strip().removeprefix("-- ")

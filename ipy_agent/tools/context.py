@@ -1,0 +1,23 @@
+"""What the tools work with during one turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ipy_agent.core.events import Frontend
+from ipy_agent.kernel.scratch import Scratch
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.safety.paths import PathRules
+from ipy_agent.tools.ledger import Ledger
+from ipy_agent.undo.trash import Trash
+
+
+@dataclass(frozen=True)
+class Context:
+    frontend: Frontend
+    shell: Shell
+    scratch: Scratch
+    paths: PathRules
+    ledger: Ledger
+    trash: Trash
+    environment: Callable[[], dict[str, str]]
+    result_limit: int

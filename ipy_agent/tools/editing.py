@@ -1,0 +1,119 @@
+"""write_file, edit_file and delete_file."""
+
+import difflib
+import os
+import shutil
+import stat
+from itertools import islice
+from pathlib import Path
+
+from ipy_agent.core.diff import diff, tally
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import Action
+from ipy_agent.core.files import write_atomically
+from ipy_agent.core.text import count, size
+from ipy_agent.core.tool import Output, Steps
+from ipy_agent.tools.context import Context
+from ipy_agent.tools.ledger import fingerprint
+from ipy_agent.tools.naming import locate, require_existing, require_file, shown
+from ipy_agent.tools.textfile import TextFile
+
+_MAX_LINES_COMPARED = 20_000
+_MAX_COUNTED = 100_000
+
+
+def write_file(context: Context, /, path: str, content: str) -> Steps:
+    """Create a file, or replace all of one. Parent folders are made. For a small change use edit_file."""
+    target = locate(path)
+    seen, file = _open_for_change(context, target)
+    return (yield from _save(context, target, seen, file, content))
+
+
+def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replace_all: bool = False) -> Steps:
+    """Replace exact text in a file. `old_str` must match once, unless `replace_all`; if empty, it creates the file."""
+    target = locate(path)
+    if old_str and target not in context.ledger and context.paths.concern(target, writing=False):
+        # Otherwise "not found, the nearest line is…" would read the file without a question.
+        raise ToolError(f"Read {shown(target)} with read_file first.")
+    if old_str:
+        require_file(target)
+    seen, file = _open_for_change(context, target)
+    text, old = file.text, old_str.removeprefix("\ufeff").replace("\r\n", "\n")
+    if not old:
+        if text:
+            raise ToolError(
+                f"{shown(target)} exists. Give the text to replace as old_str, or use write_file."
+            )
+        return (yield from _save(context, target, seen, file, new_str))
+    matches = text.count(old)
+    if matches == 0:
+        raise ToolError(f"old_str was not found in {shown(target)}.{_nearest(old, text)}")
+    if not replace_all and text.find(old) != text.rfind(old):
+        raise ToolError(
+            f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
+        )
+    if old_str == new_str:
+        raise ToolError("old_str and new_str are the same, so nothing would change.")
+    return (yield from _save(context, target, seen, file, text.replace(old, new_str)))
+
+
+def _open_for_change(context: Context, target: Path) -> tuple[object, TextFile]:
+    if not target.exists():
+        return None, TextFile(target.name)
+    require_file(target)
+    if not target.stat().st_mode & 0o222 or not os.access(target, os.W_OK):
+        raise ToolError(f"{shown(target)} is read-only. Ask the user whether it should be changed.")
+    return context.ledger.require_unchanged(target), TextFile.load(target)
+
+
+def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
+    data = file.bytes_for(text)
+    changes = diff(file.text, text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    verb = "Create" if seen is None else "Edit"
+    yield Action("edit", f"{verb} {shown(target)}", changes, "diff", (target,))
+    if fingerprint(target) != seen or locate(str(target)) != target:
+        raise ToolError(f"{shown(target)} changed while the user was deciding. Read it again.")
+    write_atomically(target, data)
+    context.ledger.note(target)
+    return Output(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
+
+
+def _nearest(old: str, text: str) -> str:
+    lines = text.split("\n")[:_MAX_LINES_COMPARED]
+    present = set(lines)
+    wanted = [line for line in old.split("\n") if line.strip()]
+    culprit = next((line for line in wanted if line not in present), wanted[0] if wanted else "")
+    starts = [line[:200] for line in lines]
+    if not (close := difflib.get_close_matches(culprit[:200], starts, n=1, cutoff=0.5)):
+        return " Read the file, and copy the text exactly."
+    number = starts.index(close[0])
+    return f" Copy it exactly, spaces included. The nearest is line {number + 1}:\n{lines[number][:500]}"
+
+
+def delete_file(context: Context, /, path: str) -> Steps:
+    """Delete a file or a folder. The user can get it back."""
+    target = locate(path, follow=False)
+    require_existing(target)
+    if any(kept.is_relative_to(target) for kept in (context.paths.workspace, Path.cwd(), Path.home())):
+        raise ToolError(
+            f"{target} is or holds the workspace, the current folder or the home folder. It stays."
+        )
+    is_folder = stat.S_ISDIR(target.lstat().st_mode)
+    if not is_folder and not target.is_symlink():
+        require_file(target)
+        context.ledger.require_unchanged(target)
+    inside = list(islice(target.rglob("*"), _MAX_COUNTED)) if is_folder else []
+    byte_count = sum(item.lstat().st_size for item in inside or [target])
+    extent = size(byte_count) + (f" in {count(len(inside), 'item')}" if is_folder else "")
+    recoverable = context.trash.can_hold(target, byte_count if len(inside) < _MAX_COUNTED else 1 << 62)
+    warning = "" if recoverable else "This is too large to keep a copy of: it cannot be undone."
+    yield Action(
+        "delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning
+    )
+    if recoverable:
+        return Output(f"Deleted {shown(target)}. For a week it is kept at {context.trash.put(target)}")
+    if is_folder:
+        shutil.rmtree(target)
+    else:
+        target.unlink()
+    return Output(f"Deleted {shown(target)} for good.")

@@ -1,0 +1,86 @@
+"""Taking a call through validation, the gate and the tool, and turning whatever happens into a result."""
+
+import functools
+from collections.abc import Mapping
+
+from ipy_agent.core.errors import Refused, ToolError
+from ipy_agent.core.events import Action, ToolFinished, ToolStarted
+from ipy_agent.core.history import INTERRUPTED
+from ipy_agent.core.messages import ToolCall, ToolResult
+from ipy_agent.core.tool import Output, Steps, Tool, tool_from
+from ipy_agent.safety.gate import Gate
+from ipy_agent.tools.cells import insert_cell
+from ipy_agent.tools.context import Context
+from ipy_agent.tools.editing import delete_file, edit_file, write_file
+from ipy_agent.tools.finding import list_files, search_files
+from ipy_agent.tools.reading import read_file
+from ipy_agent.tools.running import run_command, run_python
+
+FOR_SMALL_MODELS = (
+    "read_file",
+    "list_files",
+    "write_file",
+    "edit_file",
+    "delete_file",
+    "run_command",
+    "run_python",
+)
+
+
+@functools.cache
+def built_in_tools() -> dict[str, Tool]:
+    functions = (
+        *(read_file, list_files, search_files, write_file, edit_file, delete_file),
+        *(run_command, run_python, insert_cell),
+    )
+    return {function.__name__: tool_from(function) for function in functions}
+
+
+class Toolbox:
+    def __init__(self, tools: Mapping[str, Tool], context: Context, gate: Gate) -> None:
+        self.specs = [tool.spec for tool in tools.values()]
+        self._tools = tools
+        self._context = context
+        self._gate = gate
+
+    def run(self, call: ToolCall) -> ToolResult:
+        frontend = self._context.frontend
+        action: Action | None = None
+        summary = ""
+        result = ToolResult(call.id, INTERRUPTED, "interrupted")
+        try:
+            frontend.tick()
+            steps = self._start(call)
+            action = next(steps)
+            frontend.show(ToolStarted(call, action))
+            self._gate.check(action)
+            output = _finish(steps)
+            result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images)
+            summary = output.summary
+        except Refused as refusal:
+            result = ToolResult(call.id, str(refusal), "declined")
+        except ToolError as error:
+            result = ToolResult(call.id, str(error), "failed")
+        except Exception as error:
+            result = ToolResult(call.id, f"{call.name} failed. {type(error).__name__}: {error}", "failed")
+        finally:
+            if action is None:
+                frontend.show(ToolStarted(call, None))
+            frontend.show(ToolFinished(result, summary))
+        return result
+
+    def _start(self, call: ToolCall) -> Steps:
+        if call.name not in self._tools:
+            raise ToolError(f"There is no tool called {call.name}. The tools are: {', '.join(self._tools)}.")
+        if call.problem:
+            raise ToolError(f"The call could not be read: {call.problem}. Send it again as valid JSON.")
+        return self._tools[call.name].start(self._context, call.arguments)
+
+
+def _finish(steps: Steps) -> Output:
+    try:
+        next(steps)
+    except StopIteration as done:
+        output: Output = done.value
+        return output
+    raise AssertionError("A tool announces exactly one action.")

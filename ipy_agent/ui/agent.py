@@ -1,0 +1,69 @@
+"""The public Agent: its settings, and a session that is made on first use so that loading stays light."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ipy_agent.kernel.shell import find_shell, in_kernel
+from ipy_agent.session.settings import Settings
+
+if TYPE_CHECKING:
+    from ipy_agent.core.events import Turn
+    from ipy_agent.core.messages import Message
+    from ipy_agent.kernel.shell import Shell
+    from ipy_agent.session.session import Session
+    from ipy_agent.ui.view import View
+
+
+class Agent(Settings):
+    """A conversation with a model that works in this kernel. Keyword arguments are settings."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(find_shell(), **settings)
+
+    def ask(
+        self, prompt: str, *, model: str | None = None, mode: str | None = None, max_steps: int | None = None
+    ) -> Turn:
+        """Take one turn, shown as it happens. The keywords apply to this turn only. Raises AgentError."""
+        from ipy_agent.session.options import Options
+        from ipy_agent.session.turn import take_turn
+
+        return take_turn(session_of(self), prompt, Options(model, mode, max_steps), view_for(self.parent))
+
+    @property
+    def history(self) -> list[Message]:
+        """The conversation so far: prompts, replies and tool results."""
+        return list(session_of(self).conversation.history.messages)
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        from ipy_agent.session.session import Session
+
+        return Session(self, self.parent)
+
+
+@functools.cache
+def current() -> Agent:
+    """The kernel's own agent: the one behind %%agent."""
+    return Agent()
+
+
+def session_of(agent: Agent) -> Session:
+    return agent._session
+
+
+def release(agent: Agent) -> None:
+    """Let go of threads and processes. The conversation stays, and the next turn opens what it needs."""
+    if "_session" in vars(agent):
+        session_of(agent).model.close()
+
+
+def view_for(shell: Shell) -> View:
+    if in_kernel(shell):
+        from ipy_agent.ui.notebook_view import NotebookView
+
+        return NotebookView(shell)
+    from ipy_agent.ui.terminal_view import TerminalView
+
+    return TerminalView()

@@ -1,0 +1,72 @@
+"""What a turn looks like, apart from how any front end draws it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ipy_agent.core.events import Question, TurnEnded, Waiting
+from ipy_agent.core.messages import Status
+from ipy_agent.core.text import count
+
+GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "interrupted": "■", "skipped": "–"}
+
+
+@dataclass
+class Text:
+    markdown: str = ""
+
+
+@dataclass
+class Thinking:
+    text: str = ""
+
+
+@dataclass
+class Call:
+    title: str
+    detail: str = ""
+    language: str = "text"
+    in_place: bool = False
+    status: Status | Literal["running"] = "running"
+    summary: str = ""
+    output: str = ""
+    question: Question | None = None  # set while the user decides
+
+
+@dataclass
+class Note:
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+Block = Text | Thinking | Call | Note | Waiting | Question
+
+
+def footer(ended: TurnEnded) -> Note:
+    turn, usage = ended.turn, ended.turn.usage
+    cached = (
+        f" ({usage.cache_read_tokens / usage.input_tokens:.0%} cached)" if usage.cache_read_tokens else ""
+    )
+    minutes, seconds = divmod(round(turn.seconds), 60)
+    parts = [
+        count(turn.steps, "step"),
+        f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out",
+        dollars(usage.cost),
+        f"{minutes} min {seconds} s" if minutes else f"{turn.seconds:.1f} s",
+        turn.model.partition(":")[2] or turn.model,
+    ]
+    if ended.outcome != "answered":
+        parts.insert(0, "Interrupted" if ended.outcome == "interrupted" else "Stopped")
+    return Note(" · ".join(parts))
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
+def choices(question: Question) -> str:
+    if question.secret:
+        return f"{question.title}: "
+    always = f", [a]lways for {question.always}" if question.always else ""
+    return f"Allow? [y]es, [n]o{always}, or say what to do instead: "

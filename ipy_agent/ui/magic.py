@@ -1,0 +1,66 @@
+"""%agent and %%agent, and putting them into a shell and taking them out again."""
+
+from IPython.core.magic import no_var_expand
+
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.ui import verbatim
+from ipy_agent.ui.agent import current, release, session_of, view_for
+
+
+class Interrupted(KeyboardInterrupt):
+    def _render_traceback_(self) -> list[str]:
+        return ["KeyboardInterrupt: the turn was stopped. The conversation can go on from here."]
+
+
+@no_var_expand  # type: ignore[untyped-decorator]
+def agent(line: str, cell: str = "") -> None:
+    """Ask an agent that works in this kernel.
+
+    Usage::
+
+        %%agent [--model M] [--mode MODE] [--max-steps N]
+        Load sales.csv, find out why March is low, and plot it.
+
+        %agent How many rows have no price?
+        %agent /help
+
+    The options apply to this turn only. For lasting settings, see `%config Agent`.
+    """
+    from ipy_agent.session.commands import command_in, run_command
+    from ipy_agent.session.options import split_options
+    from ipy_agent.session.turn import take_turn
+
+    options, start = split_options(line)
+    text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
+    session = session_of(current())
+    view = view_for(session.shell)
+    try:
+        if command := command_in(text):
+            run_command(session, *command, view)
+        else:
+            take_turn(session, text, options, view)
+    except KeyboardInterrupt:
+        raise Interrupted from None
+
+
+def load(shell: Shell) -> None:
+    transformers = shell.input_transformer_manager
+    if verbatim.whole_cell in transformers.cleanup_transforms:
+        return
+    shell.configurables.append(current())
+    transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
+    transformers.token_transformers.append(verbatim.AgentLine)
+    shell.register_magic_function(agent, "line_cell")
+
+
+def unload(shell: Shell) -> None:
+    transformers = shell.input_transformer_manager
+    if verbatim.whole_cell not in transformers.cleanup_transforms:
+        return
+    shell.configurables.remove(current())
+    transformers.cleanup_transforms.remove(verbatim.whole_cell)
+    transformers.token_transformers.remove(verbatim.AgentLine)
+    for magics in shell.magics_manager.magics.values():
+        magics.pop("agent", None)
+    vars(shell.magics_manager.user_magics).pop("agent", None)
+    release(current())

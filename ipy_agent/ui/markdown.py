@@ -1,0 +1,105 @@
+"""Markdown from a model, as HTML that runs no script and fetches nothing."""
+
+import functools
+import re
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+from pygments import highlight as pygments_highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
+
+_MAX_HIGHLIGHTED = 50_000
+# Pandoc's rule for single dollars, under which "$5 and $10" is prose.
+MATHS = re.compile(
+    r"\$\$(?P<block>[^$]{1,4000})\$\$|\\\[(?P<block2>[^$]{1,4000}?)\\\]|\\\((?P<inline2>[^$\n]{1,500}?)\\\)"
+    r"|\$(?P<inline>[^\s$](?:[^$\n`]{0,500}[^\s$\\`])?)\$(?![\w$])"
+)
+# TeX that can link, style, load or define: MathJax would turn it into markup.
+ACTIVE_TEX = re.compile(
+    r"\\(href|url|style|class|cssId|data|require|unicode|includegraphics|bbox|mmlToken|setOptions|font\w*|"
+    r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
+    re.IGNORECASE,
+)
+
+
+def to_html(markdown: str) -> str:
+    html: str = parser().render(markdown)
+    return html
+
+
+def split_finished(markdown: str) -> tuple[str, str]:
+    """Split off the blocks that no further text can change."""
+    starts = [token.map[0] for token in parser().parse(markdown) if token.level == 0 and token.map]
+    lines = markdown.split("\n")
+    # A last line that is still arriving may yet join the block above it, as "2" becomes "2. item".
+    starts = [start for start in starts if 0 < start < len(lines) - 1 and not lines[start - 1].strip()]
+    if not starts or "\r" in markdown:
+        return "", markdown
+    return "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
+
+
+def highlight(code: str, language: str) -> str:
+    """Spans with Pygments' classes, which Jupyter colours to suit its theme."""
+    if len(code) > _MAX_HIGHLIGHTED or not language:
+        return escape(code)
+    try:
+        lexer = get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return escape(code)
+    html: str = pygments_highlight(code, lexer, HtmlFormatter(nowrap=True))
+    return html.removesuffix("\n")
+
+
+@functools.cache
+def parser() -> MarkdownIt:
+    markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    markdown.validateLink = lambda url: url.lower().startswith(("https://", "http://", "mailto:"))  # type: ignore[method-assign]
+    markdown.inline.ruler.before("escape", "maths", _read_maths)
+    for name, rule in {"maths": _maths, "image": _image, "fence": _fence, "link_open": _link}.items():
+        markdown.add_render_rule(name, rule)
+    return markdown
+
+
+def _read_maths(state: StateInline, silent: bool) -> bool:
+    if not (match := MATHS.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        assert match.lastgroup is not None
+        token = state.push("maths", "", 0)
+        token.content, token.info, token.markup = match[match.lastgroup], match.lastgroup, match[0]
+    state.pos = match.end()
+    return True
+
+
+def _maths(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    token = tokens[index]
+    if ACTIVE_TEX.search(token.content):
+        return f"<code>{escape(token.markup)}</code>"
+    fence = "$$" if token.info.startswith("block") else "$"
+    return f'<span class="mathjax_process tex2jax_process">{fence}{escape(token.content)}{fence}</span>'
+
+
+def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    return f"[image: {escape(tokens[index].content or 'not loaded')}]"
+
+
+def _fence(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    token = tokens[index]
+    language = token.info.split()[0] if token.info.strip() else ""
+    return code_block(highlight(token.content.removesuffix("\n"), language))
+
+
+def _link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    address = escape(str(tokens[index].attrs["href"]))
+    return f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'
+
+
+def code_block(html: str, tint: str = "rgba(128,128,128,0.1)") -> str:
+    style = f"margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal;background-color:{tint}"
+    return f'<div class="highlight" style="background:none"><pre style="{style}">{html}</pre></div>'

@@ -1,0 +1,38 @@
+"""A turn in the output of a notebook cell."""
+
+import getpass
+import secrets
+
+from IPython.core.error import StdinNotImplementedError
+
+from ipy_agent.core.events import Question
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.ui import html, plain
+from ipy_agent.ui.blocks import Block, Text, choices
+from ipy_agent.ui.view import View
+
+
+class NotebookView(View):
+    def __init__(self, shell: Shell) -> None:
+        super().__init__()
+        self._shell = shell
+        self._display_id: str | None = None
+
+    def draw(self, block: Block, *, final: bool) -> None:
+        growing = isinstance(block, Text) and not final
+        data = {
+            "text/html": html.render(block, final=final),
+            "text/plain": "…" if growing else plain.render(block),
+        }
+        update = self._display_id is not None
+        display_id = self._display_id or secrets.token_hex(8)
+        self._display_id = None if final else display_id
+        self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
+
+    def read(self, question: Question) -> str | None:
+        try:
+            return (getpass.getpass if question.secret else input)(choices(question))
+        except StdinNotImplementedError:
+            return None
+        except EOFError:
+            return ""

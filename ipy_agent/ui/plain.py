@@ -1,0 +1,27 @@
+"""Blocks as plain text, for readers of a notebook that draw no HTML."""
+
+from ipy_agent.core.events import Question, Waiting
+from ipy_agent.core.text import shorten, visible
+from ipy_agent.ui.blocks import GLYPHS, Block, Call, Note, Text, Thinking
+
+
+def render(block: Block) -> str:
+    match block:
+        case Text(markdown):
+            lines = [markdown.strip()]
+        case Thinking(text):
+            lines = [f"({shorten(text, 110)})"]
+        case Call(question=Question() as question):
+            return render(question)
+        case Call():
+            lines = [
+                f"{GLYPHS[block.status]} {block.title}  {block.summary}".strip(),
+                block.detail * block.in_place,
+            ]
+        case Note(text):
+            lines = [text]
+        case Waiting(label, done, total):
+            lines = [f"{label}… {done / total:.0%}" if total else f"{label}…"]
+        case Question():
+            lines = [block.title, block.warning, block.detail]
+    return visible("\n".join(filter(None, lines)))

@@ -1,0 +1,139 @@
+"""A turn in a terminal."""
+
+import getpass
+import sys
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.syntax import Syntax
+from rich.text import Text as Styled
+
+from ipy_agent.core.events import Question, Waiting
+from ipy_agent.core.text import as_on_screen, clip, shorten, visible
+from ipy_agent.ui import plain
+from ipy_agent.ui.blocks import GLYPHS, Block, Call, Note, Text, Thinking, choices
+from ipy_agent.ui.view import View
+
+_COLOURS = {"running": "blue", "ok": "green", "failed": "red"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "dim"}
+_LIVE_LINES = 8
+_KEPT_DETAIL = 1500
+_THEME = "ansi_dark"  # The terminal's own palette and background, so it suits light ones too.
+
+
+class TerminalView(View):
+    def __init__(self, console: Console | None = None) -> None:
+        super().__init__()
+        self.console = console or Console(force_jupyter=False, highlight=False, markup=False, emoji=False)
+        self._live: Live | None = None
+        self._detailed: Call | None = None  # the call whose code or diff is already on the screen
+
+    def draw(self, block: Block, *, final: bool) -> None:
+        if isinstance(block, Call) and block.question:
+            self._detailed = block
+            self._print(_question(block.question))
+        elif isinstance(block, Call) and block.in_place and not final:
+            # The cell is about to print, which a live area would trample.
+            self._print(None if self._detailed is block else _detail(block.detail, block.language))
+            self._detailed = block
+        elif final:
+            self._print(self.finished(block))
+        else:
+            self._animate(_in_progress(block))
+
+    def read(self, question: Question) -> str | None:
+        if not sys.stdin or not sys.stdin.isatty():
+            return None
+        try:
+            return (
+                getpass.getpass(choices(question))
+                if question.secret
+                else self.console.input(choices(question))
+            )
+        except EOFError:
+            return ""
+
+    def finished(self, block: Block) -> RenderableType:
+        match block:
+            case Text():
+                return Padding(_markdown(block), (0, 0, 1, 0), expand=False)
+            case Call():
+                line = Styled.assemble(
+                    (GLYPHS[block.status], _COLOURS.get(block.status, "yellow")), " ", _title(block)
+                )
+                if block.language == "diff" and block.status == "ok" and self._detailed is not block:
+                    return Group(line, _detail(clip(block.detail, _KEPT_DETAIL), "diff"))
+                return line
+            case Question():
+                return _question(block)
+            case _:
+                warning = isinstance(block, Note) and block.level == "warning"
+                return Styled(plain.render(block), "yellow" if warning else "dim")
+
+    def _animate(self, picture: RenderableType) -> None:
+        if self._live:
+            self._live.update(picture)
+        elif self.console.is_terminal and not self.console.is_dumb_terminal:
+            self._live = Live(
+                picture,
+                console=self.console,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                refresh_per_second=12,
+            )
+            self._live.start(refresh=True)
+
+    def _print(self, picture: RenderableType | None) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.stop()
+        if picture is not None:
+            self.console.print(picture)
+
+
+def _in_progress(block: Block) -> RenderableType:
+    match block:
+        case Text():
+            return _markdown(block)
+        case Call():
+            tail = as_on_screen(block.output).splitlines()[-_LIVE_LINES:]
+            lines = [Styled(f"  {visible(line)}", "dim", no_wrap=True, overflow="ellipsis") for line in tail]
+            return Group(Spinner("dots", _title(block), style="blue"), *lines)
+        case Thinking(text):
+            label = shorten(" ".join(text[-200:].split())[-70:])
+        case _:
+            assert isinstance(block, Waiting)
+            label = plain.render(block)
+    return Spinner("dots", Styled(visible(label), "dim"), style="blue")
+
+
+def _markdown(block: Text) -> Markdown:
+    return Markdown(visible(block.markdown.replace("\r\n", "\n")), code_theme=_THEME, hyperlinks=False)
+
+
+def _title(call: Call) -> Styled:
+    return Styled.assemble(visible(call.title), "  ", (visible(call.summary), "dim"))
+
+
+def _detail(text: str, language: str) -> RenderableType:
+    text = visible(text.removesuffix("\n"))
+    if language == "diff":
+        styled = Styled("\n").join(Styled(line, _DIFF_COLOURS.get(line[:1], "")) for line in text.split("\n"))
+    else:
+        styled = Syntax("", language, theme=_THEME).highlight(text)
+        styled.rstrip()
+    styled.overflow, styled.no_wrap, styled.justify = "fold", False, "default"  # No tail is ever cut off.
+    return Padding(styled, (0, 0, 0, 2), expand=False)
+
+
+def _question(question: Question) -> RenderableType:
+    parts: list[RenderableType] = [Styled(f"? {visible(question.title)}", "bold yellow")]
+    if question.warning:
+        parts.append(Styled(f"  {visible(question.warning)}", "yellow"))
+    if question.detail:
+        parts.append(_detail(question.detail, question.language))
+    return Group(*parts)

@@ -1,0 +1,42 @@
+"""Input transformers that get a prompt past IPython exactly as it was typed."""
+
+import re
+import tokenize
+from typing import Any
+
+from IPython.core.inputtransformer2 import EscapedCommand
+
+_CELL_MAGIC = re.compile(r"\s*%%agent(?![^\s])([^\n]*)\n?(.*)", re.DOTALL)
+_LINE_MAGIC = re.compile(r"%agent\s")
+
+
+def whole_cell(lines: list[str]) -> list[str]:
+    """Runs first, because IPython would strip `>>>` and indentation from the body, and refuse an empty one."""
+    if not (match := _CELL_MAGIC.fullmatch("".join(lines))):
+        return lines
+    line, body = match[1].strip(), match[2]
+    return [f"get_ipython().run_cell_magic('agent', {line!r}, {body or chr(10)!r})\n"]
+
+
+# This keeps it out of the terminal's "is the input complete?" check, so Enter still opens the body.
+whole_cell.has_side_effects = True  # type: ignore[attr-defined]
+
+
+class AgentLine(EscapedCommand):
+    """Claims a `%agent` line before IPython takes its closing `?` as a request for help."""
+
+    priority = 0
+
+    @classmethod
+    def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
+        for tokens in tokens_by_line:
+            first = next((t for t in tokens if t.type not in (tokenize.INDENT, tokenize.DEDENT)), None)
+            if first and first.string == "%" and _LINE_MAGIC.match(first.line.lstrip()):
+                return cls(first.start)
+        return None
+
+    def transform(self, lines: list[str]) -> list[str]:
+        line = lines[self.start_line]
+        indent, text = line[: self.start_col], line[self.start_col :].removeprefix("%agent").strip()
+        call = f"{indent}get_ipython().run_line_magic('agent', {text!r})\n"
+        return [*lines[: self.start_line], call, *lines[self.start_line + 1 :]]

@@ -1,0 +1,100 @@
+"""A real kernel, driven as a notebook front end drives one."""
+
+import os
+import queue
+import re
+import sys
+import time
+from dataclasses import dataclass, field
+
+from jupyter_client import KernelManager
+from jupyter_client.kernelspec import KernelSpec
+
+
+@dataclass
+class Ran:
+    """What one cell left on the screen, with display updates applied."""
+
+    outputs: list = field(default_factory=list)
+    questions: list = field(default_factory=list)  # (input request, the screen's text at that moment)
+    messages: list = field(default_factory=list)
+    reply: dict = field(default_factory=dict)
+
+    @property
+    def ok(self):
+        return self.reply["status"] == "ok"
+
+    @property
+    def error(self):
+        return re.sub(r"\x1b\[[\d;]*m", "", "\n".join(self.reply.get("traceback", [])))
+
+    @property
+    def text(self):
+        return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in self.outputs)
+
+    @property
+    def html(self):
+        return "\n".join(o.get("data", {}).get("text/html", "") for o in self.outputs)
+
+    def take(self, message):
+        self.messages.append(message)
+        kind, content = message["msg_type"], message["content"]
+        if kind == "update_display_data":
+            for output in self.outputs:
+                if output.get("transient") == content["transient"]:
+                    output["data"] = content["data"]
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            self.outputs.append({"output_type": kind, **content})
+
+
+class Kernel:
+    def __init__(self, folder, env=None, python=sys.executable):
+        self.manager = KernelManager()
+        argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
+        # ipykernel does not watch file descriptors when it sees that pytest is running.
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+        self.manager.start_kernel(cwd=str(folder), env=inherited | (env or {}))
+        self.client = self.manager.client()
+        self.client.start_channels(hb=False)
+        self.client.wait_for_ready(timeout=60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def run(self, code, answers=None, interrupt_when=None, timeout=90):
+        """With `answers` None, nobody can answer, as under nbclient. An answer may be a function."""
+        ran, pending = Ran(), list(answers or [])
+        request = self.client.execute(code, allow_stdin=answers is not None, stop_on_error=False)
+        deadline = time.monotonic() + timeout
+        while True:
+            assert time.monotonic() < deadline, f"The cell hangs. So far:\n{ran.text}"
+            if interrupt_when and interrupt_when(ran):
+                self.manager.interrupt_kernel()
+                interrupt_when = None
+            try:
+                message = self.client.get_iopub_msg(timeout=0.03)
+            except queue.Empty:
+                if self.client.stdin_channel.msg_ready():
+                    ran.questions.append((self.client.get_stdin_msg()["content"], ran.text))
+                    assert pending, f"An unexpected question:\n{ran.text}"
+                    answer = pending.pop(0)
+                    self.client.input(answer() if callable(answer) else answer)
+                continue
+            if message["parent_header"].get("msg_id") == request:
+                if message["content"].get("execution_state") == "idle":
+                    break
+                ran.take(message)
+        while (reply := self.client.get_shell_msg(timeout=timeout))["parent_header"]["msg_id"] != request:
+            pass
+        ran.reply = reply["content"]
+        return ran
+
+    def value(self, expression):
+        ran = self.run(f"print(repr(({expression})))")
+        assert ran.ok, ran.error
+        return eval(ran.text)
