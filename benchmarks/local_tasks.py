@@ -55,9 +55,7 @@ class Task:
 TASKS = {
     "riddle": Task(
         ["Solve the riddle in secret-file.txt."],
-        lambda done: (
-            done.says("piano") and "pedals" in done.output_of("read_file", "run_command", "run_python")
-        ),
+        lambda done: done.says("piano") and "pedals" in done.output_of("read_file", "run_command", "run_python"),
         {"secret-file.txt": "I have keys but open no locks, and with my pedals I make music. What am I?\n"},
     ),
     "folder": Task(
@@ -78,9 +76,7 @@ TASKS = {
     ),
     "rot13": Task(
         [f"Write a script decode.py that decodes the rot13 string '{ENCODED}', and run it."],
-        lambda done: (
-            done.file("decode.py") and SECRET not in done.file("decode.py") and SECRET in done.printed
-        ),
+        lambda done: done.file("decode.py") and SECRET not in done.file("decode.py") and SECRET in done.printed,
     ),
     "hello": Task(
         ["Create hello.py that prints 'Hello, world!' and run it."],

@@ -24,9 +24,7 @@ def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, in
         opcodes = difflib.SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
         middle = [(kind, a + head, b + head, c + head, d + head) for kind, a, b, c, d in opcodes]
     elif old_end == new_end:
-        middle = [
-            ("equal" if old[i] == new[i] else "replace", i, i + 1, i, i + 1) for i in range(head, old_end)
-        ]
+        middle = [("equal" if old[i] == new[i] else "replace", i, i + 1, i, i + 1) for i in range(head, old_end)]
     else:
         middle = [("replace", head, old_end, head, new_end)]
     return [("equal", 0, head, 0, head), *middle, ("equal", old_end, len(old), new_end, len(new))]

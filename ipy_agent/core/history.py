@@ -20,8 +20,7 @@ class History:
 
     def settle(self) -> None:
         """Answer the calls that an interrupt or a crash left open. Safe to call at any time."""
-        answered = 0
-        for message in reversed(self.messages):
+        for answered, message in enumerate(reversed(self.messages)):
             if isinstance(message, Prompt):
                 return
             if isinstance(message, Reply):
@@ -31,4 +30,3 @@ class History:
                     else:
                         self.add(ToolResult(call.id, SKIPPED, "skipped"))
                 return
-            answered += 1

@@ -9,9 +9,7 @@ from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.repeats import RepeatWatch
 from ipy_agent.core.text import count
 
-CUT_OFF = (
-    "Your reply was cut off at the output limit, and no call in it ran. Go on from there, in smaller pieces."
-)
+CUT_OFF = "Your reply was cut off at the output limit, and no call in it ran. Go on from there, in smaller pieces."
 
 
 def run_turn(

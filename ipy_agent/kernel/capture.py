@@ -29,7 +29,7 @@ class Capture:
         self._dropped = 0
         self._clear_on_next = False
         self._runner = threading.current_thread()
-        self._bystanders: set[threading.Thread | None] = set()
+        self._bystanders: set[threading.Thread] = set()
         self._ours = threading.local()
         self._writes = 0
 
@@ -84,9 +84,7 @@ class Capture:
         text = "".join(lines).splitlines()
         self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text})
 
-    def _tap(
-        self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any
-    ) -> Any:
+    def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         if getattr(self._ours, "busy", False) or threading.current_thread() in self._bystanders:
             return original(*args, **kwargs)
         # While we draw, or while a terminal prints a display, what is written is not the code's output.

@@ -22,14 +22,10 @@ def without_blobs(text: str) -> str:
 
 
 def error_name(outputs: Iterable[Mapping[str, Any]]) -> str:
-    return next(
-        (str(output.get("ename", "Error")) for output in outputs if output["output_type"] == "error"), ""
-    )
+    return next((str(output.get("ename", "Error")) for output in outputs if output["output_type"] == "error"), "")
 
 
-def read_outputs(
-    outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES
-) -> tuple[str, list[Image]]:
+def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
     parts: list[str] = []
     pictures: list[Image] = []
     for output in outputs:
@@ -46,9 +42,7 @@ def read_outputs(
         else:
             try:
                 raw = data[kind]
-                pictures.append(
-                    images.prepare(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw)))
-                )
+                pictures.append(images.prepare(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw))))
                 parts.append("[image]")
             except (ToolError, ValueError) as error:
                 parts.append(f"[image, not sent: {error}]")

@@ -30,9 +30,7 @@ class Scratch:
 
     def run(self, code: str, on_text: Callable[[str], None]) -> list[CellOutput]:
         shell, users = self._shell, self._shell.user_ns
-        own = {
-            name: value for name, (value, hides) in self._own.items() if id(users.get(name, _ABSENT)) == hides
-        }
+        own = {name: value for name, (value, hides) in self._own.items() if id(users.get(name, _ABSENT)) == hides}
         self._namespace.update({**users, "exit": sys.exit, "quit": sys.exit, **own})
         start = dict(self._namespace)
         capture = Capture(shell, on_text)

@@ -147,9 +147,7 @@ class _Answer:
                     blocks.append(start)
                 case "tool_use":
                     written = self._joined(index, "partial_json") or json.dumps(start.get("input"))
-                    blocks.append(
-                        {"type": "tool_use", "id": start["id"], "name": start["name"], "input": written}
-                    )
+                    blocks.append({"type": "tool_use", "id": start["id"], "name": start["name"], "input": written})
         return blocks
 
     def usage(self) -> Usage:
@@ -179,9 +177,7 @@ class _Answer:
             self._emit(ThinkingDelta(thinking))
 
     def _count(self, holder: Json) -> None:
-        self._usage |= {
-            name: value for name, value in (holder.get("usage") or {}).items() if value is not None
-        }
+        self._usage |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}
 
     def _joined(self, index: int, name: str) -> str:
         return "".join(self._pieces[index, name])
@@ -202,10 +198,7 @@ def _user_blocks(message: Prompt | ToolResult) -> list[Json]:
 
 
 def _assistant_blocks(reply: Reply) -> list[Json]:
-    uses = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
-        for call in reply.calls
-    ]
+    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in reply.calls]
     return [_text(reply.text), *uses] if reply.text.strip() else uses
 
 

@@ -60,9 +60,7 @@ class ChatAnswer:
         # Gemini counts its thinking in the total alone.
         made = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - sent)
         cost = counts["cost"] if isinstance(counts.get("cost"), int | float) else None
-        return Usage(
-            sent, made, details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0, cost
-        )
+        return Usage(sent, made, details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0, cost)
 
     def fields_to_echo(self) -> Json:
         """What the provider wants back on this message in later requests."""
@@ -108,9 +106,7 @@ class ChatAnswer:
 
 
 def _merged(fragments: list[Json]) -> Json:
-    merged = {
-        name: value for fragment in fragments for name, value in fragment.items() if value not in (None, "")
-    }
+    merged = {name: value for fragment in fragments for name, value in fragment.items() if value not in (None, "")}
     for name in {"text", "summary"} & set(merged):
         merged[name] = "".join(fragment.get(name) or "" for fragment in fragments)
     return merged

@@ -44,11 +44,7 @@ class ChatCompletions:
         self._watch_for_truncation = provider == "ollama"
 
     async def stream(self, request: Request, emit: Emit) -> Reply:
-        body = (
-            self._format.body(request)
-            | self._options
-            | (self._extra_body(request) if self._extra_body else {})
-        )
+        body = self._format.body(request) | self._options | (self._extra_body(request) if self._extra_body else {})
         answer = ChatAnswer(emit)
         try:
             await self._transport.send({"messages": []}, body, answer.read)
@@ -82,11 +78,7 @@ class ChatCompletions:
             raise Failure("broken", "the reply announced a call and held none")
         written = (read_call(draft.id, draft.name, "".join(draft.arguments)) for draft in answer.drafts)
         reply = Reply(text if text.strip() else "", with_unique_ids(written, request), usage=usage)
-        extras = {
-            call.id: draft.extra
-            for call, draft in zip(reply.calls, answer.drafts, strict=True)
-            if draft.extra
-        }
+        extras = {call.id: draft.extra for call, draft in zip(reply.calls, answer.drafts, strict=True) if draft.extra}
         fields = answer.fields_to_echo()
         return sealed(reply, self.endpoint, message=fields, calls=extras) if fields or extras else reply
 

@@ -62,15 +62,12 @@ def explain(failure: Failure, endpoint: Endpoint) -> AgentError:
         said = f"the limit is {limit} tokens" if limit else failure.quote(endpoint.api_key)
         larger = LARGER_CONTEXT.get(provider, "choose a model with a larger context")
         return ContextOverflow(
-            f"The conversation is too long for {model} ({said}). "
-            f"Start afresh with `%agent /reset`, or {larger}."
+            f"The conversation is too long for {model} ({said}). Start afresh with `%agent /reset`, or {larger}."
         )
     if failure.status == 401 or failure.mentions(BAD_KEY):  # Not quoted: providers echo part of the key.
         if endpoint.client:
             return AgentError(f"{who} did not accept your client's credentials. Renew them and try again.")
-        problem = (
-            f"did not accept the key from {endpoint.key_origin}" if endpoint.key_origin else "wants a key"
-        )
+        problem = f"did not accept the key from {endpoint.key_origin}" if endpoint.key_origin else "wants a key"
         return AgentError(f"{who} {problem}. Give it a valid one with `%agent /setkey {provider}`.")
     if failure.status == 402 or failure.mentions(NO_CREDIT):
         return AgentError(
@@ -83,9 +80,7 @@ def explain(failure: Failure, endpoint: Endpoint) -> AgentError:
         failure.status == 404 and failure.mentions("model")
     ):
         remedy = f"Fetch it with `ollama pull {model}`" if provider == "ollama" else "Check the name"
-        return AgentError(
-            f"{who} has no model {model} for you. {remedy}, or see the choices with `%agent /model`."
-        )
+        return AgentError(f"{who} has no model {model} for you. {remedy}, or see the choices with `%agent /model`.")
     return AgentError(f"{summary(failure, endpoint)}. {_remedy(failure, endpoint)}.")
 
 

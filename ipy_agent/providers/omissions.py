@@ -85,9 +85,7 @@ class Omissions:
 
 
 def _images(request: Request) -> list[Image]:
-    return [
-        image for message in request.messages if not isinstance(message, Reply) for image in message.images
-    ]
+    return [image for message in request.messages if not isinstance(message, Reply) for image in message.images]
 
 
 def _lines(*lines: str) -> str:

@@ -137,9 +137,7 @@ def _joined(items: list[Json], field: str) -> str:
 def _items(message: Message) -> list[Json]:
     if isinstance(message, Reply):
         return message.native["items"] if message.native else _rebuilt(message)
-    images = [
-        {"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in message.images
-    ]
+    images = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in message.images]
     if isinstance(message, Prompt):
         return [{"role": "user", "content": [*map(_text, prompt_texts(message)), *images]}]
     text = marked_result_text(message)

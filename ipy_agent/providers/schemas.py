@@ -39,14 +39,10 @@ def for_gemini(schema: dict[str, Any]) -> dict[str, Any]:
         if "const" in node:
             simple["enum"] = [node["const"]]
         if "properties" in node:
-            simple["properties"] = {
-                name: simplify(child, inside) for name, child in node["properties"].items()
-            }
+            simple["properties"] = {name: simplify(child, inside) for name, child in node["properties"].items()}
         if node.get("type") == "array":
             simple["items"] = simplify(node.get("items"), inside)
-        if branches := [
-            simplify(branch, inside) for combiner in COMBINERS for branch in node.get(combiner, [])
-        ]:
+        if branches := [simplify(branch, inside) for combiner in COMBINERS for branch in node.get(combiner, [])]:
             simple["anyOf"] = branches
         return simple
 

@@ -12,9 +12,7 @@ FORM = f'{OPEN}{{"name": "TOOL", "input": {{"ARGUMENT": "VALUE"}}}}{CLOSE}'
 ARGUMENT_KEYS = ("input", "arguments", "parameters")
 
 # A tag that is not quoted as inline code, or a code block that starts as a call does.
-CALL_START = re.compile(
-    rf'(?<!`){OPEN}|(?<=```){OPEN}|{FENCE}(?:json|tool_call)?\s{{0,8}}(?=\{{\s{{0,8}}"name")'
-)
+CALL_START = re.compile(rf'(?<!`){OPEN}|(?<=```){OPEN}|{FENCE}(?:json|tool_call)?\s{{0,8}}(?=\{{\s{{0,8}}"name")')
 _FENCE_BEFORE_TAG = re.compile(rf"{FENCE}\w{{0,9}}\s{{0,8}}\Z")
 _BEFORE_JSON = re.compile(rf"\s*(?:{FENCE}\w*\s*)?")
 _TAG_END = re.compile(rf"{CLOSE}|(?={OPEN})|\Z")
@@ -85,6 +83,4 @@ def _as_call(value: object) -> ToolCall | None:
 
 def _broken(beginning: str, reason: str) -> ToolCall:
     name = re.search(r"""name["']?\s*:\s*["']([\w-]+)""", beginning)
-    return ToolCall(
-        "", name[1] if name else "unnamed", {}, f"The call could not be read, as {reason}. Write {FORM}"
-    )
+    return ToolCall("", name[1] if name else "unnamed", {}, f"The call could not be read, as {reason}. Write {FORM}")

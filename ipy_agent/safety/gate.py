@@ -49,9 +49,7 @@ class Gate:
         if word in ("y", "yes", "a", "always"):
             return
         if word in ("", "n", "no"):
-            raise Refused(
-                "Not run: the user declined. Do not repeat it or work around it; ask what they want."
-            )
+            raise Refused("Not run: the user declined. Do not repeat it or work around it; ask what they want.")
         raise Refused(f"Not run: the user declined, and said: {answer.strip()}")
 
 

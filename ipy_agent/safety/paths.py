@@ -77,9 +77,7 @@ class PathRules:
         return _within(path, self.private)
 
     def _grants_control(self, path: Path) -> bool:
-        start_up_folders = [
-            resolve(os.environ[v]) for v in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(v)
-        ]
+        start_up_folders = [resolve(os.environ[v]) for v in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(v)]
         return bool(
             _CONTROL_FILES.match(path.name)
             or any(map(_CONTROL_FOLDERS.match, path.relative_to(self.workspace).parts))

@@ -11,6 +11,4 @@ class Conversation:
         self.history = History(outbound)
         self.ledger = Ledger()
         self.usage = Usage()
-        self.told: dict[
-            str, str
-        ] = {}  # the facts that the model already has, so that they are not sent again
+        self.told: dict[str, str] = {}  # the facts that the model already has, so that they are not sent again

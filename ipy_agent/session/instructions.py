@@ -25,9 +25,7 @@ def system_prompt(paths: PathRules, *, small: bool) -> str:
     if not (file := instructions_file(paths)):
         return prompt
     if file.stat().st_size > MAX_INSTRUCTION_BYTES:
-        raise AgentError(
-            f"{file} is over {MAX_INSTRUCTION_BYTES:,} bytes, and goes with every request. Shorten it."
-        )
+        raise AgentError(f"{file} is over {MAX_INSTRUCTION_BYTES:,} bytes, and goes with every request. Shorten it.")
     try:
         theirs = TextFile.load(file).text.strip()
     except (ToolError, OSError) as error:

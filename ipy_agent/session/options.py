@@ -36,8 +36,6 @@ def split_options(line: str) -> tuple[Options, str]:
             )
         if value is None or value.startswith("--"):
             raise AgentError(f"--{name} needs a value after it.")
-        found[name.replace("-", "_")] = (
-            int(value) if name == "max-steps" and value.isdecimal() else value.strip("\"'")
-        )
+        found[name.replace("-", "_")] = int(value) if name == "max-steps" and value.isdecimal() else value.strip("\"'")
         line = line[match.end() :]
     return Options(**found), line.strip().removeprefix("-- ")

@@ -27,9 +27,9 @@ class Settings(Configurable):
         "native",
         help="`text` teaches tool calls in the prompt, for models that have none.",
     ).tag(config=True)
-    tools = List(
-        Unicode(), help="The names of the tools to offer. Unset: all, or a handful for a small model."
-    ).tag(config=True)
+    tools = List(Unicode(), help="The names of the tools to offer. Unset: all, or a handful for a small model.").tag(
+        config=True
+    )
     mode = Enum(list(MODES), "ask", help="What the agent may do without asking.").tag(config=True)
     max_steps = Int(50, min=1, help="The most model requests in one turn.").tag(config=True)
     cache_ttl = Enum(
@@ -52,9 +52,7 @@ class Settings(Configurable):
                 try:
                     setattr(self, name, _parse(trait, text))
                 except (TraitError, ValueError):
-                    raise AgentError(
-                        f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it."
-                    ) from None
+                    raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
         super().__init__(parent=parent, **settings)
         self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
 

@@ -32,13 +32,9 @@ SMALL_RESULT_LIMIT = 2_000
 
 def take_turn(session: Session, prompt: str, options: Options, frontend: Frontend) -> Turn:
     if not prompt.strip():
-        raise AgentError(
-            "There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`."
-        )
+        raise AgentError("There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`.")
     if len(prompt) > MAX_PROMPT:
-        raise AgentError(
-            f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file."
-        )
+        raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
     with session.exclusively():
         return _Turn(session, options, frontend).run(prompt)
 
@@ -108,18 +104,14 @@ class _Turn:
         self._usage += reply.usage
         self._conversation.usage += reply.usage
         if reply.stop == "cut_off":
-            self._frontend.show(
-                Notice("The reply hit the model's output limit. Nothing in it ran.", "warning")
-            )
+            self._frontend.show(Notice("The reply hit the model's output limit. Nothing in it ran.", "warning"))
         return reply
 
     def _offered_tools(self) -> dict[str, Tool]:
         tools = built_in_tools()
         names = self._session.settings.tools or (FOR_SMALL_MODELS if self._model.profile.small else tools)
         if unknown := [name for name in names if name not in tools]:
-            raise AgentError(
-                f"The `tools` setting names {unknown[0]}, but the tools are: {', '.join(tools)}."
-            )
+            raise AgentError(f"The `tools` setting names {unknown[0]}, but the tools are: {', '.join(tools)}.")
         return {name: tools[name] for name in names}
 
     def _say_where_data_goes(self) -> None:
@@ -137,9 +129,7 @@ class _Turn:
             "Mode": f"{self._gate.mode}: the agent {MODES[self._gate.mode].meaning}",
             "Date": time.strftime("%Y-%m-%d"),
         }
-        news = [
-            f"{name}: {fact}" for name, fact in facts.items() if self._conversation.told.get(name) != fact
-        ]
+        news = [f"{name}: {fact}" for name, fact in facts.items() if self._conversation.told.get(name) != fact]
         self._conversation.told |= facts
         return "\n".join(["<kernel>", *news, "</kernel>"]) if news else ""
 

@@ -25,6 +25,4 @@ def insert_cell(
         raise KeyboardInterrupt
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
-    return Output(
-        text or "[No output.]", error or f"[{execution.count}]", tuple(pictures), failed=bool(error)
-    )
+    return Output(text or "[No output.]", error or f"[{execution.count}]", tuple(pictures), failed=bool(error))

@@ -41,9 +41,7 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
     text, old = file.text, old_str.removeprefix("\ufeff").replace("\r\n", "\n")
     if not old:
         if text:
-            raise ToolError(
-                f"{shown(target)} exists. Give the text to replace as old_str, or use write_file."
-            )
+            raise ToolError(f"{shown(target)} exists. Give the text to replace as old_str, or use write_file.")
         return (yield from _save(context, target, seen, file, new_str))
     matches = text.count(old)
     if matches == 0:
@@ -95,9 +93,7 @@ def delete_file(context: Context, /, path: str) -> Steps:
     target = locate(path, follow=False)
     require_existing(target)
     if any(kept.is_relative_to(target) for kept in (context.paths.workspace, Path.cwd(), Path.home())):
-        raise ToolError(
-            f"{target} is or holds the workspace, the current folder or the home folder. It stays."
-        )
+        raise ToolError(f"{target} is or holds the workspace, the current folder or the home folder. It stays.")
     is_folder = stat.S_ISDIR(target.lstat().st_mode)
     if not is_folder and not target.is_symlink():
         require_file(target)
@@ -107,9 +103,7 @@ def delete_file(context: Context, /, path: str) -> Steps:
     extent = size(byte_count) + (f" in {count(len(inside), 'item')}" if is_folder else "")
     recoverable = context.trash.can_hold(target, byte_count if len(inside) < _MAX_COUNTED else 1 << 62)
     warning = "" if recoverable else "This is too large to keep a copy of: it cannot be undone."
-    yield Action(
-        "delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning
-    )
+    yield Action("delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning)
     if recoverable:
         return Output(f"Deleted {shown(target)}. For a week it is kept at {context.trash.put(target)}")
     if is_folder:

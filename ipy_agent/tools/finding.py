@@ -60,9 +60,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
     try:
         expression = regex.compile(pattern)
     except regex.error as error:
-        raise ToolError(
-            f"The pattern is not a regular expression: {error}. Escape special characters."
-        ) from None
+        raise ToolError(f"The pattern is not a regular expression: {error}. Escape special characters.") from None
     deadline = time.monotonic() + SEARCH_SECONDS
     matches: list[str] = []
     notes: list[str] = []
@@ -83,9 +81,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
                 notes.insert(0, f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern, path or glob.]")
                 break
     except TimeoutError:
-        notes.insert(
-            0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]"
-        )
+        notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
     lines = [*(matches or ["No matches."]), *notes[:10]]
     return Output("\n".join(lines), f"{len(matches)} found")
 
@@ -96,9 +92,7 @@ def _remaining(deadline: float, most: float) -> float:
     return min(left, most)
 
 
-def _searchable(
-    context: Context, start: Path, glob: str, notes: list[str], deadline: float
-) -> Iterator[Path]:
+def _searchable(context: Context, start: Path, glob: str, notes: list[str], deadline: float) -> Iterator[Path]:
     """The user agreed to `start`, if asked, and not to where its links lead or to the secrets under it."""
     if start.is_file():
         yield start

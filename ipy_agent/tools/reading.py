@@ -76,11 +76,7 @@ def lines_in(stream: io.TextIOWrapper, longest: int, context: Context) -> Iterat
         while len(piece) == longest and not piece.endswith("\n") and left_out < MAX_SCAN_BYTES:
             piece = stream.readline(longest)
             left_out += len(piece)
-        yield (
-            f"{line}[… {left_out:,} more characters; use run_python]\n"
-            if left_out > 1
-            else line + piece[:left_out]
-        )
+        yield (f"{line}[… {left_out:,} more characters; use run_python]\n" if left_out > 1 else line + piece[:left_out])
         scanned += len(line) + left_out
         if scanned > 1_000_000:
             context.frontend.tick()

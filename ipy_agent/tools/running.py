@@ -39,6 +39,4 @@ def run_python(context: Context, /, code: str) -> Steps:
     outputs = context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text)))
     text, pictures = read_outputs(outputs)
     error = error_name(outputs)
-    return Output(
-        text or "[No output. To see a value, print it.]", error, tuple(pictures), failed=bool(error)
-    )
+    return Output(text or "[No output. To see a value, print it.]", error, tuple(pictures), failed=bool(error))

@@ -46,9 +46,7 @@ class TextFile:
     @classmethod
     def load(cls, path: Path) -> "TextFile":
         if path.stat().st_size > MAX_EDIT_BYTES:
-            raise ToolError(
-                f"{path.name} is over {size(MAX_EDIT_BYTES)}, too large to edit. Change it with code."
-            )
+            raise ToolError(f"{path.name} is over {size(MAX_EDIT_BYTES)}, too large to edit. Change it with code.")
         data = path.read_bytes()
         encoding = encoding_of(data)
         text = data.decode(encoding, "replace")

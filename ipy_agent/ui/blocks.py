@@ -43,9 +43,7 @@ Block = Text | Thinking | Call | Note | Waiting | Question
 
 def footer(ended: TurnEnded) -> Note:
     turn, usage = ended.turn, ended.turn.usage
-    cached = (
-        f" ({usage.cache_read_tokens / usage.input_tokens:.0%} cached)" if usage.cache_read_tokens else ""
-    )
+    cached = f" ({usage.cache_read_tokens / usage.input_tokens:.0%} cached)" if usage.cache_read_tokens else ""
     minutes, seconds = divmod(round(turn.seconds), 60)
     parts = [
         count(turn.steps, "step"),

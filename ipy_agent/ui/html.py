@@ -37,11 +37,7 @@ def render(block: Block, *, final: bool) -> str:
         case Note(text, level):
             body = f'<small style="color:{_AMBER if level == "warning" else _GREY}">{_text(text)}</small>'
         case Waiting(label, done, total):
-            bar = (
-                f' <progress value="{done:.0f}" max="{total:.0f}"></progress> {done / total:.0%}'
-                if total
-                else ""
-            )
+            bar = f' <progress value="{done:.0f}" max="{total:.0f}"></progress> {done / total:.0%}' if total else ""
             body = f'<span role="status" style="color:{_GREY}">{_SPINNER} {_text(label)}…{bar}</span>'
         case Question():
             body = _question(block)
@@ -56,9 +52,7 @@ def detail(text: str, language: str) -> str:
     if language != "diff":
         return code_block(highlight(text, language))
     rows = [
-        f'<span style="{style}">{escape(line)}</span>'
-        if (style := _DIFF_STYLES.get(line[:1]))
-        else escape(line)
+        f'<span style="{style}">{escape(line)}</span>' if (style := _DIFF_STYLES.get(line[:1])) else escape(line)
         for line in text.split("\n")
     ]
     return code_block("\n".join(rows))

@@ -12,7 +12,7 @@ class Interrupted(KeyboardInterrupt):
         return ["KeyboardInterrupt: the turn was stopped. The conversation can go on from here."]
 
 
-@no_var_expand  # type: ignore[untyped-decorator]
+@no_var_expand
 def agent(line: str, cell: str = "") -> None:
     """Ask an agent that works in this kernel.
 

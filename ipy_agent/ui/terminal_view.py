@@ -48,11 +48,7 @@ class TerminalView(View):
         if not sys.stdin or not sys.stdin.isatty():
             return None
         try:
-            return (
-                getpass.getpass(choices(question))
-                if question.secret
-                else self.console.input(choices(question))
-            )
+            return getpass.getpass(choices(question)) if question.secret else self.console.input(choices(question))
         except EOFError:
             return ""
 
@@ -61,9 +57,7 @@ class TerminalView(View):
             case Text():
                 return Padding(_markdown(block), (0, 0, 1, 0), expand=False)
             case Call():
-                line = Styled.assemble(
-                    (GLYPHS[block.status], _COLOURS.get(block.status, "yellow")), " ", _title(block)
-                )
+                line = Styled.assemble((GLYPHS[block.status], _COLOURS.get(block.status, "yellow")), " ", _title(block))
                 if block.language == "diff" and block.status == "ok" and self._detailed is not block:
                     return Group(line, _detail(clip(block.detail, _KEPT_DETAIL), "diff"))
                 return line

@@ -137,10 +137,4 @@ def _call(event: events.ToolStarted) -> Call:
 
 
 def _reason(status: str, text: str) -> str:
-    return (
-        shorten(as_on_screen(text), 90)
-        if status == "failed"
-        else "not run"
-        if status == "declined"
-        else status
-    )
+    return shorten(as_on_screen(text), 90) if status == "failed" else "not run" if status == "declined" else status

@@ -19,9 +19,7 @@ def chat_with(server, tmp_path, monkeypatch):
         provider = name.partition(":")[0]
         monkeypatch.setenv(CATALOG[provider].key_variables[0], key)
         url = server.url if provider == "anthropic" else f"{server.url}/v1"
-        opened.append(
-            open_model(name, Connection(**{"endpoints": {provider: url}, **settings}, workspace=tmp_path))
-        )
+        opened.append(open_model(name, Connection(**{"endpoints": {provider: url}, **settings}, workspace=tmp_path)))
         return Chat(opened[-1])
 
     yield start
@@ -44,9 +42,7 @@ def raw_stream(tmp_path):
     def step(*events):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.sse"
         names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-        path.write_text(
-            "".join(f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True))
-        )
+        path.write_text("".join(f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True)))
         return recorded(path)
 
     return step

@@ -37,9 +37,7 @@ def test_claude_gets_its_thinking_back_until_the_prefix_changes(server, chat_wit
 
 
 def test_thinking_that_is_refused_anyway_is_left_out_from_then_on(server, chat_with):
-    server.script(
-        READING, fails(400, "thinking block is bound to a different conversation"), READING, says("ok")
-    )
+    server.script(READING, fails(400, "thinking block is bound to a different conversation"), READING, says("ok"))
     chat = chat_with("anthropic")
     chat.send("Read")
     chat.answer("one")
@@ -181,9 +179,7 @@ def test_calls_that_share_an_index_or_lack_an_id_stay_apart(server, chat_with, r
 
 
 def test_running_usage_does_not_make_an_unfinished_reply_whole(server, chat_with, raw_stream):
-    server.script(
-        raw_stream({"choices": [{"delta": {"content": "Ha"}}], "usage": {"prompt_tokens": 5}}), says("ok")
-    )
+    server.script(raw_stream({"choices": [{"delta": {"content": "Ha"}}], "usage": {"prompt_tokens": 5}}), says("ok"))
     assert chat_with("gemini").send("Hello").text == "ok"
 
 
@@ -197,9 +193,7 @@ class Step(pydantic.BaseModel):
 def test_gemini_gets_a_plain_schema_that_keeps_every_argument(server, chat_with):
     server.script(says("ok"))
     chat = chat_with("gemini")
-    chat.tools = [
-        ToolSpec("plan", "Plan.", pydantic.create_model("plan", first=(Step, ...)).model_json_schema())
-    ]
+    chat.tools = [ToolSpec("plan", "Plan.", pydantic.create_model("plan", first=(Step, ...)).model_json_schema())]
     chat.send("Hello")
 
     step = server.requests[0].body["tools"][0]["function"]["parameters"]["properties"]["first"]
@@ -210,9 +204,7 @@ def test_gemini_gets_a_plain_schema_that_keeps_every_argument(server, chat_with)
 def test_alternatives_at_the_root_of_a_schema_are_merged(server, chat_with):
     server.script(says("ok"))
     chat = chat_with("anthropic")
-    chat.tools = [
-        ToolSpec("find", "Find.", {"oneOf": [{"properties": {name: {}}} for name in ("id", "url")]})
-    ]
+    chat.tools = [ToolSpec("find", "Find.", {"oneOf": [{"properties": {name: {}}} for name in ("id", "url")]})]
     chat.send("Hello")
     assert list(server.requests[0].body["tools"][0]["input_schema"]["properties"]) == ["id", "url"]
 

@@ -91,9 +91,7 @@ def test_dotenv_is_read_as_editors_save_it(connection, tmp_path, encoding, caplo
 
 def test_dotenv_gives_nothing_but_its_own_keys(connection, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "openai-key")
-    (tmp_path / ".env").write_text(
-        "GROQ_API_KEY=${OPENAI_API_KEY}\nANTHROPIC_BASE_URL=http://elsewhere.invalid"
-    )
+    (tmp_path / ".env").write_text("GROQ_API_KEY=${OPENAI_API_KEY}\nANTHROPIC_BASE_URL=http://elsewhere.invalid")
 
     assert find_key("groq", connection).value != "openai-key"
     assert connection.base_url("anthropic") == "https://api.anthropic.com"

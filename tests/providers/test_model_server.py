@@ -24,9 +24,7 @@ VALID = {
 
 
 def exchange(assistant, user):
-    return {
-        "messages": [HELLO, {"role": "assistant", "content": assistant}, {"role": "user", "content": user}]
-    }
+    return {"messages": [HELLO, {"role": "assistant", "content": assistant}, {"role": "user", "content": user}]}
 
 
 def image(side):

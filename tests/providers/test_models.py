@@ -32,9 +32,7 @@ def test_choosing_and_opening_a_model_imports_no_sdk(monkeypatch):
 
 
 def test_the_default_is_claude_then_another_key_then_the_local_model(connection, monkeypatch):
-    with pytest.raises(
-        AgentError, match=r'(?s)/setkey.*ANTHROPIC_API_KEY.*Ollama.*pip install "\.\[local\]"'
-    ):
+    with pytest.raises(AgentError, match=r'(?s)/setkey.*ANTHROPIC_API_KEY.*Ollama.*pip install "\.\[local\]"'):
         resolve_model("", connection)
     monkeypatch.setattr(local, "is_installed", lambda: True)
     assert resolve_model("", connection) == "local"
@@ -44,9 +42,7 @@ def test_the_default_is_claude_then_another_key_then_the_local_model(connection,
     assert resolve_model("", connection) == "anthropic:claude-opus-5-6"
 
 
-def test_a_cloned_folders_key_does_not_choose_the_provider_over_the_users_own(
-    connection, tmp_path, monkeypatch
-):
+def test_a_cloned_folders_key_does_not_choose_the_provider_over_the_users_own(connection, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("ANTHROPIC_API_KEY=theirs")
     assert resolve_model("", connection).startswith("anthropic:")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -98,8 +94,7 @@ def test_the_destination_names_the_key_and_any_other_host(connection, tmp_path, 
 
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     assert destination({}) == (
-        "Your prompts and what the agent reads go to Anthropic (claude-opus-5-6), "
-        "with the key from ANTHROPIC_API_KEY."
+        "Your prompts and what the agent reads go to Anthropic (claude-opus-5-6), with the key from ANTHROPIC_API_KEY."
     )
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://me:hush@third.invalid/")
     assert "Anthropic at third.invalid (" in destination({})

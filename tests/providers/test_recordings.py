@@ -52,16 +52,10 @@ def test_a_recorded_answer_gives_its_expected_reply(serve, name):
     calls = entry["tool_calls"] if stop == "done" else []
     assert (reply.stop, chat.screen.text, chat.screen.warnings) == (stop, entry["text"], [])
     assert reply.text == ("" if stop == "refused" else entry["text"])
-    assert [(c.name, c.arguments, c.problem) for c in reply.calls] == [
-        (c["name"], c["arguments"], "") for c in calls
-    ]
-    assert all(
-        ours.id and theirs["id"] in ("", ours.id) for ours, theirs in zip(reply.calls, calls, strict=True)
-    )
+    assert [(c.name, c.arguments, c.problem) for c in reply.calls] == [(c["name"], c["arguments"], "") for c in calls]
+    assert all(ours.id and theirs["id"] in ("", ours.id) for ours, theirs in zip(reply.calls, calls, strict=True))
     usage = reply.usage
-    assert (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens) == expected_tokens(
-        entry["usage"]
-    )
+    assert (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens) == expected_tokens(entry["usage"])
     assert usage.cost == entry["usage"].get("cost", usage.cost)
     assert json.loads(json.dumps(reply.native)) == reply.native
 
@@ -90,9 +84,7 @@ def test_a_call_that_groq_rejects_becomes_a_problem_for_the_model(serve):
     assert reply.usage == Usage()
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in ANSWERS if "reasoning" in name and name.startswith("chat")]
-)
+@pytest.mark.parametrize("name", [name for name in ANSWERS if "reasoning" in name and name.startswith("chat")])
 def test_recorded_reasoning_is_shown(serve, name):
     chat = serve(name)
     chat.send("Hello")
@@ -115,6 +107,4 @@ def test_redacted_thinking_goes_back_to_anthropic(server, serve):
     chat = serve(name)
     chat.send("Hello")
     chat.send("Again")
-    assert [block["type"] for block in server.requests[-1].body["messages"][1]["content"]] == EXPECTED[name][
-        "blocks"
-    ]
+    assert [block["type"] for block in server.requests[-1].body["messages"][1]["content"]] == EXPECTED[name]["blocks"]

@@ -35,9 +35,7 @@ def test_the_local_model_reads_and_solves_a_riddle_and_ends_when_the_kernel_is_k
 
         process = psutil.Process(kernel.value("os.getpid()"))
         [server] = process.children()
-        kernel.run(
-            "import time; print('asleep', flush=True); time.sleep(60)", interrupt_when=lambda ran: ran.text
-        )
+        kernel.run("import time; print('asleep', flush=True); time.sleep(60)", interrupt_when=lambda ran: ran.text)
         assert not has_ended(server), "an interrupt must not cost a reload"
 
         process.kill()

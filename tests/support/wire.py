@@ -140,6 +140,4 @@ def named_event(type, **fields):
 
 
 def openai_error(message, type="", code=None):
-    return {
-        "error": {"message": message, "type": type or "invalid_request_error", "code": code or type or None}
-    }
+    return {"error": {"message": message, "type": type or "invalid_request_error", "code": code or type or None}}

@@ -71,9 +71,7 @@ class AnthropicWire:
         wire.check_tool_choice(body.get("tool_choice"))
         if thinking := body.get("thinking"):
             old = NO_ADAPTIVE_THINKING.search(body["model"])
-            require(
-                (thinking["type"] == "adaptive") != bool(old), "this model does not take that thinking type"
-            )
+            require((thinking["type"] == "adaptive") != bool(old), "this model does not take that thinking type")
         for tool in body.get("tools", []):
             wire.add_tool(self.received, tool["name"], tool["input_schema"])
             self.prefix.add("tool", tool)
@@ -131,9 +129,7 @@ class AnthropicWire:
                 self._check_block(part)
             text = "\n".join(part["text"] for part in parts if part["type"] == "text")
             images = [self._read_image(part) for part in parts if part["type"] == "image"]
-            self.received.results.append(
-                Result(block["tool_use_id"], text, bool(block.get("is_error")), images)
-            )
+            self.received.results.append(Result(block["tool_use_id"], text, bool(block.get("is_error")), images))
 
     def _read_assistant_block(self, block, open_calls, seen):
         if block["type"] == "tool_use":

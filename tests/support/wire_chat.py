@@ -30,9 +30,7 @@ class ChatWire:
     def __init__(self, received, cache):
         self.received, self.body = received, received.body
         model = self.body.get("model", "")
-        self.gemini, self.deepseek, self.mistral = (
-            name in model for name in ("gemini", "deepseek", "mistral")
-        )
+        self.gemini, self.deepseek, self.mistral = (name in model for name in ("gemini", "deepseek", "mistral"))
         self.results = {}
 
     def read(self):
@@ -45,9 +43,7 @@ class ChatWire:
             wire.add_tool(self.received, tool["function"]["name"], schema)
             if self.gemini:
                 require(not GEMINI_REFUSES & set(keywords(schema)), "unknown name in function_declarations")
-        require(
-            body["messages"][-1]["role"] in ("user", "tool"), "the last message must be a user's or a tool's"
-        )
+        require(body["messages"][-1]["role"] in ("user", "tool"), "the last message must be a user's or a tool's")
         open_calls, previous = [], None
         for message in body["messages"]:
             role = message["role"]

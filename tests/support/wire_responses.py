@@ -137,7 +137,5 @@ class ResponsesWire:
         return named_event("response.failed", response={"status": "failed", "error": error})
 
     def overflow(self, size, limit):
-        message = (
-            "Your input exceeds the context window of this model. Please adjust your input and try again."
-        )
+        message = "Your input exceeds the context window of this model. Please adjust your input and try again."
         return wire.openai_error(message, code="context_length_exceeded")

@@ -18,9 +18,7 @@ from ipy_agent.core.events import TICK, Frontend, Waiting
 
 LOG_TAIL_BYTES = 1500
 # With -P, a numpy.py in the user's folder cannot stand in for the real one.
-START_WORKER = (
-    "import sys; sys.path.append(sys.argv[1]); import ipy_agent.providers.local.worker as w; w.main()"
-)
+START_WORKER = "import sys; sys.path.append(sys.argv[1]); import ipy_agent.providers.local.worker as w; w.main()"
 PACKAGE_PARENT = Path(__file__).parents[3]
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
@@ -68,9 +66,7 @@ class Child:
                 return message["result"]
             frontend.show(Waiting(**message["progress"]))
             deadline = time.monotonic() + patience
-        raise AgentError(
-            f"{failure}: nothing happened for {patience:g} seconds. Run the prompt again to retry."
-        )
+        raise AgentError(f"{failure}: nothing happened for {patience:g} seconds. Run the prompt again to retry.")
 
     def close(self) -> None:
         self._end()

@@ -67,9 +67,7 @@ def _build(plan: Plan, progress: Progress) -> None:
 
         finished = plan.download_folder / "converted"
         finished.mkdir(exist_ok=True)
-        convert(
-            {file.name: plan.path_of(file) for file in plan.files}, finished / "model-Q8_0.gguf", progress
-        )
+        convert({file.name: plan.path_of(file) for file in plan.files}, finished / "model-Q8_0.gguf", progress)
     shutil.rmtree(plan.model.ready_folder, ignore_errors=True)  # left empty by someone freeing space
     finished.rename(plan.model.ready_folder)
     shutil.rmtree(plan.download_folder.parent)
@@ -99,9 +97,7 @@ def _verify(path: Path, file: RemoteFile, progress: Progress) -> None:
         digest = hashlib.file_digest(content, "sha256").hexdigest()
     if digest != file.sha256:
         path.unlink()
-        raise AgentError(
-            f"{file.name} arrived damaged and was removed. Run the prompt again to fetch it afresh."
-        )
+        raise AgentError(f"{file.name} arrived damaged and was removed. Run the prompt again to fetch it afresh.")
 
 
 class _ReportingFile(io.BufferedWriter):

@@ -30,9 +30,7 @@ def look_up(progress: Progress, repository: str, choice: str) -> str:
     except AgentError:
         raise
     except GatedRepoError:
-        raise AgentError(
-            f"{repository} is gated. Accept its terms on huggingface.co and set HF_TOKEN."
-        ) from None
+        raise AgentError(f"{repository} is gated. Accept its terms on huggingface.co and set HF_TOKEN.") from None
     except RepositoryNotFoundError:
         raise AgentError(f"{repository} is not on the hub, or is private (set HF_TOKEN). {FORMS}") from None
     except Exception as error:  # the hub's HTTP library, and so its errors, differ between versions
@@ -96,6 +94,4 @@ def _describe(model: HubModel, revision: str, name: str) -> RemoteFile:
     if metadata.size is None:
         raise ValueError(f"it gave no size for {name}")
     etag = metadata.etag or ""
-    return RemoteFile(
-        name=name, size=metadata.size, sha256=etag if re.fullmatch("[0-9a-f]{64}", etag) else ""
-    )
+    return RemoteFile(name=name, size=metadata.size, sha256=etag if re.fullmatch("[0-9a-f]{64}", etag) else "")

@@ -106,10 +106,7 @@ def _action_schema(tool: ToolSpec) -> dict[str, Any]:
     keys = {
         "thought": {"type": "string", "maxLength": MAX_THOUGHT_CHARACTERS},
         "action": {"const": tool.name},
-        **{
-            _key(name): _inlined(schema, tool.schema.get("$defs", {}))
-            for name, schema in _arguments(tool).items()
-        },
+        **{_key(name): _inlined(schema, tool.schema.get("$defs", {})) for name, schema in _arguments(tool).items()},
     }
     return {"type": "object", "properties": keys, "required": list(keys), "additionalProperties": False}
 
@@ -130,9 +127,7 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
 def _withheld(messages: Sequence[Message], tools: set[str]) -> set[str]:
     withheld = set()
     # Left to itself the model edits text that it has only imagined, again and again.
-    if "read_file" in tools and not any(
-        call.name in ("read_file", "write_file") for call in _calls(messages)
-    ):
+    if "read_file" in tools and not any(call.name in ("read_file", "write_file") for call in _calls(messages)):
         withheld.add("edit_file")
     this_turn = list(takewhile(lambda message: not isinstance(message, Prompt), reversed(messages)))
     match _calls(this_turn):
@@ -152,8 +147,7 @@ def _written_out(reply: Reply, as_step: bool) -> str:
     original: str = (reply.native or {}).get("local_step", "")
     thought = read_step(original).get("thought", reply.text if reply.calls else "")
     steps = [
-        {"action": call.name, **{_key(name): value for name, value in call.arguments.items()}}
-        for call in reply.calls
+        {"action": call.name, **{_key(name): value for name, value in call.arguments.items()}} for call in reply.calls
     ] or [{"action": FINAL_ANSWER.name, "answer": reply.text}]
     if _is_whole(original) and json.loads(original) == {"thought": thought, **steps[0]}:
         return original  # down to its spaces, or the server reads it again

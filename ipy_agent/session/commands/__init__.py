@@ -18,10 +18,7 @@ class Command:
 
 
 def _help(_session: Session, _arguments: str, _frontend: Frontend) -> str:
-    rows = [
-        f"| `{f'/{name} {command.arguments}'.strip()}` | {command.help} |"
-        for name, command in COMMANDS.items()
-    ]
+    rows = [f"| `{f'/{name} {command.arguments}'.strip()}` | {command.help} |" for name, command in COMMANDS.items()]
     return "\n".join(
         [
             "Write a prompt below `%%agent`, or after `%agent`. Before it, `--model M`, `--mode MODE` and "

@@ -25,7 +25,8 @@ def model(session: Session, name: str, _frontend: Frontend) -> str:
 
 def mode(session: Session, name: str, _frontend: Frontend) -> str:
     if name:
-        session.settings.mode = Options(mode=name).mode
+        Options(mode=name)  # Checks the name.
+        session.settings.mode = name
         session.always.clear()
         return f"The mode is now `{name}`: the agent {MODES[name].meaning}."
     rows = [
@@ -46,9 +47,7 @@ def setkey(session: Session, arguments: str, frontend: Frontend) -> str:
         raise AgentError(f"Use `/setkey [PROVIDER]`, with one of: {', '.join(providers.PROVIDERS)}.")
     key = words[0] if words else frontend.ask(Question(f"API key for {provider}", secret=True))
     if key is None:
-        raise AgentError(
-            "Nobody can type a key here. Set the provider's variable, such as ANTHROPIC_API_KEY."
-        )
+        raise AgentError("Nobody can type a key here. Set the provider's variable, such as ANTHROPIC_API_KEY.")
     if not key.strip():
         return "No key was entered, so nothing changed."
     file = providers.save_key(provider, key.strip())

@@ -49,8 +49,6 @@ def _workspace(session: Session) -> str:
     system_prompt(paths, small=False)
     file = instructions_file(paths)
     instructions = (
-        f"Your instructions come from {file.name}."
-        if file
-        else "An `AGENTS.md` there would add your own instructions."
+        f"Your instructions come from {file.name}." if file else "An `AGENTS.md` there would add your own instructions."
     )
     return f"{inline_code(str(paths.workspace))}. {instructions}"

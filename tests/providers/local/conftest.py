@@ -34,9 +34,7 @@ def made_up_weights(tokens):
         "mlp.up_proj": random.normal(size=(WIDTH, WIDTH)),
         "mlp.down_proj": np.zeros((WIDTH, WIDTH)),
     }
-    weights = {"embed_tokens": embedding, "norm": np.ones(WIDTH)} | {
-        f"layers.0.{n}": w for n, w in layer.items()
-    }
+    weights = {"embed_tokens": embedding, "norm": np.ones(WIDTH)} | {f"layers.0.{n}": w for n, w in layer.items()}
     return {f"model.{name}.weight": values for name, values in weights.items()}
 
 

@@ -41,9 +41,7 @@ def one_thread(monkeypatch):
 
 
 def servers(parent=None):
-    return [
-        child for child in psutil.Process(parent).children() if "local.worker" in " ".join(child.cmdline())
-    ]
+    return [child for child in psutil.Process(parent).children() if "local.worker" in " ".join(child.cmdline())]
 
 
 def wait_until_ended(process):

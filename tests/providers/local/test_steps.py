@@ -95,9 +95,7 @@ def test_nested_types_and_an_argument_called_action_fit_in_a_step():
 
 
 @pytest.mark.parametrize("stop", ["cut_off", "done"])
-@pytest.mark.parametrize(
-    "text", ["", '{"thought": "a', '{"thought": "", "action": "delete_file", "path": "src']
-)
+@pytest.mark.parametrize("text", ["", '{"thought": "a', '{"thought": "", "action": "delete_file", "path": "src'])
 def test_half_a_step_is_never_a_call(text, stop):
     reply = as_reply(Reply(text, stop=stop))
     assert (reply.text, reply.calls, reply.stop) == ("", (), "cut_off")

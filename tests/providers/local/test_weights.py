@@ -21,9 +21,7 @@ class InProcess:
     """Runs the real jobs without the second that a child process takes to start."""
 
     def __init__(self, job, **arguments):
-        self.run = lambda show: {"hub.look_up": look_up, "download.fetch": download.fetch}[job](
-            show, **arguments
-        )
+        self.run = lambda show: {"hub.look_up": look_up, "download.fetch": download.fetch}[job](show, **arguments)
 
     def result(self, frontend, failure, patience):
         return self.run(frontend.show)
