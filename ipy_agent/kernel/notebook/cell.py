@@ -1,0 +1,35 @@
+"""A cell, wherever its notebook is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+OUR_KEY = "ipy_agent"
+AGENTS_MARK = {"version": 1, "author": "agent"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    cell_type: str
+    source: str
+    execution_count: int | None = None
+    outputs: list[dict[str, Any]] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, cell: Mapping[str, Any], id: str | None = None) -> "Cell":
+        """From a cell as format 4 holds it. Before 4.5 cells have no id of their own, so one is passed in."""
+        return cls(
+            id or cell["id"],
+            cell["cell_type"],
+            "".join(cell.get("source", "")),
+            cell.get("execution_count"),
+            cell.get("outputs", []),
+            cell.get("metadata", {}),
+        )
+
+    @property
+    def by_agent(self) -> bool:
+        ours = self.metadata.get(OUR_KEY)
+        return isinstance(ours, dict) and ours.get("author") == "agent"
