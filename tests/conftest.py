@@ -32,3 +32,32 @@ def server():
     with ModelServer() as running:
         yield running
         assert not running.refusals
+
+
+@pytest.fixture
+def agent(server, tmp_path, monkeypatch):
+    """An Agent in this process, in mode auto, that works in `tmp_path` and talks to `server`."""
+    import ipy_agent
+    from ipy_agent.ui.agent import release
+
+    for name, value in server.env().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    made = ipy_agent.Agent(mode="auto", workspace=tmp_path)
+    namespace = made.parent.user_ns  # One shell serves the whole process.
+    before = dict(namespace)
+    yield made
+    release(made)
+    namespace.clear()
+    namespace.update(before)
+
+
+@pytest.fixture
+def kernel(server, tmp_path):
+    """A real kernel in `tmp_path`, with the extension loaded and the default settings, that talks to `server`."""
+    from tests.support.kernel import Kernel
+
+    with Kernel(tmp_path, server.env()) as running:
+        loaded = running.run("%load_ext ipy_agent")
+        assert loaded.ok, loaded.error
+        yield running
