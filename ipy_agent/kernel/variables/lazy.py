@@ -1,0 +1,26 @@
+"""What Dask, Spark, DuckDB and lazy polars already know about a result that is not computed yet."""
+
+from typing import Any
+
+from ipy_agent.kernel.variables.dtypes import dtype_name
+from ipy_agent.kernel.variables.kinds import library_class, type_of
+from ipy_agent.kernel.variables.scalars import label
+from ipy_agent.kernel.variables.static import as_base
+from ipy_agent.kernel.variables.tables import Schema, table_of
+
+
+def plain_query(value: object) -> Any:
+    return as_base(value, library_class(value))
+
+
+def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
+    """The number of columns and the first of them. Spark would have to ask its driver, and polars to open files."""
+    found = type_of(value)
+    if found.library == "duckdb":
+        relation = plain_query(value)
+        names = relation.columns
+        return len(names), tuple(zip(map(label, names[:limit]), map(dtype_name, relation.types), strict=False))
+    if found.library.startswith("dask") and found.known_as in ("DataFrame", "Series"):
+        empty = table_of(plain_query(value)._meta)
+        return empty.width, empty.schema(limit)
+    return None

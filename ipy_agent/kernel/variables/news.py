@@ -1,0 +1,75 @@
+"""The note that tells the model what is new among the user's variables."""
+
+from collections.abc import Sequence
+
+from ipy_agent.kernel.variables.changes import differences
+from ipy_agent.kernel.variables.facts import FIGURE_PARTS, Fact
+from ipy_agent.kernel.variables.kinds import Kind
+from ipy_agent.kernel.variables.scalars import cut
+from ipy_agent.kernel.variables.survey import Survey
+
+MAX_LENGTH = 2_500
+_LIST_LENGTH = 220
+_COLUMNS_LENGTH = 1_200  # shared among the tables
+_BY_NAME = {Kind.MODULE: "Modules", Kind.FUNCTION: "Functions", Kind.CLASS: "Classes", Kind.FIGURE: "Figures"}
+_RANKS = (
+    (Kind.TABLE, Kind.LAZY, Kind.XARRAY, Kind.DATABASE),
+    (Kind.SERIES, Kind.ARRAY, Kind.TENSOR, Kind.SPARSE, Kind.ESTIMATOR, Kind.NETWORK),
+    (Kind.SEQUENCE, Kind.SET, Kind.MAPPING),
+    (Kind.SCALAR, Kind.TEXT, Kind.OTHER),
+)
+_RANK = {kind: rank for rank, kinds in enumerate(_RANKS) for kind in kinds}
+
+
+def news(before: Survey | None, now: Survey, *, values: bool) -> str:
+    """What is new, changed or gone since `before`: data first, and within a kind the newest first."""
+    before = before or Survey({})
+    data: list[tuple[str, Fact, list[str]]] = []
+    lists: dict[str, list[str]] = {title: [] for title in _BY_NAME.values()}
+    for name, fact in now.items():
+        phrases = differences(before[name], fact) if name in before else []
+        if name in before and not phrases:
+            continue
+        if title := _BY_NAME.get(Kind.FIGURE if fact.state == FIGURE_PARTS else fact.kind):
+            lists[title].append(f"{name} = {fact.state}" if fact.kind is Kind.MODULE and fact.state != name else name)
+        else:
+            data.append((name, fact, phrases))
+    lists["Gone"] = [name for name in before if name not in now]
+    closing = [f"{title}: {_listed(names, len(names), _LIST_LENGTH)}" for title, names in lists.items() if names]
+
+    data = sorted(reversed(data), key=lambda entry: _RANK[entry[1].kind])
+    tables = sum(bool(fact.schema) for _, fact, _ in data)
+    room = MAX_LENGTH - sum(len(line) + 1 for line in closing) - _LIST_LENGTH - 80
+    lines = []
+    for position, (name, fact, phrases) in enumerate(data):
+        line = cut(_line(name, fact, phrases, _COLUMNS_LENGTH // min(max(tables, 1), 4), values), 1_800)
+        room -= len(line) + 1
+        if room < 0:
+            rest = [name for name, _, _ in data[position:]]
+            lines.append(f"Left out for room (inspect_variable shows any): {_listed(rest, len(rest), _LIST_LENGTH)}")
+            break
+        lines.append(line)
+    return "\n".join(lines + closing)
+
+
+def _line(name: str, fact: Fact, phrases: list[str], column_room: int, values: bool) -> str:
+    if fact.value is not None:
+        text = f"{name}: {fact.title} = {fact.value}" if values else f"{name}: {fact.title}"
+    else:
+        text = f"{name}: {fact.summary()}"
+    if phrases:
+        text += f" ({cut(', '.join(phrases), 200)})"
+    if fact.schema:
+        columns = [f"{column} ({dtype})" for column, dtype in fact.schema]
+        text += f"\n  {_listed(columns, fact.width or len(columns), column_room)}"
+    return text
+
+
+def _listed(items: Sequence[str], total: int, room: int) -> str:
+    shown = []
+    for item in items:
+        room -= len(item) + 2
+        if room < 0:
+            break
+        shown.append(item)
+    return ", ".join(shown + [f"… {total - len(shown):,} more"] * (total > len(shown)))
