@@ -1,0 +1,58 @@
+"""Just enough of IPython's syntax to take a cell apart without moving any of its lines."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+
+# Cell magics whose body is Python.
+WRAPPERS = ("time", "timeit", "capture", "prun", "debug")
+
+_ESCAPED = re.compile(r"[ \t]*(?:[\w.,*()\[\] \t]+=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|[ \t]*\?|[ \t]*[\w.*]+\?+\s*$")
+_ONE_LINE_PROMPT = re.compile(r"[ \t]*%agent\b")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_PIECE = re.compile(
+    r"""
+    \#[^\n]*
+    | \"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\\?\Z) | '''(?:\\.|[^\\])*?(?:'''|\\?\Z)
+    | "(?:\\.|[^\\"\n])*"? | '(?:\\.|[^\\'\n])*'?
+    | \\\r?\n | [][(){}\n]
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
+    """Each statement's text, which may span lines, and whether it is a magic, a shell command or a call for help."""
+    start = 0
+    while line := _LINE.match(source, start):
+        end, escaped = line.end(), bool(_ESCAPED.match(line[0]))
+        if not escaped:
+            end = _end_of_statement(source, start)
+        elif not _ONE_LINE_PROMPT.match(line[0]):
+            while source.endswith(("\\\n", "\\\r\n"), start, end) and (line := _LINE.match(source, end)):
+                end = line.end()
+        yield source[start:end], escaped
+        start = end
+
+
+def _end_of_statement(source: str, start: int) -> int:
+    depth = 0
+    for piece in _PIECE.finditer(source, start):
+        depth += (piece[0] in "([{") - (piece[0] in ")]}")
+        if piece[0] == "\n" and depth <= 0:
+            return piece.end()
+    return len(source)
+
+
+def indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def parsed(python: str) -> ast.Module | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as for an invalid escape: the user has seen it already.
+        try:
+            return ast.parse(python)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
