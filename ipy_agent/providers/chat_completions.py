@@ -14,6 +14,7 @@ from ipy_agent.providers.failure import Failure, ended_early, unknown_stop
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.remote import Emit
 from ipy_agent.providers.replay import sealed
+from ipy_agent.providers.text_calls import split_calls
 from ipy_agent.providers.transport import Json, Transport
 
 # Text takes about four characters a token. At twice that, some of it cannot have been read.
@@ -57,6 +58,7 @@ class ChatCompletions:
             raise
         reply = self._reply(answer, request)
         self._warn_if_truncated(request, reply.usage, emit)
+        _warn_of_unread_calls(request, reply, emit)
         return reply
 
     async def close(self) -> None:
@@ -101,3 +103,14 @@ class ChatCompletions:
                 "conversation. Restart it with OLLAMA_CONTEXT_LENGTH=64000 or more."
             )
             emit(Notice(warning, "warning"))
+
+
+def _warn_of_unread_calls(request: Request, reply: Reply, emit: Emit) -> None:
+    """A server whose chat template knows nothing of tools passes a call on as the answer."""
+    names = {tool.name for tool in request.tools}
+    if not reply.calls and any(call.name in names for call in split_calls(reply.text, names)[1]):
+        warning = (
+            "The model wrote a tool call that its server did not recognise, so nothing ran. "
+            'Try `%config Agent.tool_protocol = "text"`.'
+        )
+        emit(Notice(warning, "warning"))

@@ -86,6 +86,8 @@ def explain(failure: Failure, endpoint: Endpoint) -> AgentError:
 
 def _remedy(failure: Failure, endpoint: Endpoint) -> str:
     address = "its address" if endpoint.client else f"its address ({url_variable(endpoint.provider)})"
+    if failure.kind == "unusable" and failure.message.startswith("ModuleNotFoundError"):
+        return "Install what the client needs, such as `anthropic[bedrock]`, with this kernel's Python"
     if failure.mentions(NO_TOOLS):
         return 'Teach it to call tools in its text with `%config Agent.tool_protocol = "text"`'
     if "opus-5-6" in endpoint.model_id and (failure.status == 403 or failure.mentions("retention")):

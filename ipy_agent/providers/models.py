@@ -1,17 +1,15 @@
 """From a model's name to a model. Adapters are imported only when one is opened."""
 
-import json
 from importlib.util import find_spec
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.model import Model, Profile
 from ipy_agent.providers.catalog import CATALOG, install_hint
-from ipy_agent.providers.connection import Connection, Endpoint, host_of, is_loopback
+from ipy_agent.providers.connection import Connection, Endpoint, host_of
 from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key
+from ipy_agent.providers.listing import served_models
 
 HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]
-OLLAMA_LOOK_SECONDS = 1.0
-MAX_LISTING_BYTES = 1_000_000
 PROVIDER_BY_PREFIX = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 NO_MODEL = f"""No model is set up yet. Any one of these will do:
   • Run `%agent /setkey` and paste an Anthropic key (or `/setkey openai`, `gemini` or `groq`).
@@ -57,14 +55,15 @@ def open_model(full_name: str, connection: Connection) -> Model:
 
 
 def usable_models(connection: Connection) -> list[str]:
-    """Names to offer: those with a key or a client, those in Ollama, and the local model."""
+    """Names to offer: those with a key or a client, those that a server lists, and the local model."""
     names = [
         f"{provider}:{model_id}"
         for provider in HOSTED
         if connection.client_for(provider) or find_key(provider, connection)
         for model_id in CATALOG[provider].models
     ]
-    names += [f"ollama:{model_id}" for model_id in _ollama_models(connection)]
+    for provider in ("ollama", "compatible"):
+        names += [f"{provider}:{model_id}" for model_id in served_models(provider, connection)]
     usable = [name for name in names if find_spec(CATALOG[name.partition(":")[0]].sdk)]
     return [*usable, "local"] if _local_is_installed() else usable
 
@@ -139,16 +138,3 @@ def _destination(endpoint: Endpoint) -> str:
     if endpoint.client:
         return f"{sentence}, through your {type(endpoint.client).__name__} client."
     return f"{sentence}, with the key from {endpoint.key_origin}." if endpoint.api_key else f"{sentence}."
-
-
-def _ollama_models(connection: Connection) -> list[str]:
-    from http.client import HTTPException
-    from urllib.request import ProxyHandler, build_opener
-
-    url = connection.base_url("ollama")
-    opener = build_opener(ProxyHandler({} if is_loopback(url) else None))
-    try:
-        with opener.open(f"{url}/models", timeout=OLLAMA_LOOK_SECONDS) as response:
-            return sorted(model["id"] for model in json.loads(response.read(MAX_LISTING_BYTES))["data"])
-    except (OSError, HTTPException, ValueError, LookupError, TypeError):
-        return []

@@ -129,6 +129,13 @@ def test_usable_models_are_those_with_a_key_and_those_in_ollama(server, connecti
     assert usable == ["gemini:gemini-3.8-flash", "ollama:qwen3:8b", "local"]
 
 
+def test_a_compatible_servers_models_are_listed_once_it_has_an_address(server, connection, closed_url, tmp_path):
+    server.models = ["smol", "large"]
+    assert usable_models(connection) == []
+    endpoints = {"ollama": closed_url, "compatible": f"{server.url}/v1"}
+    assert usable_models(Connection(endpoints, tmp_path)) == ["compatible:large", "compatible:smol"]
+
+
 CLIENTS = {
     "Anthropic": ("anthropic", lambda url: anthropic.Anthropic(api_key="theirs", base_url=url)),
     "AsyncAnthropic": ("anthropic", lambda url: anthropic.AsyncAnthropic(api_key="theirs", base_url=url)),

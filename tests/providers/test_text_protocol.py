@@ -60,3 +60,11 @@ def test_tools_are_taught_in_the_prompt_and_a_result_cannot_end_its_own_block(se
     assert "read_file: Read a file." in request.system
     assert request.replies == [CALL]
     assert request.prompts[-1].count("</tool_result>") == 1
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("read_file", 1), ("something_else", 0)])
+def test_a_call_that_the_server_passes_on_as_text_points_to_the_text_protocol(server, chat_with, name, warnings):
+    server.script(says(f'<tool_call>{{"name": "{name}", "arguments": {{"path": "a"}}}}</tool_call>'))
+    chat = chat_with("compatible:any")
+    assert not chat.send("Read a").calls
+    assert ["tool_protocol" in warning for warning in chat.screen.warnings] == [True] * warnings
