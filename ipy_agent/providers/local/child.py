@@ -21,6 +21,8 @@ LOG_TAIL_BYTES = 1500
 START_WORKER = "import sys; sys.path.append(sys.argv[1]); import ipy_agent.providers.local.worker as w; w.main()"
 PACKAGE_PARENT = Path(__file__).parents[3]
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+# llama.cpp's threads otherwise spin while they wait for each other, and one busy core makes them ten times slower.
+SHARE_CORES = {"OMP_WAIT_POLICY": "passive"}
 
 
 class Child:
@@ -33,7 +35,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | QUIET,
+            env=SHARE_CORES | dict(os.environ) | QUIET,
             start_new_session=True,  # Jupyter interrupts the kernel's whole process group
         )
         self._end = weakref.finalize(self, _end, self._process, self._log, os.getpid())

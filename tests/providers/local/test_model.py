@@ -68,6 +68,7 @@ def test_one_private_server_answers_is_restarted_if_it_dies_and_ends_on_close(ti
 
         [server] = servers()
         assert os.getpgid(server.pid) != os.getpgid(0)
+        assert server.environ()["OMP_WAIT_POLICY"] == os.environ.get("OMP_WAIT_POLICY", "passive")
         [address] = [socket.laddr for socket in server.net_connections() if socket.status == "LISTEN"]
         assert address.ip == "127.0.0.1"
         with contextlib.closing(http.client.HTTPConnection(*address)) as keyless:
