@@ -9,6 +9,7 @@ from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Model, Profile, Request
 from ipy_agent.providers.local import steps
 from ipy_agent.providers.local.child import Child
+from ipy_agent.providers.local.figures import checked_step
 from ipy_agent.providers.local.source import DEFAULT_REPOSITORY, parse_source
 from ipy_agent.providers.local.step_stream import StepStream
 
@@ -60,9 +61,13 @@ class LocalModel:
         if not request.tools:
             self._response_format = {"type": "text"}
             return chat.reply(steps.as_chat(request), frontend)
-        schema = {"name": "step", "schema": steps.step_schema(request)}
-        self._response_format = {"type": "json_schema", "json_schema": schema}
-        return steps.as_reply(chat.reply(steps.as_chat(request), StepStream(frontend)))
+
+        def take_step(request: Request, may_answer: bool) -> Reply:
+            schema = {"name": "step", "schema": steps.step_schema(request, may_answer=may_answer)}
+            self._response_format = {"type": "json_schema", "json_schema": schema}
+            return steps.as_reply(chat.reply(steps.as_chat(request), StepStream(frontend)))
+
+        return checked_step(take_step, request, frontend)
 
     def _running_chat(self, frontend: Frontend) -> Model:
         if self._chat and self._server:

@@ -50,11 +50,19 @@ def as_chat(request: Request) -> Request:
     return Request(system, (), messages)
 
 
-def step_schema(request: Request) -> dict[str, Any]:
+def step_schema(request: Request, *, may_answer: bool = True) -> dict[str, Any]:
     """What the next step may be. A small model ignores advice, but it cannot ignore this."""
     withheld = _withheld(request.messages, {tool.name for tool in request.tools})
     offered = [tool for tool in request.tools if tool.name not in withheld]
-    return {"anyOf": [_action_schema(tool) for tool in (*offered, FINAL_ANSWER)]}
+    if may_answer or not offered:
+        offered.append(FINAL_ANSWER)
+    return {"anyOf": [_action_schema(tool) for tool in offered]}
+
+
+def this_turn(messages: Sequence[Message]) -> list[Reply]:
+    """The replies since the last prompt, the latest first."""
+    latest = takewhile(lambda message: not isinstance(message, Prompt), reversed(messages))
+    return [message for message in latest if isinstance(message, Reply)]
 
 
 def read_step(text: str) -> dict[str, Any]:
@@ -129,8 +137,7 @@ def _withheld(messages: Sequence[Message], tools: set[str]) -> set[str]:
     # Left to itself the model edits text that it has only imagined, again and again.
     if "read_file" in tools and not any(call.name in ("read_file", "write_file") for call in _calls(messages)):
         withheld.add("edit_file")
-    this_turn = list(takewhile(lambda message: not isinstance(message, Prompt), reversed(messages)))
-    match _calls(this_turn):
+    match _calls(this_turn(messages)):
         case [last, before, *_] if (last.name, last.arguments) == (before.name, before.arguments):
             withheld.add(last.name)
     return withheld
