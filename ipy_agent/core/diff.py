@@ -30,15 +30,15 @@ def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, in
     return [("equal", 0, head, 0, head), *middle, ("equal", old_end, len(old), new_end, len(new))]
 
 
-def diff(before: str, after: str) -> str:
-    """Every changed line, marked + or -, with a few lines around it."""
+def diff(before: str, after: str, *, whole: bool = False) -> str:
+    """Every changed line, marked + or -, with a few lines around it or the `whole` text."""
     old, new = lines_of(before), lines_of(after)
     rows: list[tuple[str, int, str]] = []
     for kind, start, stop, new_start, new_stop in compare(old, new):
         rows += [(" " if kind == "equal" else "-", i, old[i]) for i in range(start, stop)]
         if kind != "equal":
             rows += [("+", start, line) for line in new[new_start:new_stop]]
-    changed = [i for i, (sign, _, _) in enumerate(rows) if sign != " "]
+    changed = [i for i, (sign, _, _) in enumerate(rows) if whole or sign != " "]
     wanted = {i + offset for i in changed for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
     lines = []
     for i, (sign, number, line) in enumerate(rows):

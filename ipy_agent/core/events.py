@@ -1,12 +1,15 @@
 """What a turn tells the user, and the seam through which it reaches them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from ipy_agent.core.messages import ToolCall, ToolResult, Usage
 
 Effect = Literal["read", "edit", "add_cell", "delete", "command", "code"]
+Language = Literal["text", "diff", "python", "bash"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,12 @@ class Action:
     effect: Effect
     title: str
     detail: str = ""  # the exact command, code or diff
-    language: Literal["text", "diff", "python", "bash"] = "text"
+    language: Language = "text"
     paths: tuple[Path, ...] = ()  # with links resolved
     warning: str = ""  # a reason to ask even where the mode would not
     in_place: bool = False  # its own output follows it on the screen, so it is shown unfolded
+    code: str = ""  # the Python that will run, which `detail` may show as a diff
+    also: Effect | None = None  # a second effect, which must be allowed as well
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,12 @@ class ToolOutput:
 class ToolFinished:
     result: ToolResult
     summary: str = ""
+    findings: tuple[str, ...] = ()  # such as what it did to the data
+
+
+@dataclass(frozen=True)
+class AnswerMoved:
+    """The closing answer is now a cell of its own, and need not show twice."""
 
 
 @dataclass(frozen=True)
@@ -119,12 +130,13 @@ Event = (
     | ToolStarted
     | ToolOutput
     | ToolFinished
+    | AnswerMoved
     | TurnEnded
 )
 
 
 class Frontend(Protocol):
-    """The user's side of a turn. Every method is called on the thread that runs the loop."""
+    """The user's side of a turn. It is called from one thread at a time."""
 
     def show(self, event: Event) -> None: ...
 
@@ -133,6 +145,16 @@ class Frontend(Protocol):
 
     def tick(self) -> None:
         """Call at least every `TICK` seconds while waiting. Raises KeyboardInterrupt if the user said stop."""
+
+
+class Host(Frontend, Protocol):
+    """A front end as the session needs it. Models and processes need only the part above."""
+
+    def on_main(self, job: Callable[[], T]) -> T:
+        """Run `job` on the kernel's main thread, with none of the user's own code running meanwhile."""
+
+    def take_queued(self) -> list[str]:
+        """What the user has typed since the turn began, or since the last call."""
 
 
 TICK = 0.05

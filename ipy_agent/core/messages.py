@@ -72,6 +72,7 @@ class ToolResult:
     text: str
     status: Status = "ok"
     images: tuple[Image, ...] = ()
+    bare: str | None = field(default=None, repr=False)  # `text` less all data values; the outbound filter uses it up
 
 
 Message = Prompt | Reply | ToolResult

@@ -6,7 +6,7 @@ reads, and the signature is the schema. Positional-only parameters are ours to s
 
 import inspect
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pydantic
@@ -19,12 +19,30 @@ from ipy_agent.core.model import ToolSpec
 
 @dataclass(frozen=True)
 class Output:
-    """`text` and `images` are for the model; `summary` is a few words for the user."""
+    """`text` and `images` are for the model; `summary` (a few words) and `findings` are for the user.
+
+    `bare` is what the model gets instead when no data values may be shared. Without it, it gets nothing.
+    """
 
     text: str
     summary: str = ""
     images: tuple[Image, ...] = ()
     failed: bool = False
+    bare: str | None = None
+    findings: tuple[str, ...] = ()
+
+    @classmethod
+    def plain(cls, text: str, summary: str = "") -> "Output":
+        """For text that holds no data values."""
+        return cls(text, summary, bare=text)
+
+    def headed(self, line: str) -> "Output":
+        return replace(self, text=f"{line}\n{self.text}", bare=self.bare and f"{line}\n{self.bare}")
+
+    def noting(self, note: str) -> "Output":
+        if not note:
+            return self
+        return replace(self, text=f"{self.text}\n[{note}]", bare=self.bare and f"{self.bare}\n[{note}]")
 
 
 Steps = Generator[Action, None, Output]

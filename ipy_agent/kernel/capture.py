@@ -80,9 +80,9 @@ class Capture:
         frames = frames[start:]
         if len(frames) > _MAX_FRAMES:
             frames = frames[: _MAX_FRAMES // 2] + frames[-_MAX_FRAMES // 2 :]
-        lines = traceback.format_list(frames) + traceback.format_exception_only(error)
-        text = "".join(lines).splitlines()
-        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text})
+        where = "".join(traceback.format_list(frames))
+        text = "".join([where, *traceback.format_exception_only(error)]).splitlines()
+        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": where})
 
     def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         if getattr(self._ours, "busy", False) or threading.current_thread() in self._bystanders:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ipy_agent.kernel import internals
+from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
@@ -18,6 +19,7 @@ class Execution:
     count: int | None
     outputs: list[CellOutput]
     interrupted: bool
+    caveat: str = ""
 
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
@@ -27,6 +29,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         capture.active(),
         catching_figures(capture, close=False),
         _nested(shell),
+        patched(activity, "agents_turn", True),
         patched(shell, "loop_runner", run_nested),
         patched(shell, "ask_exit", sys.exit),
     ):

@@ -1,8 +1,9 @@
 """Every use of ipykernel's and IPython's private parts, so that a new release can break this file alone."""
 
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import IPython
@@ -34,7 +35,7 @@ def keep_execution_count(shell: Shell, number: int) -> None:
     if not in_kernel(shell) or "finish_metadata" in vars(shell.kernel):
         return
     kernel = shell.kernel
-    request_id = kernel.get_parent("shell")["header"]["msg_id"]
+    request_id = running_request(shell)["msg_id"]  # Unlike the header, `answering` leaves this as it is.
     finish = kernel.finish_metadata
 
     def finish_once(parent: Any, metadata: Any, reply: dict[str, Any]) -> Any:
@@ -44,3 +45,42 @@ def keep_execution_count(shell: Shell, number: int) -> None:
         return finish(parent, metadata, reply)
 
     kernel.finish_metadata = finish_once
+
+
+def running_request(shell: Shell) -> dict[str, Any]:
+    """The message that started the running cell; empty outside a kernel."""
+    request: dict[str, Any] = shell.kernel.get_parent("shell") if in_kernel(shell) else {}
+    return request
+
+
+def tell_pages(shell: Shell, channel: str, data: dict[str, Any]) -> None:
+    """A comm message with no comm behind it: nothing to lose in a reload, and other front ends ignore it."""
+    kernel = shell.kernel
+    kernel.session.send(kernel.iopub_socket, "comm_msg", {"comm_id": channel, "data": data}, running_request(shell))
+
+
+def receive_input(shell: Shell, wait: float) -> tuple[Any, str] | None:
+    """The next reply on the stdin channel, with its sender's address. Main thread only."""
+    kernel = shell.kernel
+    if not kernel.stdin_socket.poll(wait * 1000):
+        return None
+    address, message = kernel.session.recv(kernel.stdin_socket)
+    return (address, str(message["content"].get("value"))) if message else None
+
+
+@contextmanager
+def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[None]:
+    """Send outputs and input() prompts in the name of another request, which came from `address`."""
+    kernel, outer = shell.kernel, running_request(shell)
+    outer_address = kernel._parent_ident["shell"]
+
+    def switch(to_address: Any, request: dict[str, Any]) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        kernel.set_parent(to_address, request, "shell")
+
+    switch(address, {**outer, "header": header, "metadata": {}})
+    try:
+        yield
+    finally:
+        switch(outer_address, outer)

@@ -25,6 +25,18 @@ def error_name(outputs: Iterable[Mapping[str, Any]]) -> str:
     return next((str(output.get("ename", "Error")) for output in outputs if output["output_type"] == "error"), "")
 
 
+def without_values(outputs: Iterable[Mapping[str, Any]]) -> str:
+    """What kinds of output there were, and where an error arose: nothing that the data could have shaped."""
+    parts: list[str] = []
+    for output in outputs:
+        if output["output_type"] == "error":
+            parts.append(f"{output.get('frames', '')}{output['ename']} (its message is withheld)")
+        else:
+            is_plot = any(kind.startswith("image/") for kind in output.get("data") or ())
+            parts.append(f"[{'A plot' if is_plot else 'Output'} that only the user can see.]")
+    return "\n".join(dict.fromkeys(parts))
+
+
 def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
     parts: list[str] = []
     pictures: list[Image] = []

@@ -1,7 +1,7 @@
 """The one gate that every call passes."""
 
 from ipy_agent.core.errors import Refused
-from ipy_agent.core.events import Action, Frontend, Question
+from ipy_agent.core.events import Action, Effect, Frontend, Question
 from ipy_agent.safety import commands
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
@@ -20,22 +20,25 @@ class Gate:
     def check(self, action: Action) -> None:
         """Return if `action` may go ahead, asking at most once. Otherwise raise Refused."""
         mode = MODES[self.mode]
-        if action.effect not in mode.free and not mode.asks:
+        effects = [effect for effect in (action.effect, action.also) if effect and effect not in mode.free]
+        if effects and not mode.asks:
             raise Refused(
                 f"Not run: in {self.mode} mode the agent {mode.meaning}. "
                 "Do what you can within that, and tell the user what is left."
             )
         warning = self._warning(action)
-        scope = "" if warning else _scope(action)
-        if not warning and (action.effect in mode.free or scope in self._always):
-            return
-        self._ask(Question(action.title, action.detail, action.language, warning, scope))
+        scopes = [scope for effect in effects if (scope := _scope(effect, action)) not in self._always]
+        if warning or scopes:
+            offered = [] if warning or not all(scopes) else scopes
+            if self._ask(Question(action.title, action.detail, action.language, warning, " and ".join(offered))):
+                self._always.update(offered)
 
     def _warning(self, action: Action) -> str:
         concerns = [self.paths.concern(path, writing=action.effect != "read") for path in action.paths]
         return " ".join(filter(None, [*concerns, action.warning]))
 
-    def _ask(self, question: Question) -> None:
+    def _ask(self, question: Question) -> bool:
+        """Return whether the answer was "always"."""
         answer = self._frontend.ask(question)
         if answer is None:
             self.unanswered.append(question)
@@ -44,18 +47,16 @@ class Gate:
                 "Do not try another way to the same effect. Say what you would have done."
             )
         word = answer.strip().lower()
-        if word in ("a", "always") and question.always:
-            self._always.add(question.always)
         if word in ("y", "yes", "a", "always"):
-            return
+            return word.startswith("a")
         if word in ("", "n", "no"):
             raise Refused("Not run: the user declined. Do not repeat it or work around it; ask what they want.")
         raise Refused(f"Not run: the user declined, and said: {answer.strip()}")
 
 
-def _scope(action: Action) -> str:
+def _scope(effect: Effect, action: Action) -> str:
     """What an answer of "always" would cover, in words for the user; "" if it is not on offer."""
-    match action.effect:
+    match effect:
         case "edit" | "add_cell":
             return "edits"
         case "code":

@@ -11,6 +11,7 @@ from ipy_agent.core.text import clip, encodable
 RESULT_LIMIT = 30_000
 SAVED_RESULTS = 20
 MASK = "[secret hidden]"
+WITHHELD = "[Only the user can see this result: it may hold data values, which are not shared.]"
 
 
 class Outbound:
@@ -19,6 +20,7 @@ class Outbound:
     def __init__(self, overflow_folder: Callable[[], Path]) -> None:
         self.secrets: Collection[str] = ()
         self.result_limit = RESULT_LIMIT
+        self.values = True  # whether data values may go
         self._overflow_folder = overflow_folder
         self._numbers = itertools.count(1)
 
@@ -26,9 +28,14 @@ class Outbound:
         if isinstance(message, Prompt):
             return replace(message, text=self.text(message.text), context=self.text(message.context))
         if isinstance(message, ToolResult):
-            # Masked first, so that a cut cannot leave half a secret.
-            return replace(message, text=self._fit(self.text(message.text)))
+            return self.result(message)
         return message
+
+    def result(self, result: ToolResult) -> ToolResult:
+        if not self.values and result.status in ("ok", "failed"):
+            result = replace(result, text=result.bare or WITHHELD, images=())
+        # Masked first, so that a cut cannot leave half a secret.
+        return replace(result, text=self._fit(self.text(result.text)), bare=None)
 
     def text(self, text: str) -> str:
         for secret in self.secrets:

@@ -8,7 +8,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.safety.modes import MODES
 
 _OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
-_NAMES = ("model", "mode", "max-steps")
+_NAMES = ("model", "mode", "max-steps", "answered")
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,24 @@ class Options:
     model: str | None = None
     mode: str | None = None
     max_steps: int | None = None
+    answered: str | None = None
 
     def __post_init__(self) -> None:
         if self.mode is not None and self.mode not in MODES:
             raise AgentError(f"There is no mode called {self.mode!r}. The modes are: {', '.join(MODES)}.")
         if self.max_steps is not None and not (isinstance(self.max_steps, int) and self.max_steps >= 1):
             raise AgentError(f"--max-steps must be a whole number from 1, not {self.max_steps}.")
+
+
+def without_marker(line: str) -> str:
+    """`line` less any --answered among its leading options."""
+    position = 0
+    while match := _OPTION.match(line, position):
+        if match[1] == "answered":
+            line = line[:position] + line[match.end() :]
+        else:
+            position = match.end()
+    return line
 
 
 def split_options(line: str) -> tuple[Options, str]:

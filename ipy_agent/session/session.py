@@ -10,9 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
+from ipy_agent.kernel.notebook.desk import Desk
+from ipy_agent.kernel.notebook.live import OnChange
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.outbound import Outbound
 from ipy_agent.safety.paths import PathRules, resolve
+from ipy_agent.session.caller import Caller
 from ipy_agent.session.conversation import Conversation
 from ipy_agent.session.models import OpenModel
 from ipy_agent.session.settings import Settings
@@ -28,11 +31,15 @@ class Session:
         self.conversation = Conversation(self.outbound)
         self.always: set[str] = set()
         self.destination = ""  # where the user was last told that their data goes
+        self.limits = ""  # what they were last told that their front end cannot do
         self._busy = threading.Lock()
         weakref.finalize(self, _release, self.model, self.private_folder)
 
     def path_rules(self) -> PathRules:
         return PathRules(Path(self.settings.workspace), readable=[self.private_folder / "results"])
+
+    def desk(self, caller: Caller, on_change: OnChange = lambda *_: None) -> Desk:
+        return Desk(self.shell, caller.frontend, caller.place, self.conversation.loose_cells, on_change)
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:

@@ -31,6 +31,9 @@ class Settings(Configurable):
         config=True
     )
     mode = Enum(list(MODES), "ask", help="What the agent may do without asking.").tag(config=True)
+    share = Enum(
+        ["samples", "schema"], "samples", help="`schema` gives the model names, types and shapes, but no data values."
+    ).tag(config=True)
     max_steps = Int(50, min=1, help="The most model requests in one turn.").tag(config=True)
     cache_ttl = Enum(
         ["5m", "1h"], "5m", help="How long Anthropic caches the conversation. `1h` costs more to write."

@@ -2,12 +2,11 @@
 
 import sys
 import time
-from pathlib import Path
 from typing import Literal
 
 from ipy_agent import providers
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted, Waiting
+from ipy_agent.core.events import Notice, Turn, TurnEnded, TurnStarted, Waiting
 from ipy_agent.core.loop import run_turn
 from ipy_agent.core.messages import Prompt, Reply, Usage
 from ipy_agent.core.model import Request
@@ -15,12 +14,12 @@ from ipy_agent.core.tool import Tool
 from ipy_agent.kernel import environment
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.safety.gate import Gate
-from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.outbound import RESULT_LIMIT
 from ipy_agent.safety.paths import state_folder
+from ipy_agent.session import answered, briefing
+from ipy_agent.session.caller import Caller
 from ipy_agent.session.instructions import system_prompt
 from ipy_agent.session.models import connection_of
-from ipy_agent.session.options import Options
 from ipy_agent.session.session import Session
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.toolbox import FOR_SMALL_MODELS, Toolbox, built_in_tools
@@ -30,17 +29,19 @@ MAX_PROMPT = 1_000_000
 SMALL_RESULT_LIMIT = 2_000
 
 
-def take_turn(session: Session, prompt: str, options: Options, frontend: Frontend) -> Turn:
+def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False) -> Turn:
+    """With `answers_cell`, the prompt is all that its cell holds, and the cell is marked as answered."""
     if not prompt.strip():
         raise AgentError("There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`.")
     if len(prompt) > MAX_PROMPT:
         raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
     with session.exclusively():
-        return _Turn(session, options, frontend).run(prompt)
+        return _Turn(session, caller).run(prompt, answers_cell)
 
 
 class _Turn:
-    def __init__(self, session: Session, options: Options, frontend: Frontend) -> None:
+    def __init__(self, session: Session, caller: Caller) -> None:
+        options, frontend = caller.options, caller.frontend
         self._started = time.monotonic()
         self._session, self._frontend = session, frontend
         self._conversation = session.conversation
@@ -54,7 +55,9 @@ class _Turn:
         session.outbound.result_limit = SMALL_RESULT_LIMIT if small else RESULT_LIMIT
         self._system = session.outbound.text(system_prompt(paths, small=small))
         self._gate = Gate(options.mode or settings.mode, paths, session.always, frontend)
-        context = Context(
+        session.outbound.values = settings.share == "samples"
+        self._desk = session.desk(caller)
+        self._context = context = Context(
             frontend=frontend,
             shell=session.shell,
             scratch=Scratch(session.shell),
@@ -65,10 +68,14 @@ class _Turn:
                 sys.executable, session.private_folder / "bin", providers.KEY_VARIABLES
             ),
             result_limit=session.outbound.result_limit,
+            desk=self._desk,
+            cells_seen=self._conversation.cells_seen,
+            mode=self._gate.mode,
+            values=session.outbound.values,
         )
         self._toolbox = Toolbox(self._offered_tools(), context, self._gate)
 
-    def run(self, prompt: str) -> Turn:
+    def run(self, prompt: str, answers_cell: bool) -> Turn:
         conversation, history = self._conversation, self._conversation.history
         history.settle()
         start, told = len(history.messages), dict(conversation.told)
@@ -77,11 +84,20 @@ class _Turn:
         try:
             self._frontend.show(TurnStarted(prompt))
             self._say_where_data_goes()
-            history.add(Prompt(prompt, self._news()))
+            cells = self._desk.own.cells() if self._desk.page else []
+            earlier = answered.earlier_cells(self._desk, cells) if answers_cell else []
+            answered.unmark(self._desk)
+            news = briefing.news(self._context, conversation.told, cells, brief=self._model.profile.small)
+            attached, images = briefing.attachments(prompt, self._context, self._toolbox, self._session.outbound)
+            context = "\n".join(filter(None, [news, answered.revise(self._desk, earlier), attached]))
+            history.add(Prompt(prompt, context, images))
             text = run_turn(history, self._next_reply, self._toolbox.run, self._max_steps)
             if not text.strip():
                 self._frontend.show(Notice("The model ended its turn without an answer."))
             self._require_answered_questions()
+            if answers_cell:
+                answered.mark(self._desk, prompt, text, earlier, self._frontend)
+            self._desk.hand_over()
             outcome = "answered"
         except KeyboardInterrupt:
             outcome = "interrupted"
@@ -118,20 +134,10 @@ class _Turn:
         if self._session.destination != self._model.profile.destination:
             self._session.destination = self._model.profile.destination
             self._frontend.show(Notice(self._session.destination))
-
-    def _news(self) -> str:
-        """What the model has not been told yet. It goes here because the system prompt must stay the same."""
-        if self._model.profile.small:
-            return ""
-        facts = {
-            "Current folder": str(Path.cwd()),
-            "Workspace": self._session.settings.workspace,
-            "Mode": f"{self._gate.mode}: the agent {MODES[self._gate.mode].meaning}",
-            "Date": time.strftime("%Y-%m-%d"),
-        }
-        news = [f"{name}: {fact}" for name, fact in facts.items() if self._conversation.told.get(name) != fact]
-        self._conversation.told |= facts
-        return "\n".join(["<kernel>", *news, "</kernel>"]) if news else ""
+        if self._session.limits != self._desk.limits:
+            self._session.limits = self._desk.limits
+            if self._desk.limits:
+                self._frontend.show(Notice(self._desk.limits))
 
     def _require_answered_questions(self) -> None:
         if not (questions := self._gate.unanswered):

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from ipy_agent.core.events import Frontend
+from ipy_agent.core.events import Host
+from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.paths import PathRules
@@ -13,7 +15,7 @@ from ipy_agent.undo.trash import Trash
 
 @dataclass(frozen=True)
 class Context:
-    frontend: Frontend
+    frontend: Host
     shell: Shell
     scratch: Scratch
     paths: PathRules
@@ -21,3 +23,7 @@ class Context:
     trash: Trash
     environment: Callable[[], dict[str, str]]
     result_limit: int
+    desk: Desk
+    cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
+    mode: str
+    values: bool  # whether data values may reach the model

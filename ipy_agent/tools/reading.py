@@ -14,6 +14,7 @@ from ipy_agent.core.events import Action
 from ipy_agent.core.text import count, size
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel import images
+from ipy_agent.tools.cells import read_notebook
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate, require_file, shown
 from ipy_agent.tools.textfile import MAX_EDIT_BYTES, encoding_of, not_text
@@ -32,6 +33,8 @@ def read_file(
 ) -> Steps:
     """Read a text file or look at an image. `offset` is the first line, from 1, and `limit` a number of lines."""
     target = locate(path)
+    if target.suffix == ".ipynb":
+        return (yield from read_notebook(context, path=path))
     yield Action("read", f"Read {shown(target)}", paths=(target,))
     return read(context, target, offset or 1, limit)
 

@@ -1,15 +1,14 @@
-"""run_command and run_python."""
+"""run_command."""
 
 import importlib
 from typing import Annotated
 
 from pydantic import Field
 
-from ipy_agent.core.events import Action, ToolOutput
+from ipy_agent.core.events import Action
 from ipy_agent.core.text import as_on_screen, shorten
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel import process
-from ipy_agent.kernel.outputs import error_name, read_outputs
 from ipy_agent.tools.context import Context
 
 MAX_TIMEOUT = 24 * 3600
@@ -30,13 +29,3 @@ def run_command(
         return Output(f"{text}\n{note}".lstrip("\n"), "timed out", failed=True)
     status = f"exit code {finished.exit_code}"
     return Output(f"{text}\n[{status}]".lstrip("\n"), status, failed=True)
-
-
-def run_python(context: Context, /, code: str) -> Steps:
-    """Run Python that sees the user's variables, and get its output and last expression.
-    For looking and trying: it adds no cell, and the names it binds are gone after this turn."""
-    yield Action("code", f"Python: {shorten(code)}", code, "python")
-    outputs = context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text)))
-    text, pictures = read_outputs(outputs)
-    error = error_name(outputs)
-    return Output(text or "[No output. To see a value, print it.]", error, tuple(pictures), failed=bool(error))

@@ -9,12 +9,13 @@ from ipy_agent.core.history import INTERRUPTED
 from ipy_agent.core.messages import ToolCall, ToolResult
 from ipy_agent.core.tool import Output, Steps, Tool, tool_from
 from ipy_agent.safety.gate import Gate
-from ipy_agent.tools.cells import insert_cell
+from ipy_agent.tools.cells import delete_cell, edit_cell, insert_cell, read_notebook, run_cell
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.editing import delete_file, edit_file, write_file
 from ipy_agent.tools.finding import list_files, search_files
+from ipy_agent.tools.python import inspect_variable, run_python
 from ipy_agent.tools.reading import read_file
-from ipy_agent.tools.running import run_command, run_python
+from ipy_agent.tools.running import run_command
 
 FOR_SMALL_MODELS = (
     "read_file",
@@ -31,7 +32,8 @@ FOR_SMALL_MODELS = (
 def built_in_tools() -> dict[str, Tool]:
     functions = (
         *(read_file, list_files, search_files, write_file, edit_file, delete_file),
-        *(run_command, run_python, insert_cell),
+        *(run_command, run_python, inspect_variable),
+        *(read_notebook, insert_cell, edit_cell, delete_cell, run_cell),
     )
     return {function.__name__: tool_from(function) for function in functions}
 
@@ -44,37 +46,44 @@ class Toolbox:
         self._gate = gate
 
     def run(self, call: ToolCall) -> ToolResult:
+        return self._run(call, self._tools)
+
+    def attach(self, call: ToolCall) -> ToolResult:
+        """Read what the user attached, whichever tools the model is offered."""
+        return self._run(call, built_in_tools())
+
+    def _run(self, call: ToolCall, tools: Mapping[str, Tool]) -> ToolResult:
         frontend = self._context.frontend
         action: Action | None = None
-        summary = ""
+        output = Output("")
         result = ToolResult(call.id, INTERRUPTED, "interrupted")
         try:
             frontend.tick()
-            steps = self._start(call)
+            steps = self._start(call, tools)
             action = next(steps)
             frontend.show(ToolStarted(call, action))
             self._gate.check(action)
             output = _finish(steps)
-            result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images)
-            summary = output.summary
+            result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images, output.bare)
         except Refused as refusal:
             result = ToolResult(call.id, str(refusal), "declined")
         except ToolError as error:
-            result = ToolResult(call.id, str(error), "failed")
+            result = ToolResult(call.id, str(error), "failed", bare=str(error))
         except Exception as error:
-            result = ToolResult(call.id, f"{call.name} failed. {type(error).__name__}: {error}", "failed")
+            kind = f"{call.name} failed. {type(error).__name__}"
+            result = ToolResult(call.id, f"{kind}: {error}", "failed", bare=kind)
         finally:
             if action is None:
                 frontend.show(ToolStarted(call, None))
-            frontend.show(ToolFinished(result, summary))
+            frontend.show(ToolFinished(result, output.summary, output.findings))
         return result
 
-    def _start(self, call: ToolCall) -> Steps:
-        if call.name not in self._tools:
-            raise ToolError(f"There is no tool called {call.name}. The tools are: {', '.join(self._tools)}.")
+    def _start(self, call: ToolCall, tools: Mapping[str, Tool]) -> Steps:
+        if call.name not in tools:
+            raise ToolError(f"There is no tool called {call.name}. The tools are: {', '.join(tools)}.")
         if call.problem:
             raise ToolError(f"The call could not be read: {call.problem}. Send it again as valid JSON.")
-        return self._tools[call.name].start(self._context, call.arguments)
+        return tools[call.name].start(self._context, call.arguments)
 
 
 def _finish(steps: Steps) -> Output:

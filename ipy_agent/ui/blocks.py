@@ -29,6 +29,7 @@ class Call:
     status: Status | Literal["running"] = "running"
     summary: str = ""
     output: str = ""
+    findings: tuple[str, ...] = ()
     question: Question | None = None  # set while the user decides
 
 

@@ -87,7 +87,8 @@ def _call(call: Call) -> str:
     if call.output:
         body += code_block(_text(as_on_screen(call.output)), tint="transparent")
     streaming = call.status == "running" and bool(call.output)
-    return _folded(summary, body, unfolded=call.in_place or streaming)
+    findings = "".join(f'<div style="color:{_GREY};margin-left:30px">{_text(line)}</div>' for line in call.findings)
+    return _folded(summary, body, unfolded=call.in_place or streaming) + findings
 
 
 def _question(question: Question) -> str:

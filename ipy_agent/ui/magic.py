@@ -2,6 +2,8 @@
 
 from IPython.core.magic import no_var_expand
 
+from ipy_agent.kernel.activity import activity
+from ipy_agent.kernel.notebook import queued
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import verbatim
 from ipy_agent.ui.agent import current, release, session_of, view_for
@@ -26,19 +28,16 @@ def agent(line: str, cell: str = "") -> None:
 
     The options apply to this turn only. For lasting settings, see `%config Agent`.
     """
-    from ipy_agent.session.commands import command_in, run_command
+    from ipy_agent.kernel.notebook.place import place_of_request
+    from ipy_agent.session.caller import Caller
+    from ipy_agent.session.dispatch import submit
     from ipy_agent.session.options import split_options
-    from ipy_agent.session.turn import take_turn
 
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
     session = session_of(current())
-    view = view_for(session.shell)
     try:
-        if command := command_in(text):
-            run_command(session, *command, view)
-        else:
-            take_turn(session, text, options, view)
+        submit(session, text, Caller(view_for(session.shell), place_of_request(session.shell), options))
     except KeyboardInterrupt:
         raise Interrupted from None
 
@@ -49,6 +48,8 @@ def load(shell: Shell) -> None:
         return
     shell.configurables.append(current())
     transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
+    transformers.cleanup_transforms.insert(0, queued.current_source)
+    activity.start(shell)
     transformers.token_transformers.append(verbatim.AgentLine)
     shell.register_magic_function(agent, "line_cell")
 
@@ -59,6 +60,8 @@ def unload(shell: Shell) -> None:
         return
     shell.configurables.remove(current())
     transformers.cleanup_transforms.remove(verbatim.whole_cell)
+    transformers.cleanup_transforms.remove(queued.current_source)
+    activity.stop(shell)
     transformers.token_transformers.remove(verbatim.AgentLine)
     for magics in shell.magics_manager.magics.values():
         magics.pop("agent", None)

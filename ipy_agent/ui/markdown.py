@@ -1,7 +1,6 @@
 """Markdown from a model, as HTML that runs no script and fetches nothing."""
 
 import functools
-import re
 from collections.abc import Sequence
 from html import escape
 from typing import Any
@@ -14,18 +13,9 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
+from ipy_agent.core.maths import ACTIVE_TEX, MATHS
+
 _MAX_HIGHLIGHTED = 50_000
-# Pandoc's rule for single dollars, under which "$5 and $10" is prose.
-MATHS = re.compile(
-    r"\$\$(?P<block>[^$]{1,4000})\$\$|\\\[(?P<block2>[^$]{1,4000}?)\\\]|\\\((?P<inline2>[^$\n]{1,500}?)\\\)"
-    r"|\$(?P<inline>[^\s$](?:[^$\n`]{0,500}[^\s$\\`])?)\$(?![\w$])"
-)
-# TeX that can link, style, load or define: MathJax would turn it into markup.
-ACTIVE_TEX = re.compile(
-    r"\\(href|url|style|class|cssId|data|require|unicode|includegraphics|bbox|mmlToken|setOptions|font\w*|"
-    r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
-    re.IGNORECASE,
-)
 
 
 def to_html(markdown: str) -> str:

@@ -17,6 +17,7 @@ class NotebookView(View):
         super().__init__()
         self._shell = shell
         self._display_id: str | None = None
+        self._answer: list[str] = []  # the displays that hold the latest text
 
     def draw(self, block: Block, *, final: bool) -> None:
         growing = isinstance(block, Text) and not final
@@ -28,6 +29,15 @@ class NotebookView(View):
         display_id = self._display_id or secrets.token_hex(8)
         self._display_id = None if final else display_id
         self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
+        if final:
+            self._answer = [*self._answer, display_id] if isinstance(block, Text) else []
+
+    def retract_answer(self) -> None:
+        if self._answer:
+            self._display_id = self._answer[0]  # The footer takes its place.
+        for display_id in self._answer[1:]:
+            self._shell.display_pub.publish({"text/plain": ""}, transient={"display_id": display_id}, update=True)
+        self._answer = []
 
     def read(self, question: Question) -> str | None:
         try:

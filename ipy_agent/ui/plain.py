@@ -17,6 +17,7 @@ def render(block: Block) -> str:
             lines = [
                 f"{GLYPHS[block.status]} {block.title}  {block.summary}".strip(),
                 block.detail * block.in_place,
+                *(f"  {line}" for line in block.findings),
             ]
         case Note(text):
             lines = [text]

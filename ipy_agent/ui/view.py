@@ -3,9 +3,10 @@
 import json
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Event, Question, Waiting
+from ipy_agent.core.events import Event, Question, T, Waiting
 from ipy_agent.core.text import as_on_screen, clip, shorten
 from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, footer
 from ipy_agent.ui.markdown import split_finished
@@ -33,6 +34,15 @@ class View(ABC):
     @abstractmethod
     def read(self, question: Question) -> str | None:
         """Get the answer to the question just drawn."""
+
+    def retract_answer(self) -> None:  # noqa: B027 (most front ends keep it)
+        """Take back the text drawn since the last block of another kind."""
+
+    def on_main(self, job: Callable[[], T]) -> T:
+        return job()
+
+    def take_queued(self) -> list[str]:
+        return []
 
     def show(self, event: Event) -> None:
         block = self._open
@@ -62,13 +72,16 @@ class View(ABC):
             case events.ToolOutput(text) if isinstance(block, Call):
                 block.output = (block.output + text)[-_LIVE_OUTPUT:]
                 self._changed()
-            case events.ToolFinished(result, summary) if isinstance(block, Call):
+            case events.ToolFinished(result, summary, findings) if isinstance(block, Call):
                 explained = result.status != "ok" and not summary
-                block.status, block.question = result.status, None
+                block.status, block.question, block.findings = result.status, None, findings
                 block.summary = _reason(result.status, result.text) if explained else summary
                 if result.status != "interrupted":
                     block.output = clip(result.text, _KEPT_OUTPUT) if explained or not block.in_place else ""
                 self._close()
+            case events.AnswerMoved():
+                self._close()
+                self.retract_answer()
             case events.TurnEnded():
                 self._add(footer(event))
 

@@ -30,6 +30,11 @@ class Cell:
         )
 
     @property
+    def ours(self) -> dict[str, Any]:
+        """Besides AGENTS_MARK: `prompt`, the id of the cell that asked, and `answer`, a closing answer's digest."""
+        found = self.metadata.get(OUR_KEY)
+        return found if isinstance(found, dict) else {}
+
+    @property
     def by_agent(self) -> bool:
-        ours = self.metadata.get(OUR_KEY)
-        return isinstance(ours, dict) and ours.get("author") == "agent"
+        return self.ours.get("author") == "agent"

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend, Report
-from ipy_agent.session.commands import choosing, conversation, doctor
+from ipy_agent.core.events import Report
+from ipy_agent.session import answered
+from ipy_agent.session.caller import Caller
+from ipy_agent.session.commands import choosing, conversation, doctor, notebook
 from ipy_agent.session.session import Session
 
 
@@ -14,10 +16,11 @@ from ipy_agent.session.session import Session
 class Command:
     arguments: str
     help: str
-    run: Callable[[Session, str, Frontend], str]  # returns Markdown
+    run: Callable[[Session, str, Caller], str]  # returns Markdown
+    once: bool = False  # Run All must not do it again
 
 
-def _help(_session: Session, _arguments: str, _frontend: Frontend) -> str:
+def _help(_session: Session, _arguments: str, _caller: Caller) -> str:
     rows = [f"| `{f'/{name} {command.arguments}'.strip()}` | {command.help} |" for name, command in COMMANDS.items()]
     return "\n".join(
         [
@@ -31,11 +34,12 @@ def _help(_session: Session, _arguments: str, _frontend: Frontend) -> str:
 
 COMMANDS = {
     "help": Command("", "Show this list.", _help),
+    "fix": Command("[HINT]", "Mend the cell that last failed.", notebook.fix, once=True),
     "history": Command("", "Show the conversation so far.", conversation.history),
-    "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset),
+    "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset, once=True),
     "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
     "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
-    "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", choosing.setkey),
+    "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", choosing.setkey, once=True),
     "doctor": Command("", "Check the set-up, and say how to mend it.", doctor.doctor),
 }
 
@@ -46,9 +50,11 @@ def command_in(text: str) -> tuple[str, str] | None:
     return (match[1], (match[2] or "").strip()) if match and match[1] in COMMANDS else None
 
 
-def run_command(session: Session, name: str, arguments: str, frontend: Frontend) -> None:
+def run_command(session: Session, name: str, arguments: str, caller: Caller) -> None:
     command = COMMANDS[name]
     if arguments and not command.arguments:
         raise AgentError(f"/{name} takes nothing after it. To send this as a prompt, leave out the slash.")
-    if report := command.run(session, arguments, frontend):
-        frontend.show(Report(report))
+    if command.once and caller.place.cell_id:
+        answered.comment_out(session.desk(caller), name)
+    if report := command.run(session, arguments, caller):
+        caller.frontend.show(Report(report))

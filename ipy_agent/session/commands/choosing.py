@@ -2,15 +2,16 @@
 
 from ipy_agent import providers
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend, Notice, Question
+from ipy_agent.core.events import Notice, Question
 from ipy_agent.core.text import inline_code
 from ipy_agent.safety.modes import MODES
+from ipy_agent.session.caller import Caller
 from ipy_agent.session.models import connection_of
 from ipy_agent.session.options import Options
 from ipy_agent.session.session import Session
 
 
-def model(session: Session, name: str, _frontend: Frontend) -> str:
+def model(session: Session, name: str, _caller: Caller) -> str:
     connection = connection_of(session.settings)
     if name:
         session.settings.model = providers.resolve_model(name, connection)
@@ -23,7 +24,7 @@ def model(session: Session, name: str, _frontend: Frontend) -> str:
     return "\n".join([f"The model is {inline_code(current)}. Switch with `/model PROVIDER:ID`.\n", *others])
 
 
-def mode(session: Session, name: str, _frontend: Frontend) -> str:
+def mode(session: Session, name: str, _caller: Caller) -> str:
     if name:
         Options(mode=name)  # Checks the name.
         session.settings.mode = name
@@ -36,7 +37,7 @@ def mode(session: Session, name: str, _frontend: Frontend) -> str:
     return "\n".join(["| Now | Mode | The agent |\n| --- | --- | --- |", *rows])
 
 
-def setkey(session: Session, arguments: str, frontend: Frontend) -> str:
+def setkey(session: Session, arguments: str, caller: Caller) -> str:
     words = arguments.split()
     chosen = session.settings.model.partition(":")[0]
     provider = chosen if chosen in providers.PROVIDERS and chosen != "local" else "anthropic"
@@ -45,14 +46,14 @@ def setkey(session: Session, arguments: str, frontend: Frontend) -> str:
     # A misspelt provider must not be saved as a key; and the words are not quoted, since one may be a key.
     if len(words) > 1 or (words and words[0].isalpha() and len(words[0]) < 16):
         raise AgentError(f"Use `/setkey [PROVIDER]`, with one of: {', '.join(providers.PROVIDERS)}.")
-    key = words[0] if words else frontend.ask(Question(f"API key for {provider}", secret=True))
+    key = words[0] if words else caller.frontend.ask(Question(f"API key for {provider}", secret=True))
     if key is None:
         raise AgentError("Nobody can type a key here. Set the provider's variable, such as ANTHROPIC_API_KEY.")
     if not key.strip():
         return "No key was entered, so nothing changed."
     file = providers.save_key(provider, key.strip())
     if words:
-        frontend.show(
+        caller.frontend.show(
             Notice(
                 "The cell and IPython's history now hold your key. Delete the cell before you save or share "
                 "this notebook. `/setkey` alone asks without showing it.",

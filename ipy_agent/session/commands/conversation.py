@@ -2,14 +2,14 @@
 
 import json
 
-from ipy_agent.core.events import Frontend
 from ipy_agent.core.messages import Prompt, Reply, ToolResult
 from ipy_agent.core.text import inline_code, shorten
+from ipy_agent.session.caller import Caller
 from ipy_agent.session.conversation import Conversation
 from ipy_agent.session.session import Session
 
 
-def history(session: Session, _arguments: str, _frontend: Frontend) -> str:
+def history(session: Session, _arguments: str, _caller: Caller) -> str:
     messages = session.conversation.history.messages
     statuses = iter([message.status for message in messages if isinstance(message, ToolResult)])
     parts = []
@@ -25,7 +25,7 @@ def history(session: Session, _arguments: str, _frontend: Frontend) -> str:
     return "\n\n".join(parts) or "The conversation is empty."
 
 
-def reset(session: Session, _arguments: str, _frontend: Frontend) -> str:
+def reset(session: Session, _arguments: str, _caller: Caller) -> str:
     with session.exclusively():
         session.conversation = Conversation(session.outbound)
     return "Started a new conversation. Variables, cells and files are as they were."

@@ -7,20 +7,21 @@ from importlib import metadata
 
 from ipy_agent import providers
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend
 from ipy_agent.core.text import inline_code
 from ipy_agent.safety.modes import MODES
+from ipy_agent.session.caller import Caller
 from ipy_agent.session.instructions import instructions_file, system_prompt
 from ipy_agent.session.models import connection_of
 from ipy_agent.session.session import Session
 
 
-def doctor(session: Session, _arguments: str, _frontend: Frontend) -> str:
+def doctor(session: Session, _arguments: str, caller: Caller) -> str:
     checks: dict[str, Callable[[Session], str]] = {
         "Python": _python,
         "Model": _model,
         "Mode": lambda s: f"`{s.settings.mode}`: the agent {MODES[s.settings.mode].meaning}.",
         "Workspace": _workspace,
+        "Notebook": lambda s: _notebook(s, caller),
     }
     lines = []
     for name, check in checks.items():
@@ -42,6 +43,17 @@ def _model(session: Session) -> str:
     model = providers.open_model(providers.resolve_model(session.settings.model, connection), connection)
     model.close()
     return f"{inline_code(model.profile.name)}. {model.profile.destination}"
+
+
+def _notebook(session: Session, caller: Caller) -> str:
+    desk = session.desk(caller)
+    if desk.page:
+        return f"{inline_code(desk.own.name)} is live: the agent can read it, and add, change and run cells."
+    if caller.place.kind == "live":
+        raise AgentError("The page has the extension but does not answer. Reload the page, and try again.")
+    if caller.place.kind in ("no extension", "other version"):
+        raise AgentError(f"{desk.limits} `jupyter labextension list` should then show ipy-agent as enabled.")
+    return desk.limits
 
 
 def _workspace(session: Session) -> str:

@@ -1,0 +1,67 @@
+"""The cells that the user ran, and their last error, so that "why did that fail?" needs nothing pasted."""
+
+import itertools
+import traceback
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from ipy_agent.core.text import clip
+from ipy_agent.kernel.shell import Shell
+
+_KEPT = 20
+_MAX_SOURCE = 20_000
+_MAX_FRAMES = 6
+
+
+@dataclass(frozen=True)
+class Ran:
+    number: int  # rises with each cell, also where cells have no execution count
+    count: int | None
+    cell_id: str
+    source: str
+    error_name: str = ""
+    frames: str = ""
+    message: str = ""
+
+
+class Activity:
+    """Keeps text only: holding an exception would keep its frames, and their data, alive."""
+
+    def __init__(self) -> None:
+        self.cells: deque[Ran] = deque(maxlen=_KEPT)
+        self.last_failure: Ran | None = None
+        self._numbers = itertools.count(1)
+        self.agents_turn = False  # While this is set, the cells that run are not the user's.
+
+    def start(self, shell: Shell) -> None:
+        shell.events.register("post_run_cell", self._ended)
+
+    def stop(self, shell: Shell) -> None:
+        shell.events.unregister("post_run_cell", self._ended)
+
+    def _ended(self, result: Any) -> None:
+        if result is None or result.info is None:
+            return
+        source, cell_id = result.info.raw_cell[:_MAX_SOURCE], result.info.cell_id or ""
+        error = result.error_before_exec or result.error_in_exec
+        if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
+            self.last_failure = None
+        ours = source.lstrip().startswith(("%agent", "%%agent", "%load_ext ipy_agent"))
+        if self.agents_turn or ours or not source.strip():
+            return
+        self.cells.append(Ran(next(self._numbers), result.execution_count, cell_id, source, *_describe(error)))
+        if error is not None and not isinstance(error, KeyboardInterrupt):
+            self.last_failure = self.cells[-1]
+
+
+def _describe(error: BaseException | None) -> tuple[str, ...]:
+    if error is None:
+        return ()
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # The first is IPython's.
+    shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES // 2], *frames[-_MAX_FRAMES // 2 :]]
+    message = "".join(traceback.format_exception_only(error))
+    return type(error).__name__, "".join(traceback.format_list(shown)), clip(message, 1500)
+
+
+activity = Activity()

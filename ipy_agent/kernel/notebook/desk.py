@@ -1,0 +1,99 @@
+"""The notebooks that one turn can reach: the kernel's own, others open in the page, and closed ones."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import Host
+from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.kernel.notebook.closed import ClosedNotebook
+from ipy_agent.kernel.notebook.detached import DetachedNotebook
+from ipy_agent.kernel.notebook.file import NotebookFile
+from ipy_agent.kernel.notebook.live import LiveNotebook, OnChange
+from ipy_agent.kernel.notebook.page import Page
+from ipy_agent.kernel.notebook.place import LIMITS, Place, saved_file
+from ipy_agent.kernel.notebook.protocol import Notebook
+from ipy_agent.kernel.shell import Shell
+
+
+class Desk:
+    """`loose_cells` holds the agent's cells where there is no page to put them in."""
+
+    def __init__(
+        self, shell: Shell, frontend: Host, place: Place, loose_cells: dict[str, Cell], on_change: OnChange
+    ) -> None:
+        self.place = place
+        self.limits = LIMITS[place.kind]
+        self.page: Page | None = None
+        self.anchor = ""  # the cell that new ones follow
+        self.own: LiveNotebook | DetachedNotebook = DetachedNotebook(shell, loose_cells, self._users_cells)
+        self.own_files: set[Path] = set(filter(None, [saved_file(shell)]))
+        self.other_files: dict[Path, str] = {}  # with the page's name for each
+        self._shell, self._on_change = shell, on_change
+        if place.kind == "live":
+            self._connect(Page(shell, frontend, place.client))
+
+    def notebook_at(self, file: Path) -> Notebook:
+        if self.page:
+            self._locate(self.page.ask("hello"))
+        if self._is_own(file):
+            return self.own
+        if self.page and (path := self.other_files.get(file)):
+            return LiveNotebook(self._shell, self.page, file.name, self._on_change, path, file)
+        return ClosedNotebook(file)
+
+    def require_closed(self, path: Path) -> None:
+        """Writing over an open notebook's file would lose the user's unsaved edits, or be lost to their next save."""
+        if path.suffix == ".ipynb":
+            is_open = not isinstance(self.notebook_at(path), ClosedNotebook)
+        else:
+            is_open = path.is_dir() and any(file.is_relative_to(path) for file in (*self.own_files, *self.other_files))
+        if is_open:
+            raise ToolError(f"{path.name} is or holds an open notebook, so it is left alone. Use the cell tools.")
+
+    def hand_over(self) -> None:
+        """Offer the code that worked as one new cell, so that it is not left in an output."""
+        if self.place.takes_new_cell and isinstance(self.own, DetachedNotebook) and (code := self.own.working_code()):
+            self._shell.set_next_input(code)
+
+    def _connect(self, page: Page) -> None:
+        try:
+            hello = page.ask("hello")
+        except ToolError:
+            self.limits = LIMITS["no page"]
+            return
+        self.page = page
+        self.own = LiveNotebook(self._shell, page, PurePosixPath(hello["path"]).name, self._on_change)
+        self.own.prompt_id = self.place.cell_id
+        self.anchor = self.place.cell_id or hello.get("active", "")
+        self.own.trail += filter(None, [self.anchor])
+        self._locate(hello)
+
+    def _locate(self, hello: dict[str, Any]) -> None:
+        """The page knows paths from the server's root. The kernel may know that root by another name, or none."""
+        own, started = PurePosixPath(hello["path"]), Path(self._shell.starting_dir)
+        roots = [Path(hello["root"]).expanduser()] if hello["root"] else []
+        if started.parts[len(started.parts) - len(own.parent.parts) :] == own.parent.parts:
+            roots.append(started.joinpath(*[".."] * len(own.parent.parts)))
+        roots = [Path(os.path.realpath(root)) for root in roots if (root / own).exists()][:1]
+        self.own_files = {Path(os.path.realpath(root / own)) for root in roots}
+        self.other_files = {Path(os.path.realpath(root / path)): path for root in roots for path in hello["others"]}
+
+    def _is_own(self, file: Path) -> bool:
+        if file in self.own_files:
+            return True
+        if self.page or not self.place.cell_id or not file.is_file():
+            return False
+        with suppress(ToolError):  # With no page to ask, this finds it after a rename too.
+            return any(cell.id == self.place.cell_id for cell in NotebookFile.load(file).cells)
+        return False
+
+    def _users_cells(self) -> list[Cell]:
+        if self.place.kind == "Colab":
+            reply = sys.modules["google.colab"]._message.blocking_request("get_ipynb", timeout_sec=10)
+            cells = reply["ipynb"]["cells"] if reply else []
+            return [Cell.from_json(cell, cell["metadata"].get("id", f"c{n}")) for n, cell in enumerate(cells, 1)]
+        return next((NotebookFile.load(file).cells for file in self.own_files if file.is_file()), [])

@@ -1,0 +1,98 @@
+"""The kernel's end of the bridge to the page (ui/labextension/static/bridge.js)."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import TICK, Host
+from ipy_agent.kernel import internals
+from ipy_agent.kernel.shell import Shell
+
+PROTOCOL = 1
+CHANNEL = "ipy_agent"
+ANSWER_SECONDS = 10
+SEARCH_SECONDS = 8
+MAX_REPLY = 500_000_000
+
+
+class PageLost(ToolError):
+    """The page did not answer."""
+
+
+class Page:
+    """One turn's link to the browser tab that has the notebook open."""
+
+    def __init__(self, shell: Shell, frontend: Host, client: str) -> None:
+        self._shell, self._frontend = shell, frontend
+        self._client = client
+        self._turn = secrets.token_hex(4)
+        self.lost = False
+        self.address: Any = None  # where input() prompts reach this page
+
+    def ask(self, operation: str, **arguments: Any) -> Any:
+        """Raises ToolError if the page refuses, and PageLost if it does not confirm."""
+        return self._frontend.on_main(lambda: self._ask(operation, arguments))
+
+    def _ask(self, operation: str, arguments: dict[str, Any]) -> Any:
+        if self.lost:
+            self._find_again()
+        try:
+            return self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
+        except PageLost:
+            self.lost = True
+            if operation not in ("hello", "read"):
+                raise
+        self._find_again()
+        return self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
+
+    def _find_again(self) -> None:
+        """After a reload the page has another id, and may still be starting."""
+        deadline = time.monotonic() + SEARCH_SECONDS
+        while True:
+            try:
+                self._client = self._exchange("", "hello", {}, 1)["client"]
+                break
+            except ToolError:
+                if time.monotonic() > deadline:
+                    raise _lost() from None
+                self._listen(0.3, lambda _: False)
+        self._listen(0.3, lambda _: False)  # A further answer must not be taken for the user's input.
+        self.lost = False
+
+    def _exchange(self, client: str, operation: str, arguments: dict[str, Any], patience: float) -> Any:
+        request_id = secrets.token_hex(6)
+        request = {"id": request_id, "turn": self._turn, "client": client, "operation": operation}
+        internals.tell_pages(self._shell, CHANNEL, request | {"arguments": arguments})
+        prefix, pieces = f"{CHANNEL}:{request_id}:", list[str]()
+        last = "0"
+        while last == "0":
+            if (text := self._listen(patience, lambda text: text.startswith(prefix))) is None:
+                raise _lost()
+            last, _, piece = text.removeprefix(prefix).partition(":")
+            pieces.append(piece)
+            if len(pieces) * len(pieces[0]) > MAX_REPLY:
+                raise ToolError("The notebook's outputs are too large to read. Ask the user to clear some.")
+        reply = json.loads("".join(pieces))
+        if "error" in reply:
+            raise ToolError(reply["error"])
+        return reply["value"]
+
+    def _listen(self, seconds: float, wanted: Callable[[str], bool]) -> str | None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if not (received := internals.receive_input(self._shell, TICK)):
+                self._frontend.tick()
+            elif wanted(received[1]):
+                self.address = received[0]
+                return received[1]
+        return None
+
+
+def _lost() -> PageLost:
+    return PageLost(
+        "Not confirmed: the page with the notebook does not answer, so its tab may be closed or reloading. "
+        "Try read_notebook once; if that fails too, stop and tell the user what is left to do."
+    )

@@ -1,0 +1,67 @@
+"""The model's Markdown, made fit to be a cell: it fetches nothing, and its prices are not typeset as maths."""
+
+import re
+
+from markdown_it import MarkdownIt
+
+from ipy_agent.core.maths import ACTIVE_TEX, MATHS
+from ipy_agent.core.text import inline_code
+
+# Jupyter typesets across a plain \$, but no typesetter looks across an element.
+_DOLLAR = r"<span>\$</span>"
+_PIECE = re.compile(
+    rf"(?P<kept>{re.escape(_DOLLAR)}|(?<!`)(?P<ticks>`{{1,10}})(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`)"
+    r"|<https?://[^\s<>]{1,2000}>|!\[[\w .,-]{0,300}\]\(\w[\w./-]{0,300}\)|\\[^$\[(])"
+    rf"|{MATHS.pattern}|(?P<dollar>\\?\$)|(?P<active><(?=[a-zA-Z/!?])|!(?=\[))"
+)
+_LOCAL = re.compile(r"\w[\w./-]*")
+
+
+def inert(markdown: str, users: str = "") -> str:
+    """Lines that are also in `users`, the cell as it was, stay as they are."""
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    lines, theirs = markdown.split("\n"), set(users.split("\n")) - {""}
+    code = {n for t in parser.parse(markdown) if t.type in ("fence", "code_block") and t.map for n in range(*t.map)}
+    pieces: list[str] = []
+    run: list[str] = []
+    for number, line in enumerate([*lines, ""]):
+        if number in code or line in theirs or number == len(lines):
+            pieces += [_defused("\n".join(run), markdown.count("$") > 1)] * bool(run) + [line]
+            run = []
+        else:
+            run.append(line)
+    result = "\n".join(pieces[:-1])
+    if _active_parts(result) <= _active_parts(users):
+        return result
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", markdown)), default=0))
+    return f"{fence}text\n{markdown}\n{fence}"
+
+
+def _defused(text: str, many_dollars: bool) -> str:
+    def replacement(found: re.Match[str]) -> str:
+        if found["kept"]:
+            return found[0]
+        if found["dollar"]:
+            return _DOLLAR if many_dollars else found[0]
+        if found["active"]:
+            return "&lt;" if found[0] == "<" else "&#33;"
+        block = found["block"] or found["block2"]
+        tex = block or found["inline"] or found["inline2"]
+        if ACTIVE_TEX.search(tex):
+            return inline_code(found[0])
+        fence = "$$" if block else "$"
+        return fence + re.sub(r"<(?=[a-zA-Z/!?])|!(?=\[)", r"\g<0> ", tex if block else tex.strip()) + fence
+
+    return _PIECE.sub(replacement, text)
+
+
+def _active_parts(markdown: str) -> set[str]:
+    """The HTML and remote images that a real parser finds: the check on the rewriting above."""
+    found = set()
+    for block in MarkdownIt("commonmark").enable("table").parse(markdown):
+        for token in [block, *(block.children or ())]:
+            if token.type.startswith("html"):
+                found |= set(re.findall(r"<[^<>]*>?", token.content)) - {"<span>", "</span>"}
+            elif token.type == "image" and not _LOCAL.fullmatch(source := str(token.attrs["src"])):
+                found.add(source)
+    return found

@@ -1,0 +1,98 @@
+"""Answered cells: a prompt in a live notebook is answered once, and Run All then passes it by."""
+
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import AnswerMoved, Frontend, Notice
+from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.kernel.notebook.desk import Desk
+from ipy_agent.kernel.notebook.live import LiveNotebook
+from ipy_agent.kernel.notebook.place import Place
+from ipy_agent.kernel.notebook.prose import inert
+from ipy_agent.session.options import without_marker
+
+_MAGIC = re.compile(r"(\s*%%agent|(?:\s*#[^\n]*\n)*\s*%agent(?=[^\n]*\s*\Z))(?!\S)([^\n]*)")
+
+
+def digest(text: str) -> str:
+    """Version 1 of the marker. Editors and git change line ends and trailing spaces, so those do not count."""
+    plain = "\n".join(line.rstrip() for line in text.strip().splitlines())
+    return hashlib.sha256(plain.encode("utf-8", "replace")).hexdigest()[:8]
+
+
+def holds_only_a_prompt(place: Place) -> bool:
+    return place.kind == "live" and bool(place.cell_id and _MAGIC.match(place.source))
+
+
+def earlier_cells(desk: Desk, cells: list[Cell]) -> list[Cell]:
+    """What this prompt's cell produced when it was last asked."""
+    return [cell for cell in cells if desk.place.cell_id and cell.ours.get("prompt") == desk.place.cell_id]
+
+
+def revise(desk: Desk, earlier: list[Cell]) -> str:
+    """Have new cells follow the earlier ones, and return what the model must know of those."""
+    kept = [cell.id for cell in earlier if not _is_untouched_answer(cell)]
+    if not kept or not isinstance(desk.own, LiveNotebook):
+        return ""
+    desk.own.trail += kept
+    return (
+        f"This prompt was asked before, perhaps in other words, and produced cells {', '.join(kept)}. "
+        "Read them, and revise them to fit instead of adding the same work again."
+    )
+
+
+def mark(desk: Desk, prompt: str, answer: str, earlier: list[Cell], frontend: Frontend) -> None:
+    """The answer goes in first: a marker without it would lose the answer at the next Run All."""
+    notebook, place = desk.own, desk.place
+    if not isinstance(notebook, LiveNotebook) or not (match := _MAGIC.match(place.source)):
+        return
+    marked = f"{match[1]} --answered {digest(prompt)}{without_marker(match[2])}{place.source[match.end() :]}"
+    try:
+        if answer.strip():
+            source = inert(answer.strip().replace("\r\n", "\n"))
+            notebook.insert(source, "markdown", None, answer=digest(source))
+            frontend.show(AnswerMoved())
+        for cell in filter(_is_untouched_answer, earlier):
+            with suppress(ToolError):
+                notebook.delete(cell)
+        notebook.edit(Cell(place.cell_id, "code", place.source), marked, show=False)
+    except ToolError:
+        frontend.show(Notice("This cell could not be marked as answered, so running it will ask again.", "warning"))
+
+
+def unmark(desk: Desk) -> None:
+    """Drop a marker that no longer matches, lest a failed turn leave one that the old wording would match."""
+    place = desk.place
+    if isinstance(desk.own, LiveNotebook) and (match := _MAGIC.match(place.source)):
+        source = f"{match[1]}{without_marker(match[2])}{place.source[match.end() :]}"
+        with suppress(ToolError):
+            if source != place.source:
+                desk.own.rewrite(place.cell_id, place.source, source)
+                desk.place = replace(place, source=source)
+
+
+def comment_out(desk: Desk, command: str) -> None:
+    """Keep a command that must not happen twice from acting again when Run All comes by."""
+    if not isinstance(desk.own, LiveNotebook):
+        return
+    with suppress(ToolError):
+        for cell in desk.own.cells():
+            if cell.id == desk.place.cell_id:
+                desk.own.rewrite(cell.id, cell.source, _commented(cell.source, command))
+
+
+def _commented(source: str, command: str) -> str:
+    if command == "setkey":
+        source = re.sub(r"/setkey\b.*", "/setkey", source)
+    if source.lstrip().startswith("%%agent"):
+        return "\n".join(f"# {line}" for line in source.strip().split("\n"))
+    line = re.compile(rf"^([ \t]*)(%agent[ \t]+(?:--\S+[ \t]+(?:\S+[ \t]+)?)*/{command}\b.*)", re.MULTILINE)
+    # An indented line leaves a `pass`, so that its block stays valid.
+    return line.sub(lambda found: f"{found[1]}{'pass  ' * bool(found[1])}# {found[2]}", source)
+
+
+def _is_untouched_answer(cell: Cell) -> bool:
+    return cell.ours.get("answer") == digest(cell.source)

@@ -1,0 +1,18 @@
+"""From what the user typed to a command, a turn, or nothing at all. Every front end comes through here."""
+
+from ipy_agent.core.events import Notice
+from ipy_agent.session import answered
+from ipy_agent.session.caller import Caller
+from ipy_agent.session.commands import command_in, run_command
+from ipy_agent.session.session import Session
+from ipy_agent.session.turn import take_turn
+
+
+def submit(session: Session, text: str, caller: Caller) -> None:
+    if command := command_in(text):
+        run_command(session, *command, caller)
+    elif caller.options.answered == answered.digest(text):
+        marker = f"--answered {caller.options.answered}"
+        caller.frontend.show(Notice(f"Answered below. To ask again, edit the prompt or remove {marker}."))
+    else:
+        take_turn(session, text, caller, answers_cell=answered.holds_only_a_prompt(caller.place))

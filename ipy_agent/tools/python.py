@@ -1,0 +1,64 @@
+"""Running Python for the model, as a cell or as scratch code, and saying what it did to the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ipy_agent.core.events import Action, ToolOutput
+from ipy_agent.core.text import shorten
+from ipy_agent.core.tool import Output, Steps
+from ipy_agent.kernel import variables
+from ipy_agent.kernel.execution import Execution
+from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
+from ipy_agent.kernel.verify.names import names_in
+from ipy_agent.tools.context import Context
+
+_MAX_CHANGES = 12
+
+
+def run_python(context: Context, /, code: str) -> Steps:
+    """Run Python that sees the user's variables, and get its output and last expression.
+    For looking and trying: it adds no cell, and the names it binds are gone after this turn."""
+    yield Action("code", f"Python: {shorten(code)}", code, "python", code=code)
+
+    def run() -> Execution:
+        return Execution(None, context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text))), False)
+
+    output = _observed(context, code, run, "[No output. To see a value, print it.]")
+    if not output.findings:
+        return output
+    return output.noting("This changed the user's data with no record. Such a change belongs in a cell.")
+
+
+def inspect_variable(context: Context, /, name: str) -> Steps:
+    """Describe a variable without running anything: type, shape, columns and a sample, or signature and docstring."""
+    yield Action("read", f"Inspect {shorten(name)}")
+    text = context.frontend.on_main(lambda: variables.describe(name, context.shell, values=context.values))
+    return Output(text, bare=None if context.values else text)
+
+
+def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
+    output = _observed(context, source, lambda: context.desk.own.run(cell_id, source), "[No output.]")
+    if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
+        return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
+    return output
+
+
+def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
+    def on_main() -> tuple[Execution, list[str]]:
+        before = variables.survey(context.shell, contents=True)
+        execution = run()
+        if execution.interrupted:
+            raise KeyboardInterrupt
+        after = variables.survey(context.shell, contents=True)
+        return execution, [change.text for change in variables.changes(before, after)]
+
+    execution, changes = context.frontend.on_main(on_main)
+    text, pictures = read_outputs(execution.outputs)
+    error = error_name(execution.outputs)
+    summary = error or (f"[{execution.count}]" if execution.count else "")
+    bare = without_values(execution.outputs) or if_silent
+    output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), bare=bare)
+    if len(changes) > _MAX_CHANGES:
+        changes[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
+    output = output.noting("; ".join(changes)).noting(execution.caveat)
+    return replace(output, findings=tuple(changes))

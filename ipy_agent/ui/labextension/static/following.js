@@ -1,0 +1,26 @@
+// Keeping the agent's work in view, unless the user is busy with something of their own.
+
+const QUIET_MS = 5000;
+const lastTouched = new WeakMap();
+
+export function watchReader(panel) {
+  const touched = (event) => {
+    const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
+    const answering = event.target.closest?.(".jp-Stdin");
+    lastTouched.set(panel, runsCell || answering ? -Infinity : performance.now());
+  };
+  for (const kind of ["keydown", "wheel", "touchmove"]) {
+    // On the window, because JupyterLab keeps its shortcuts from going further.
+    const listener = (event) => panel.node.contains(event.target) && touched(event);
+    window.addEventListener(kind, listener, { capture: true, passive: true });
+    panel.disposed.connect(() => window.removeEventListener(kind, listener, { capture: true }));
+  }
+}
+
+export function follow(panel, id) {
+  requestAnimationFrame(() => {
+    if (performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS || !panel.isVisible) return;
+    const index = panel.content.widgets.findIndex((cell) => cell.model.id === id);
+    if (index >= 0) panel.content.scrollToItem(index, "auto").catch(() => {});
+  });
+}

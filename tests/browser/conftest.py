@@ -1,0 +1,36 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support.lab import Jupyter, Tab, launch_chromium, write_notebook
+
+
+@pytest.fixture(scope="package")
+def jupyter(tmp_path_factory):
+    with Jupyter(tmp_path_factory.mktemp("jupyter")) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def browser():
+    """One profile for all tabs, so that JupyterLab's files are fetched and compiled once."""
+    with sync_playwright() as playwright:
+        chromium = launch_chromium(playwright)
+        yield chromium.new_context(viewport={"width": 1200, "height": 900})
+        chromium.close()
+
+
+@pytest.fixture
+def open_notebook(jupyter, browser, server):
+    """Opens a notebook with the given cells (ids c0, c1, …), in a fresh kernel that talks to `server`."""
+
+    def open_it(*sources, app="lab", mode="auto"):
+        file = jupyter.new_folder() / "analysis.ipynb"
+        write_notebook(file, sources)
+        tab = Tab(browser, jupyter, file, app)
+        tab.use_model(server, mode)
+        return tab
+
+    yield open_it
+    for page in browser.pages:
+        page.close()
+    jupyter.end_kernels()

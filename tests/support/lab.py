@@ -1,0 +1,211 @@
+"""A real Jupyter server, and a notebook open in real Chromium."""
+
+import itertools
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import nbformat
+
+PATIENCE = 90
+_CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
+}
+_CELLS = """() => jupyterapp.shell.currentWidget.content.widgets.map((cell) => ({
+    ...cell.model.toJSON(), id: cell.model.id, source: cell.model.sharedModel.getSource(),
+    prompt: cell.promptNode?.textContent ?? "",
+}))"""
+
+
+def until(condition, what="the condition", pause=time.sleep):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        pause(0.05)
+    return found
+
+
+def launch_chromium(playwright):
+    system = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    return playwright.chromium.launch(executable_path=system, args=_CHROMIUM_FLAGS)
+
+
+class Jupyter:
+    """Serves JupyterLab and Notebook 7 from `home`/root. The extension gets there as `ipy-agent setup` puts it."""
+
+    def __init__(self, home, *arguments):
+        self.root, self.token = Path(home, "root"), secrets.token_hex(8)
+        self.root.mkdir()
+        self._numbers = itertools.count(1)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        foreign = ("PYTEST_", "IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GROQ_")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_CONFIG_HOME"]
+        env |= {name: str(Path(home, name.lower())) for name in [*folders, "XDG_STATE_HOME"]}
+        env["JUPYTER_PREFER_ENV_PATH"] = "0"  # An editable install holds an old copy of the extension.
+        for name, settings in _SETTINGS.items():
+            file = Path(env["JUPYTER_CONFIG_DIR"], "lab", "user-settings", f"{name}.jupyterlab-settings")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(settings))
+        install = "from ipy_agent.ui.setup import install_for_user; install_for_user()"
+        subprocess.run([sys.executable, "-c", install], env=env, check=True)
+        options = [
+            *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={self.root}"),
+            *(f"--IdentityProvider.token={self.token}", "--ServerApp.port_retries=0", "--expose-app-in-browser"),
+            *("--JupyterNotebookApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
+            *("--LabApp.news_url=", "--ServerApp.jpserver_extensions=jupyter_lsp=False"),
+        ]
+        with Path(home, "server.log").open("w") as log:
+            command = [sys.executable, "-m", "jupyterlab", *options, *arguments]
+            self._process = subprocess.Popen(command, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+        until(self._is_up, "the Jupyter server")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait(60)
+
+    def api(self, path, method="GET"):
+        request = urllib.request.Request(f"{self.url}/api/{path}", method=method)
+        request.add_header("Authorization", f"token {self.token}")
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.loads(response.read() or "null")
+
+    def new_folder(self):
+        folder = self.root / f"work{next(self._numbers)}"
+        folder.mkdir()
+        return folder
+
+    def end_kernels(self):
+        for session in self.api("sessions"):
+            self.api(f"sessions/{session['id']}", "DELETE")
+
+    def _is_up(self):
+        assert self._process.poll() is None, "The Jupyter server ended."
+        try:
+            return self.api("status")
+        except OSError:
+            return False
+
+
+def write_notebook(file, sources):
+    """Cell ids are c0, c1 and so on."""
+    cells = [nbformat.v4.new_code_cell(source, id=f"c{n}") for n, source in enumerate(sources)]
+    spec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": spec}), file)
+
+
+def text_of(cell):
+    """The plain text of a cell's outputs."""
+    parts = [
+        out.get("text") or out.get("data", {}).get("text/plain") or out.get("traceback") or ""
+        for out in cell.get("outputs", [])
+    ]
+    return "\n".join("".join(part) for part in parts)
+
+
+class Tab:
+    """One browser tab with one notebook. `app` is "lab" or "notebook"."""
+
+    def __init__(self, context, jupyter, file, app="lab"):
+        self.file, self.folder = file, file.parent
+        self.page = context.new_page()
+        self.page.set_default_timeout(PATIENCE * 1000)
+        self.page.on("dialog", lambda dialog: dialog.accept())
+        self.requested = []
+        self.page.on("request", lambda request: self.requested.append(request.url))
+        path = file.relative_to(jupyter.root).as_posix()
+        route = f"lab/workspaces/w{secrets.token_hex(3)}/tree" if app == "lab" else "notebooks"
+        self.page.goto(f"{jupyter.url}/{route}/{path}?token={jupyter.token}")
+        self.await_kernel()
+
+    def await_kernel(self):
+        self.page.wait_for_function(
+            """() => window.jupyterapp?.shell.currentWidget?.context?.isReady && !document.querySelector("#jupyterlab-splash")
+                && jupyterapp.shell.currentWidget.sessionContext?.session?.kernel?.connectionStatus === "connected" """
+        )
+
+    def js(self, body, argument=None):
+        """Run JavaScript that sees `panel`, `kernel` and `arg`."""
+        start = "const panel = jupyterapp.shell.currentWidget, kernel = panel.sessionContext.session?.kernel;"
+        return self.page.evaluate(f"async (arg) => {{ {start} {body} }}", argument)
+
+    def until(self, condition, what="the condition"):
+        return until(condition, what, lambda seconds: self.page.wait_for_timeout(seconds * 1000))
+
+    def command(self, name):
+        self.js("await jupyterapp.commands.execute(arg)", name)
+
+    def cells(self):
+        return self.page.evaluate(_CELLS)
+
+    def sources(self):
+        return [cell["source"] for cell in self.cells()]
+
+    def cell(self, cell_id):
+        return next(cell for cell in self.cells() if cell["id"] == cell_id)
+
+    def set_source(self, cell_id, source):
+        self.js("panel.model.sharedModel.cells.find((c) => c.getId() === arg[0]).setSource(arg[1])", [cell_id, source])
+
+    def select(self, cell_id):
+        self.js("panel.content.activeCellIndex = panel.content.widgets.findIndex((c) => c.model.id === arg)", cell_id)
+
+    def start(self, cell_id):
+        self.select(cell_id)
+        self.js("window.running = jupyterapp.commands.execute('notebook:run-cell')")
+
+    def finish(self):
+        self.js("await Promise.race([window.running, new Promise((_, no) => setTimeout(no, arg))])", PATIENCE * 1000)
+
+    def run(self, *cell_ids):
+        for cell_id in cell_ids:
+            self.start(cell_id)
+            self.finish()
+        return self.cell(cell_ids[-1])
+
+    def append(self, source):
+        cell_id = secrets.token_hex(4)
+        cell = {"cell_type": "code", "id": cell_id, "source": source, "metadata": {"trusted": True}}
+        self.js("panel.model.sharedModel.addCell(arg)", cell)
+        return cell_id
+
+    def quietly(self, code):
+        """Run code in the kernel with no cell, and return what it prints."""
+        return self.js(
+            """let printed = "";
+            const future = kernel.requestExecute({ code: arg, silent: true, stop_on_error: false });
+            future.onIOPub = ({ content }) => { printed += content.text ?? content.traceback?.join("\\n") ?? ""; };
+            await future.done;
+            return printed.trim();""",
+            code,
+        )
+
+    def use_model(self, server, mode="auto"):
+        variables = server.env() | {"IPY_AGENT_MODE": mode}
+        printed = self.quietly(f"__import__('os').environ.update({variables!r})\n%load_ext ipy_agent")
+        assert not printed, printed
+
+    def interrupt(self):
+        self.js("await kernel.interrupt()")
+
+    def save(self):
+        self.js("await panel.context.save()")
+        return nbformat.read(self.file, nbformat.NO_CONVERT)
+
+    def reload(self):
+        self.page.reload()
+        self.await_kernel()
