@@ -5,8 +5,8 @@ import sys
 from typing import Any, Protocol
 
 from ipy_agent.kernel.variables.dtypes import dtype_name
+from ipy_agent.kernel.variables.kinds import own_library, type_of
 from ipy_agent.kernel.variables.scalars import is_standard_zone
-from ipy_agent.kernel.variables.static import class_name, instance_dict, package
 
 
 class Column(Protocol):
@@ -25,15 +25,15 @@ class Column(Protocol):
 
 def is_readable(array: Any) -> bool:
     """False for an array or index of the user's own class, or in their own time zone."""
-    library = package(type(array))
+    library = own_library(array)
     if library != "pandas":
         return library == "numpy"
-    inner = instance_dict(array).get("_data")
+    inner = getattr(array, "__dict__", {}).get("_data")
     return (inner is None or is_readable(inner)) and is_standard_zone(getattr(array.dtype, "tz", None))
 
 
 def array_dtype(array: Any) -> str:
-    return dtype_name(array.dtype) if package(type(array)) in ("numpy", "pandas") else class_name(type(array))
+    return dtype_name(array.dtype) if own_library(array) in ("numpy", "pandas") else type_of(array).name
 
 
 class PandasColumn:
@@ -47,7 +47,7 @@ class PandasColumn:
         part = self._array[rows]
         if part.dtype.kind in "mM":
             return list(self._pandas.array(part))
-        if package(type(part)) == "pandas" and class_name(type(part)) == "Categorical":
+        if own_library(part) == "pandas" and type_of(part).name == "Categorical":
             categories = PandasColumn(part.categories.take(part.codes.clip(0)) if len(part.categories) else part.codes)
             return [
                 None if code < 0 else cell for code, cell in zip(part.codes, categories.cells(slice(None)), strict=True)
@@ -67,9 +67,9 @@ class PandasColumn:
 
     def parts(self) -> list[Any] | None:
         array = self._array
-        if package(type(array)) == "numpy":
+        if own_library(array) == "numpy":
             return [array]
-        match class_name(type(array)):
+        match type_of(array).name:
             case "Categorical":
                 return [array.codes, array.categories[:10_000].to_numpy()]
             case "DatetimeArray" | "TimedeltaArray" | "PeriodArray" | "DatetimeIndex" | "TimedeltaIndex":

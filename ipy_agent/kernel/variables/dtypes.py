@@ -5,8 +5,8 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+from ipy_agent.kernel.variables.kinds import own_library, type_of
 from ipy_agent.kernel.variables.scalars import cut, is_standard_zone
-from ipy_agent.kernel.variables.static import class_name, package
 
 _SQL_ENUM = re.compile(r"ENUM\((?:'(?:[^']|'')*'|[, ])*\)")
 _MAX_LENGTH = 200
@@ -14,7 +14,7 @@ _MAX_FIELDS = 20
 
 
 def dtype_name(dtype: Any) -> str:
-    library, name = package(type(dtype)), class_name(type(dtype))
+    library, name = own_library(dtype), type_of(dtype).name
     if library == "numpy":
         if dtype.names:
             fields = ", ".join(f"{field}: {dtype_name(dtype[field])}" for field in dtype.names[:_MAX_FIELDS])
@@ -23,14 +23,18 @@ def dtype_name(dtype: Any) -> str:
     if library == "polars":
         return cut(_polars_name(dtype), _MAX_LENGTH)
     if library == "duckdb":
-        return cut(_SQL_ENUM.sub("ENUM", str(dtype)), _MAX_LENGTH)
+        return without_members(str(dtype))
     if name == "SparseDtype":
         return f"Sparse[{dtype_name(dtype.subtype)}]"
     if name == "DatetimeTZDtype" and not is_standard_zone(dtype.tz):
-        return f"datetime64[{dtype.unit}, {class_name(type(dtype.tz))}]"
+        return f"datetime64[{dtype.unit}, {type_of(dtype.tz).name}]"
     if library in ("pandas", "pyarrow", "torch"):
         return cut(str(dtype), _MAX_LENGTH).removeprefix("torch.")
     return name
+
+
+def without_members(sql_type: str) -> str:
+    return cut(_SQL_ENUM.sub("ENUM", sql_type), _MAX_LENGTH)
 
 
 @lru_cache(maxsize=256)
@@ -39,7 +43,7 @@ def _numpy_name(code: str) -> str:
 
 
 def _polars_name(dtype: Any) -> str:
-    match class_name(type(dtype)):
+    match type_of(dtype).name:
         case "Enum":
             return "Enum"
         case "List":

@@ -30,7 +30,7 @@ def digests(value: object, columns: int, deadline: float) -> tuple[int | None, .
     table = table_of(value)
     parts = [table.column(position) for position in range(min(table.width, columns))]
     parts.append(PandasColumn(table.index) if isinstance(table, PandasTable) else None)
-    return tuple(part and _Reader(deadline).attempt(part, table.rows) for part in parts)
+    return tuple(_Reader(deadline).attempt(part, table.rows) if part else None for part in parts)
 
 
 class _Reader:

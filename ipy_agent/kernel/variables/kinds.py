@@ -105,9 +105,16 @@ def type_of(value: object) -> Type:
     return found
 
 
+def own_library(value: object) -> str:
+    """The library that defines the value's very class, or "" for a subclass from elsewhere."""
+    found = type_of(value)
+    return "" if found.depth else found.library
+
+
 def library_class(value: object) -> type:
     """The nearest of the value's classes whose methods are its library's, and so safe to call."""
-    return ancestry(type(value))[type_of(value).depth]
+    depth = type_of(value).depth
+    return ancestry(type(value))[depth] if depth else type(value)
 
 
 def _classify(cls: type) -> Type:

@@ -5,7 +5,7 @@ from typing import Any
 from ipy_agent.kernel.variables.dtypes import dtype_name
 from ipy_agent.kernel.variables.kinds import library_class, type_of
 from ipy_agent.kernel.variables.scalars import label
-from ipy_agent.kernel.variables.static import as_base
+from ipy_agent.kernel.variables.static import as_base, attributes
 from ipy_agent.kernel.variables.tables import Schema, table_of
 
 
@@ -17,9 +17,10 @@ def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
     """The number of columns and the first of them. Spark would have to ask its driver, and polars to open files."""
     found = type_of(value)
     if found.library == "duckdb":
+        # From DuckDB 2 on, asking for `columns` binds the query again if the catalog has changed.
         relation = plain_query(value)
-        names = relation.columns
-        return len(names), tuple(zip(map(label, names[:limit]), map(dtype_name, relation.types), strict=False))
+        names, types = attributes(value).get("_schema") or (relation.columns, relation.types)
+        return len(names), tuple(zip(map(label, names[:limit]), map(dtype_name, types), strict=False))
     if found.library.startswith("dask") and found.known_as in ("DataFrame", "Series"):
         empty = table_of(plain_query(value)._meta)
         return empty.width, empty.schema(limit)

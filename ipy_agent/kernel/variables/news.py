@@ -1,11 +1,9 @@
 """The note that tells the model what is new among the user's variables."""
 
-from collections.abc import Sequence
-
 from ipy_agent.kernel.variables.changes import differences
 from ipy_agent.kernel.variables.facts import FIGURE_PARTS, Fact
 from ipy_agent.kernel.variables.kinds import Kind
-from ipy_agent.kernel.variables.scalars import cut
+from ipy_agent.kernel.variables.scalars import cut, listed
 from ipy_agent.kernel.variables.survey import Survey
 
 MAX_LENGTH = 2_500
@@ -35,9 +33,10 @@ def news(before: Survey | None, now: Survey, *, values: bool) -> str:
         else:
             data.append((name, fact, phrases))
     lists["Gone"] = [name for name in before if name not in now]
-    closing = [f"{title}: {_listed(names, len(names), _LIST_LENGTH)}" for title, names in lists.items() if names]
+    closing = [f"{title}: {listed(names, _LIST_LENGTH)}" for title, names in lists.items() if names]
 
-    data = sorted(reversed(data), key=lambda entry: _RANK[entry[1].kind])
+    data.reverse()
+    data.sort(key=lambda entry: _RANK[entry[1].kind])
     tables = sum(bool(fact.schema) for _, fact, _ in data)
     room = MAX_LENGTH - sum(len(line) + 1 for line in closing) - _LIST_LENGTH - 80
     lines = []
@@ -46,7 +45,7 @@ def news(before: Survey | None, now: Survey, *, values: bool) -> str:
         room -= len(line) + 1
         if room < 0:
             rest = [name for name, _, _ in data[position:]]
-            lines.append(f"Left out for room (inspect_variable shows any): {_listed(rest, len(rest), _LIST_LENGTH)}")
+            lines.append(f"Left out for room (inspect_variable shows any): {listed(rest, _LIST_LENGTH)}")
             break
         lines.append(line)
     return "\n".join(lines + closing)
@@ -61,15 +60,5 @@ def _line(name: str, fact: Fact, phrases: list[str], column_room: int, values: b
         text += f" ({cut(', '.join(phrases), 200)})"
     if fact.schema:
         columns = [f"{column} ({dtype})" for column, dtype in fact.schema]
-        text += f"\n  {_listed(columns, fact.width or len(columns), column_room)}"
+        text += f"\n  {listed(columns, column_room, fact.width)}"
     return text
-
-
-def _listed(items: Sequence[str], total: int, room: int) -> str:
-    shown = []
-    for item in items:
-        room -= len(item) + 2
-        if room < 0:
-            break
-        shown.append(item)
-    return ", ".join(shown + [f"… {total - len(shown):,} more"] * (total > len(shown)))

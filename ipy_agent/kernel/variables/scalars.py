@@ -1,14 +1,14 @@
 """Single values and labels as text, where that takes none of the user's code."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from ipy_agent.kernel.variables.kinds import Kind, library_class, type_of
-from ipy_agent.kernel.variables.static import package
+from ipy_agent.kernel.variables.kinds import Kind, library_class, own_library, type_of
 
-_TIME_ZONE_PACKAGES = ("builtins", "datetime", "zoneinfo", "pytz", "dateutil")
+_TIME_ZONE_PACKAGES = ("datetime", "zoneinfo", "pytz", "dateutil")
 _SECRET_NAME = re.compile(
-    r"passw|secret|credential|authoriz|(?<![a-z])(pwd|pw|pass|auth)(?![a-z])|token$|[a-z]_?key$", re.I
+    r"passw|secret|credential|authoriz|(?<![a-z])(pwd|pw|pass|auth)(?![a-z])|token$|(api|access|private).?key", re.I
 )
 _LAST_WORD = re.compile(r"[\w+/=.-]+\Z")
 _MAX_INT_BITS = 256
@@ -32,7 +32,7 @@ def literal(value: Any, limit: int = 60) -> str | None:
 
 
 def is_standard_zone(zone: object) -> bool:
-    return package(type(zone)) in _TIME_ZONE_PACKAGES
+    return zone is None or own_library(zone) in _TIME_ZONE_PACKAGES
 
 
 def label(value: Any) -> str:
@@ -49,8 +49,22 @@ def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else _LAST_WORD.sub("", text[:limit]) + "…"
 
 
+def listed(items: Sequence[str], room: int, total: int | None = None) -> str:
+    """As many as fit in `room` characters, and how many of the `total` are left."""
+    shown = []
+    for item in items:
+        room -= len(item) + 2
+        if room < 0:
+            break
+        shown.append(item)
+    rest = (total or len(items)) - len(shown)
+    return ", ".join(shown + [f"… {rest:,} more"] * (rest > 0))
+
+
 def is_secret(name: object, value: object) -> bool:
-    return type_of(value).kind is Kind.TEXT and type(name) is str and bool(_SECRET_NAME.search(name[-100:]))
+    return (
+        type_of(value).kind in (Kind.TEXT, Kind.SERIES) and type(name) is str and bool(_SECRET_NAME.search(name[-100:]))
+    )
 
 
 def _quoted(value: Any, limit: int) -> str:

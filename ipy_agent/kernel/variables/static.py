@@ -42,7 +42,10 @@ def members(cls: type) -> Mapping[str, Any]:
 
 def class_attribute(cls: type, name: str) -> Any:
     """The attribute as the class stores it, so a property is not called. ABSENT if there is none."""
-    return next((members(base)[name] for base in ancestry(cls) if name in members(base)), ABSENT)
+    for base in _MRO(cls):
+        if name in (stored := _MEMBERS(base)):
+            return stored[name]
+    return ABSENT
 
 
 def instance_dict(value: object) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 
 from ipy_agent.kernel.shell import Shell
@@ -58,7 +59,6 @@ def _add_digests(facts: dict[str, Fact], variables: Mapping[str, object]) -> Non
     for name, fact in sorted(facts.items(), key=lambda item: item[1].size // 8 or item[1].length or 0):
         if time.thread_time() > deadline:
             return
-        if fact.kind in (Kind.TABLE, Kind.SERIES) and fact.length is None:
-            continue
         columns = 1 if fact.kind is Kind.SERIES else len(fact.schema or ())
-        facts[name] = fact._replace(digests=digests(variables[name], columns, deadline))
+        with suppress(Exception):  # As in `fact_of`: one unreadable table must not cost the rest.
+            facts[name] = fact._replace(digests=digests(variables[name], columns, deadline))

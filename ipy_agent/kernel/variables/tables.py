@@ -26,24 +26,37 @@ class Table(Protocol):
         """None if reading it would run the user's code."""
 
     def size(self) -> int:
-        """Bytes in memory, estimated from a part, and without the Python objects that cells point to."""
+        """Bytes in memory, estimated from a part."""
 
 
 def table_of(value: object) -> Table:
-    return {"pandas": PandasTable, "polars": _PolarsTable, "pyarrow": _ArrowTable}[type_of(value).library](value)
+    library = type_of(value).library
+    if library == "pandas":
+        return PandasTable(value)
+    return _PolarsTable(value) if library == "polars" else _ArrowTable(value)
 
 
 def _spread(width: int) -> range:
     return range(0, width, width // _SIZED_COLUMNS + 1)
 
 
+def _bytes(array: Any) -> float:
+    if array_dtype(array) not in ("object", "string") or not len(array) or hasattr(array, "_pa_array"):
+        return float(array.nbytes)
+    cells = list(array[:20])
+    return len(array) * (8 + sum(sys.getsizeof(cell) for cell in cells if type(cell) is str) / len(cells))
+
+
 class PandasTable:
     """Reads the block manager: no subclass overrides it, and it answers for a few columns without touching the rest."""
 
     def __init__(self, value: Any) -> None:
-        known_as = type_of(value).known_as
-        self._manager: Any = None if known_as == "Index" else instance_dict(value)["_mgr"]
-        axes = [value] if known_as == "Index" else self._manager.axes
+        found = type_of(value)
+        known_as = found.known_as
+        self._manager: Any = (
+            None if known_as == "Index" else (instance_dict(value) if found.depth else vars(value))["_mgr"]
+        )
+        axes = [value] if self._manager is None else self._manager.axes
         if not all(map(is_readable, axes)):
             raise TypeError("its index is of a class that pandas does not define")
         self.index = axes[-1]
@@ -64,7 +77,7 @@ class PandasTable:
         return PandasColumn(array) if is_readable(array) else None
 
     def size(self) -> int:
-        sizes = [array.nbytes for array in map(self._array, _spread(self.width)) if is_readable(array)]
+        sizes = [_bytes(array) for array in map(self._array, _spread(self.width)) if is_readable(array)]
         return int(sum(sizes) * self.width / max(len(sizes), 1))
 
     def series(self, position: int) -> object:

@@ -3,6 +3,7 @@
 import ast
 import difflib
 from collections.abc import Iterable, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
@@ -66,7 +67,7 @@ def _attribute(value: Any, owner: str, name: str) -> object:
     stored = attributes(value) if found.kind is not Kind.CLASS else {}
     if found.kind is Kind.NETWORK:
         stored |= stored["_modules"] | stored["_parameters"] | stored["_buffers"]
-    elif (found.name, type_of(value).kind) == ("Bunch", Kind.MAPPING):
+    elif (found.name, found.kind) == ("Bunch", Kind.MAPPING):
         stored |= {key: item for key, item in containers.first(value, _MAX_COMPARED) if type(key) is str}
     elif found.kind is Kind.ESTIMATOR and name == "named_steps" and "steps" in stored:
         return {entry[0]: entry[1] for entry in steps(value)}
@@ -94,7 +95,8 @@ def _attribute(value: Any, owner: str, name: str) -> object:
         if found.known_as == "tuple" and type(fields) is tuple and name in fields:
             return tuple.__getitem__(value, fields.index(name))
         raise ToolError(f"{owner}.{name} is a property, which would run code. Inspect {owner}, or use run_python.")
-    return item
+    is_method = name not in stored and type(item) is FunctionType and found.kind is not Kind.CLASS
+    return MethodType(item, value) if is_method else item
 
 
 def _item(value: Any, owner: str, key: Any, values: bool) -> object:
