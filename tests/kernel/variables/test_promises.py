@@ -104,8 +104,10 @@ def test_duckdb_computes_nothing_and_keeps_an_unfetched_result(shell):
     shell.run("""
         import duckdb
         con = duckdb.connect()
-        con.execute("CREATE SEQUENCE runs; CREATE TABLE people (id INT, level ENUM('CANARY', 'it''s)'))")
-        counted, people = con.sql("SELECT nextval('runs') AS run FROM range(3)"), con.table("people")
+        con.execute("CREATE TABLE people (id INT, level ENUM('CANARY', 'it''s)'))")
+        calls = []
+        con.create_function("spy", lambda n: calls.append(n) or n, ["BIGINT"], "BIGINT")
+        counted, people = con.sql("SELECT spy(range) AS run FROM range(3)"), con.table("people")
         con.execute("CREATE TABLE later (x INT)")
         con.execute("SELECT 42")
     """)
@@ -113,7 +115,8 @@ def test_duckdb_computes_nothing_and_keeps_an_unfetched_result(shell):
 
     con = shell.user_ns["con"]
     assert con.fetchall() == [(42,)]
-    assert con.execute("SELECT nextval('runs')").fetchall() == [(1,)]
+    assert shell.user_ns["calls"] == []
+    assert shell.run("counted.fetchall()").user_ns["calls"] == [0, 1, 2]
     assert "run: BIGINT" in said["counted"]
     assert "Keep the work in DuckDB" in said["counted"]
     assert "people: id (INTEGER), level (ENUM)" in said["con"]

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ipy_agent.core.text import count
 from ipy_agent.kernel.variables import arrays
 from ipy_agent.kernel.variables.describing.preview import fields, fitting, named, preview, type_counts
 from ipy_agent.kernel.variables.dtypes import dtype_name
@@ -112,7 +113,7 @@ def sparse(value: object, values: bool) -> Iterator[str]:
     matrix = arrays.plain_sparse(value)
     if matrix.format == "lil":  # Counting its entries takes a step for each row.
         return
-    yield f"{matrix.nnz:,} stored values ({100 * matrix.nnz / max(math.prod(matrix.shape), 1):.3g}% of its cells)"
+    yield f"{count(matrix.nnz, 'stored value')} ({100 * matrix.nnz / max(math.prod(matrix.shape), 1):.3g}% of its cells)"
     if matrix.format in ("csr", "csc", "coo", "bsr") and (figures := _figures(matrix.data, values)):
         yield f"Of those: {figures}"
 
