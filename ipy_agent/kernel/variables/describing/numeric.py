@@ -113,7 +113,8 @@ def sparse(value: object, values: bool) -> Iterator[str]:
     matrix = arrays.plain_sparse(value)
     if matrix.format == "lil":  # Counting its entries takes a step for each row.
         return
-    yield f"{count(matrix.nnz, 'stored value')} ({100 * matrix.nnz / max(math.prod(matrix.shape), 1):.3g}% of its cells)"
+    share = 100 * matrix.nnz / max(math.prod(matrix.shape), 1)
+    yield f"{count(matrix.nnz, 'stored value')} ({share:.3g}% of its cells)"
     if matrix.format in ("csr", "csc", "coo", "bsr") and (figures := _figures(matrix.data, values)):
         yield f"Of those: {figures}"
 
