@@ -1,0 +1,87 @@
+"""All that one turn did to the variables."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from ipy_agent.undo.record import Difference, Reverted
+from ipy_agent.undo.variables import forecast
+from ipy_agent.undo.variables.budget import Scope
+from ipy_agent.undo.variables.ledger import Ledger
+from ipy_agent.undo.variables.outcome import Doubt, compare
+from ipy_agent.undo.variables.reverting import revert
+from ipy_agent.undo.variables.snapshot import Snapshot
+
+
+class VariableRecord:
+    def __init__(self, scope: Scope, ledger: Ledger | None = None) -> None:
+        self._scope = scope
+        self._ledger = ledger or Ledger(scope)
+        self._doubts: dict[str, Doubt] = {}
+        self._last_changed: list[str] = []
+
+    @contextlib.contextmanager
+    def step(self, code: str) -> Iterator[None]:
+        """Wraps one run of the agent's Python. `code` says what to protect first."""
+        self._last_changed = []
+        snapshot = None
+        try:
+            snapshot = Snapshot(self._scope, code)
+        except Exception as error:
+            self._failed(error)
+        try:
+            yield
+        finally:
+            try:
+                if snapshot:
+                    self._keep_changes(snapshot)
+            except Exception as error:
+                self._failed(error)
+            except KeyboardInterrupt as error:
+                self._failed(error)
+                raise
+            finally:
+                snapshot = None  # The step's traceback may keep this frame alive.
+
+    def _keep_changes(self, snapshot: Snapshot) -> None:
+        outcome = compare(snapshot)
+        for name, doubt in outcome.doubts.items():
+            if not self._ledger.created(name) and (doubt.likely or name not in self._doubts):
+                self._doubts[name] = doubt
+        changed = (outcome.in_place | outcome.lost.keys()) - outcome.rebound - snapshot.nameless.keys()
+        self._last_changed = sorted(changed)
+        self._ledger.add(snapshot, outcome)
+
+    def _failed(self, error: BaseException) -> None:
+        sentence = f"A step's changes to variables could not be recorded ({type(error).__name__}), so they stay."
+        self._doubts[""] = Doubt(sentence, likely=True)
+
+    def beyond_undo(self, code: str) -> str:
+        """A sentence if the code plainly does something that could not be restored, or else nothing."""
+        try:
+            return forecast.beyond_undo(self._scope, code, self._ledger.created)
+        except Exception:
+            return ""  # The step itself reports what it could not protect.
+
+    def changed_in_last_step(self) -> list[str]:
+        return list(self._last_changed)
+
+    def notes(self) -> list[str]:
+        """What the turn changed, or may well have changed, beyond undo."""
+        return self._ledger.losses() + [doubt.sentence for doubt in self._open_doubts() if doubt.likely]
+
+    def differences(self) -> list[Difference]:
+        changes = sorted(self._ledger.changes.items())
+        return [Difference(name, change.what()) for name, change in changes if name.isidentifier()]
+
+    def revert(self) -> Reverted:
+        """This empties the record: its memory passes to the inverse."""
+        left = self._ledger.losses() + [doubt.sentence for doubt in self._open_doubts()]
+        ledger, self._ledger, self._doubts = self._ledger, Ledger(self._scope), {}
+        inverse, restored, conflicts = revert(ledger)
+        return Reverted(VariableRecord(self._scope, inverse), restored, conflicts + left)
+
+    def _open_doubts(self) -> list[Doubt]:
+        lost = {name for name, change in self._ledger.changes.items() if change.lost}
+        return [doubt for name, doubt in sorted(self._doubts.items()) if name not in lost]
