@@ -24,6 +24,8 @@ class Action:
     warning: str = ""  # a reason to ask even where the mode would not
     in_place: bool = False  # its own output follows it on the screen, so it is shown unfolded
     code: str = ""  # the Python that will run, which `detail` may show as a diff
+    command: str = ""  # the shell command that will run
+    scope: str = ""  # what "always" covers, where that is narrower than the effect
     also: Effect | None = None  # a second effect, which must be allowed as well
 
 
@@ -48,6 +50,21 @@ class Turn:
     steps: int
     seconds: float
     model: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One thing that a turn changed, for the summary at its end."""
+
+    name: str
+    what: str  # such as "created", "+3 −1" or "changed in place"
+    diff: str = ""
+
+
+@dataclass(frozen=True)
+class Todo:
+    text: str
+    status: Literal["pending", "in_progress", "done"] = "pending"
 
 
 @dataclass(frozen=True)
@@ -115,9 +132,26 @@ class AnswerMoved:
 
 
 @dataclass(frozen=True)
+class Checklist:
+    items: tuple[Todo, ...]
+
+
+@dataclass(frozen=True)
+class TurnChanged:
+    summary: str
+    differences: tuple[Difference, ...]
+
+
+@dataclass(frozen=True)
+class ConversationChanged:
+    """A command has rewritten the history."""
+
+
+@dataclass(frozen=True)
 class TurnEnded:
     turn: Turn
     outcome: Literal["answered", "failed", "interrupted"]
+    error: str = ""
 
 
 Event = (
@@ -131,6 +165,9 @@ Event = (
     | ToolOutput
     | ToolFinished
     | AnswerMoved
+    | Checklist
+    | TurnChanged
+    | ConversationChanged
     | TurnEnded
 )
 

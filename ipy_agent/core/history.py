@@ -1,6 +1,6 @@
 """The conversation, kept in a state that a provider will accept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 
@@ -13,10 +13,17 @@ class History:
 
     def __init__(self, outbound: Callable[[Message], Message]) -> None:
         self.messages: list[Message] = []
+        self.on_change: Callable[[Sequence[Message]], None] = lambda _: None
         self._outbound = outbound
 
     def add(self, message: Message) -> None:
         self.messages.append(self._outbound(message))
+        self.on_change(self.messages)
+
+    def replace(self, messages: Sequence[Message]) -> None:
+        """Go on with messages that have passed the filter before, or were made from such."""
+        self.messages = list(messages)
+        self.on_change(self.messages)
 
     def settle(self) -> None:
         """Answer the calls that an interrupt or a crash left open. Safe to call at any time."""

@@ -16,6 +16,7 @@ def run_turn(
     history: History,
     next_reply: Callable[[], Reply],
     run_call: Callable[[ToolCall], ToolResult],
+    queued_prompts: Callable[[], list[Prompt]],
     max_steps: int,
 ) -> str:
     """Extend `history`, which ends with a prompt, and return the closing answer."""
@@ -34,13 +35,16 @@ def run_turn(
                 watch.saw_cut_off()
                 continue
             history.add(reply)
-            if not reply.calls:
-                return reply.text
             results = []
             for call in reply.calls:
                 results.append(run_call(call))
                 history.add(results[-1])
             watch.saw(reply.calls, results)
+            queued = queued_prompts()
+            for prompt in queued:
+                history.add(prompt)
+            if not reply.calls and not queued:
+                return reply.text
     finally:
         history.settle()
     raise AgentError(

@@ -3,6 +3,8 @@
 import re
 from collections import deque
 
+GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "interrupted": "■", "skipped": "–"}
+TODO_GLYPHS = {"pending": "○", "in_progress": "◐", "done": "✓"}
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _HIDING = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
@@ -32,10 +34,16 @@ def count(number: int, noun: str) -> str:
 
 def size(byte_count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if byte_count < 1000:
+        if byte_count < 999.5:
             return f"{byte_count:.3g} {unit}"
         byte_count /= 1000
     return f"{byte_count:.3g} TB"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
 def inline_code(text: str) -> str:

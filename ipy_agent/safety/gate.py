@@ -56,13 +56,15 @@ class Gate:
 
 def _scope(effect: Effect, action: Action) -> str:
     """What an answer of "always" would cover, in words for the user; "" if it is not on offer."""
+    if action.scope:
+        return action.scope
     match effect:
         case "edit" | "add_cell":
             return "edits"
         case "code":
             return "Python code"
         case "command":
-            program = commands.scope(action.detail)
+            program = commands.scope(action.command)
             return program and f"`{program}`"
         case _:
             return ""

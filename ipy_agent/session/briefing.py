@@ -9,13 +9,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ipy_agent.core.messages import Image, ToolCall
+from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.core.text import clip, shorten, size
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import Ran, activity
 from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.modes import MODES
-from ipy_agent.safety.outbound import Outbound
+from ipy_agent.session.session import Session
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.toolbox import Toolbox
 
@@ -43,16 +44,16 @@ def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bo
     return "\n".join(["<kernel>", *lines, "</kernel>"]) if lines else ""
 
 
-def attachments(prompt: str, context: Context, toolbox: Toolbox, outbound: Outbound) -> tuple[str, tuple[Image, ...]]:
+def with_attachments(prompt: str, toolbox: Toolbox, session: Session) -> Prompt:
     """Each `@name` is read by the tool that the model would use, and so passes the same gate and filter."""
     calls: dict[str, ToolCall] = {}
     for quoted, bare in _MENTION.findall(prompt)[:1000]:
         name = quoted or bare.rstrip(".-")
-        if name and len(calls) < MAX_ATTACHMENTS and (call := _reading_call(name, context)):
+        if name and len(calls) < MAX_ATTACHMENTS and (call := _reading_call(name, session.shell)):
             calls[name] = call
-    results = {name: outbound.result(toolbox.attach(call)) for name, call in calls.items()}
+    results = {name: session.outbound.result(toolbox.attach(call)) for name, call in calls.items()}
     text = "\n".join(f"<attached @{name}>\n{result.text}\n</attached>" for name, result in results.items())
-    return text, tuple(image for result in results.values() for image in result.images)
+    return Prompt(prompt, text, tuple(image for result in results.values() for image in result.images))
 
 
 def failure_text(failure: Ran, *, values: bool) -> str:
@@ -60,11 +61,11 @@ def failure_text(failure: Ran, *, values: bool) -> str:
     return f"{_label(failure)}:\n{clip(failure.source, 1500)}\nIt failed:\n{failure.frames}{cause.strip()}"
 
 
-def _reading_call(name: str, context: Context) -> ToolCall | None:
+def _reading_call(name: str, shell: Shell) -> ToolCall | None:
     path = os.path.expanduser(name)  # noqa: PTH111 (unlike Path's, it leaves an unknown ~user alone)
     if os.path.isfile(path):  # noqa: PTH113 (false for a name too long to be one)
         return ToolCall("", "read_file", {"path": name})
-    if name.partition(".")[0] in context.shell.user_ns:
+    if name.partition(".")[0] in shell.user_ns:
         return ToolCall("", "inspect_variable", {"name": name})
     return ToolCall("", "list_files", {"path": name}) if os.path.isdir(path) else None  # noqa: PTH112
 

@@ -1,20 +1,52 @@
 """All that /reset forgets."""
 
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from ipy_agent.core.events import Difference, Todo
 from ipy_agent.core.history import History
-from ipy_agent.core.messages import Usage
+from ipy_agent.core.messages import Message, Usage
 from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.safety.outbound import Outbound
 from ipy_agent.tools.ledger import Ledger
+from ipy_agent.undo.record import Reverted
 
 
+@dataclass
 class Conversation:
-    def __init__(self, outbound: Outbound) -> None:
-        self.history = History(outbound)
-        self.ledger = Ledger()
-        self.usage = Usage()
-        self.told: dict[str, Any] = {}  # the facts that the model already has, so that they are not sent again
-        self.cells_seen: dict[tuple[tuple[Path, ...], str], str] = {}
-        self.loose_cells: dict[str, Cell] = {}  # the agent's cells where no notebook can be reached
+    history: History
+    values: bool  # whether it may hold data values
+    usage: Usage = field(default_factory=Usage)
+    priced: float = 0.0  # the dollars spent on the requests whose price is known
+    told: dict[str, Any] = field(default_factory=dict)  # what the model already has, so that it is not sent again
+    todos: list[Todo] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
+    cells_seen: dict[tuple[tuple[Path, ...], str], str] = field(default_factory=dict)
+    loose_cells: dict[str, Cell] = field(default_factory=dict)  # the agent's cells where no page can be reached
+
+    def bookmark(self) -> Bookmark:
+        lasting = ("history", "values", "usage", "priced")  # Money spent stays spent.
+        state = {f.name: copy.copy(getattr(self, f.name)) for f in fields(self) if f.name not in lasting}
+        return Bookmark(self, tuple(self.history.messages), state | {"ledger": copy.deepcopy(self.ledger)})
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """The conversation as it was, for undo."""
+
+    conversation: Conversation
+    messages: Sequence[Message]
+    state: dict[str, Any]
+
+    def differences(self) -> list[Difference]:
+        return []
+
+    def revert(self) -> Reverted:
+        inverse = self.conversation.bookmark()
+        self.conversation.history.replace(self.messages)
+        vars(self.conversation).update(self.state)
+        return Reverted(inverse)

@@ -9,6 +9,7 @@ from ipy_agent.session.turn import take_turn
 
 
 def submit(session: Session, text: str, caller: Caller) -> None:
+    caller = session.relayed(caller)
     if command := command_in(text):
         run_command(session, *command, caller)
     elif caller.options.answered == answered.digest(text):

@@ -13,6 +13,7 @@ def connection_of(settings: Settings) -> providers.Connection:
         workspace=Path(settings.workspace),
         tool_protocol=settings.tool_protocol,
         cache_ttl=settings.cache_ttl,
+        client=settings.client,
     )
 
 

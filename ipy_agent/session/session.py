@@ -2,14 +2,19 @@
 
 import functools
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from ipy_agent import providers
+from ipy_agent.core.compaction import size_of
 from ipy_agent.core.errors import AgentError
+from ipy_agent.core.history import History
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import OnChange
 from ipy_agent.kernel.shell import Shell
@@ -17,23 +22,55 @@ from ipy_agent.safety.outbound import Outbound
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.conversation import Conversation
-from ipy_agent.session.models import OpenModel
+from ipy_agent.session.models import OpenModel, connection_of
+from ipy_agent.session.relay import Onlooker, Relay
+from ipy_agent.session.requests import Window
 from ipy_agent.session.settings import Settings
+from ipy_agent.session.status import Status
 
 
 class Session:
-    def __init__(self, settings: Settings, shell: Shell) -> None:
+    def __init__(self, settings: Settings, shell: Shell, show_panel: Callable[[], None]) -> None:
+        self.show_panel = show_panel
         self.settings = settings
         self.shell = shell
         self.model = OpenModel()
         self.private_folder = resolve(tempfile.mkdtemp(prefix="ipy-agent-"))
         self.outbound = Outbound(functools.partial(_made, self.private_folder / "results"))
-        self.conversation = Conversation(self.outbound)
+        self.conversation = self.new_conversation()
         self.always: set[str] = set()
-        self.destination = ""  # where the user was last told that their data goes
-        self.limits = ""  # what they were last told that their front end cannot do
+        self.onlookers: list[Onlooker] = []
+        self.closing = ExitStack()  # what must end when the extension is unloaded
+        self.python = sys.executable  # the one that commands use
+        self.said: dict[str, str] = {}  # what the user was last told, by topic
+        self.windows: dict[str, Window] = {}  # by model
         self._busy = threading.Lock()
-        weakref.finalize(self, _release, self.model, self.private_folder)
+        weakref.finalize(self, _release, self.model, self.closing, self.private_folder)
+
+    @property
+    def busy(self) -> bool:
+        return self._busy.locked()
+
+    def new_conversation(self) -> Conversation:
+        self.outbound.values = self.settings.share == "samples"
+        return Conversation(History(self.outbound), self.outbound.values)
+
+    def relayed(self, caller: Caller) -> Caller:
+        """Every prompt and command starts here."""
+        self.outbound.secrets = providers.known_keys(connection_of(self.settings))
+        return replace(caller, frontend=Relay(caller.frontend, self.onlookers, self.outbound.text))
+
+    def status(self) -> Status:
+        connection, conversation = connection_of(self.settings), self.conversation
+        try:
+            model, problem = providers.resolve_model(self.settings.model, connection), ""
+        except AgentError as error:
+            model, problem = "", str(error)
+        window = self.windows.get(model)
+        room = window.characters if window else None
+        used = min(size_of(conversation.history.messages) / room, 1.0) if room else None
+        models = providers.usable_models(connection, ask_servers=False)
+        return Status(model, models, used, conversation.usage.cost, False, problem)
 
     def path_rules(self) -> PathRules:
         return PathRules(Path(self.settings.workspace), readable=[self.private_folder / "results"])
@@ -57,6 +94,7 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _release(model: OpenModel, private_folder: Path) -> None:
+def _release(model: OpenModel, closing: ExitStack, private_folder: Path) -> None:
+    closing.close()
     model.close()
     shutil.rmtree(private_folder, ignore_errors=True)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from traitlets import Dict, Enum, Int, List, TraitError, TraitType, Unicode, default, validate
+from traitlets import Bool, Dict, Enum, Float, Instance, Int, List, TraitError, TraitType, Unicode, default, validate
 from traitlets.config import Configurable
 
 from ipy_agent.core.errors import AgentError
@@ -14,34 +14,68 @@ from ipy_agent.safety.modes import MODES
 class Settings(Configurable):
     model = Unicode(
         "",
+        config=True,
         help="PROVIDER:ID, `local` or `local:HUB_ID_OR_PATH`. Unset: Claude if its key is there, else the first "
         "provider with a key, else `local` if it is installed.",
-    ).tag(config=True)
+    )
     endpoints = Dict(
         key_trait=Unicode(),
         value_trait=Unicode(),
+        config=True,
         help="Provider → base URL. As variables: IPY_AGENT_<PROVIDER>_URL.",
-    ).tag(config=True)
-    tool_protocol = Enum(
-        ["native", "text"],
-        "native",
-        help="`text` teaches tool calls in the prompt, for models that have none.",
-    ).tag(config=True)
-    tools = List(Unicode(), help="The names of the tools to offer. Unset: all, or a handful for a small model.").tag(
-        config=True
     )
-    mode = Enum(list(MODES), "ask", help="What the agent may do without asking.").tag(config=True)
-    share = Enum(
-        ["samples", "schema"], "samples", help="`schema` gives the model names, types and shapes, but no data values."
-    ).tag(config=True)
-    max_steps = Int(50, min=1, help="The most model requests in one turn.").tag(config=True)
+    client = Instance(
+        object,
+        allow_none=True,
+        config=True,
+        help="A ready `anthropic` or `openai` SDK client, as for Bedrock, Vertex or Azure.",
+    )
+    tool_protocol = Enum(
+        ["native", "text"], "native", config=True, help="`text` teaches tool calls in the prompt, for models with none."
+    )
     cache_ttl = Enum(
-        ["5m", "1h"], "5m", help="How long Anthropic caches the conversation. `1h` costs more to write."
-    ).tag(config=True)
+        ["5m", "1h"], "5m", config=True, help="How long Anthropic caches the conversation. `1h` costs more to write."
+    )
+    max_steps = Int(50, min=1, config=True, help="The most model requests in one turn.")
+    max_cost = Float(None, allow_none=True, min=0, config=True, help="US dollars for a conversation. Unset: no limit.")
+
+    tools = List(
+        Unicode(), config=True, help="The names of the tools to offer. Unset: all, or a few for a small model."
+    )
+    mcp_servers = Dict(
+        key_trait=Unicode(),
+        value_trait=Dict(),
+        config=True,
+        help="Name → `command`, `args` and `env` of an MCP server whose tools are offered too.",
+    )
+    check_command = Unicode(
+        config=True, help="What `check_project` runs. Unset: the usual check for a Python, Node or Make project."
+    )
+
     workspace = Unicode(
+        config=True,
         help="The folder that the agent may work in. Unset: the git repository around the kernel's folder at "
-        "load (never the home folder), else that folder."
-    ).tag(config=True)
+        "load (never the home folder), else that folder.",
+    )
+    mode = Enum(list(MODES), "ask", config=True, help="What the agent may do without asking.")
+    share = Enum(
+        ["samples", "schema"],
+        "samples",
+        config=True,
+        help="`schema` gives the model names, types and shapes, but no data values.",
+    )
+    allow_commands = List(Unicode(), config=True, help="Commands that run without a question, such as `git status`.")
+    deny_commands = List(Unicode(), config=True, help="Commands that are refused in every mode, such as `git push`.")
+    sandbox = Enum(
+        ["off", "workspace", "offline"],
+        "off",
+        config=True,
+        help="`workspace` lets commands write only there; `offline` also cuts their network. Needs bubblewrap.",
+    )
+
+    undo_memory_mb = Int(2000, min=0, config=True, help="The memory that undo may use for variables.")
+    undo_disk_mb = Int(2000, min=0, config=True, help="The disk space that undo may use for files.")
+    log_conversations = Bool(True, config=True, help="Keep a private log of each conversation, for /resume.")
 
     def __init__(self, parent: Configurable | None = None, **settings: Any) -> None:
         known = self.class_traits(config=True)

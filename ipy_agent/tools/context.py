@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ipy_agent.core.events import Host
+from ipy_agent.core.events import Host, Todo
+from ipy_agent.core.tool import Output
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell
@@ -22,8 +23,11 @@ class Context:
     ledger: Ledger
     trash: Trash
     environment: Callable[[], dict[str, str]]
+    check_command: str
     result_limit: int
     desk: Desk
     cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
     mode: str
     values: bool  # whether data values may reach the model
+    todos: list[Todo]
+    delegate: Callable[[str], Output]

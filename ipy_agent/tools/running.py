@@ -18,7 +18,7 @@ def run_command(
     context: Context, /, command: str, timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT)] = 120
 ) -> Steps:
     """Run a shell command, such as `python script.py`. It gets no input, and is killed after `timeout` seconds."""
-    yield Action("command", f"Run {shorten(command)}", command, "bash")
+    yield Action("command", f"Run {shorten(command)}", command, "bash", command=command)
     finished = process.run(command, context.environment(), timeout, context.frontend)
     importlib.invalidate_caches()  # A package may have just been installed.
     text = as_on_screen(finished.output).rstrip("\n")

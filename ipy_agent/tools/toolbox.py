@@ -1,41 +1,15 @@
 """Taking a call through validation, the gate and the tool, and turning whatever happens into a result."""
 
-import functools
 from collections.abc import Mapping
 
 from ipy_agent.core.errors import Refused, ToolError
-from ipy_agent.core.events import Action, ToolFinished, ToolStarted
+from ipy_agent.core.events import Action, Checklist, ToolFinished, ToolStarted
 from ipy_agent.core.history import INTERRUPTED
 from ipy_agent.core.messages import ToolCall, ToolResult
-from ipy_agent.core.tool import Output, Steps, Tool, tool_from
+from ipy_agent.core.tool import Output, Steps, Tool
 from ipy_agent.safety.gate import Gate
-from ipy_agent.tools.cells import delete_cell, edit_cell, insert_cell, read_notebook, run_cell
+from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.context import Context
-from ipy_agent.tools.editing import delete_file, edit_file, write_file
-from ipy_agent.tools.finding import list_files, search_files
-from ipy_agent.tools.python import inspect_variable, run_python
-from ipy_agent.tools.reading import read_file
-from ipy_agent.tools.running import run_command
-
-FOR_SMALL_MODELS = (
-    "read_file",
-    "list_files",
-    "write_file",
-    "edit_file",
-    "delete_file",
-    "run_command",
-    "run_python",
-)
-
-
-@functools.cache
-def built_in_tools() -> dict[str, Tool]:
-    functions = (
-        *(read_file, list_files, search_files, write_file, edit_file, delete_file),
-        *(run_command, run_python, inspect_variable),
-        *(read_notebook, insert_cell, edit_cell, delete_cell, run_cell),
-    )
-    return {function.__name__: tool_from(function) for function in functions}
 
 
 class Toolbox:
@@ -55,7 +29,7 @@ class Toolbox:
     def _run(self, call: ToolCall, tools: Mapping[str, Tool]) -> ToolResult:
         frontend = self._context.frontend
         action: Action | None = None
-        output = Output("")
+        output, todos = Output(""), tuple(self._context.todos)
         result = ToolResult(call.id, INTERRUPTED, "interrupted")
         try:
             frontend.tick()
@@ -76,6 +50,8 @@ class Toolbox:
             if action is None:
                 frontend.show(ToolStarted(call, None))
             frontend.show(ToolFinished(result, output.summary, output.findings))
+        if todos != tuple(self._context.todos):
+            frontend.show(Checklist(tuple(self._context.todos)))
         return result
 
     def _start(self, call: ToolCall, tools: Mapping[str, Tool]) -> Steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ipy_agent.kernel.shell import find_shell, in_kernel
@@ -32,7 +33,13 @@ class Agent(Settings):
         from ipy_agent.session.turn import take_turn
 
         caller = Caller(view_for(self.parent), place_of_request(self.parent), Options(model, mode, max_steps))
-        return take_turn(session_of(self), prompt, caller)
+        return take_turn(session_of(self), prompt, session_of(self).relayed(caller))
+
+    def panel(self) -> None:
+        """Show the chat panel, which shares this agent's conversation."""
+        from ipy_agent.ui.panel import show_panel
+
+        show_panel(self)
 
     @property
     def history(self) -> list[Message]:
@@ -43,7 +50,7 @@ class Agent(Settings):
     def _session(self) -> Session:
         from ipy_agent.session.session import Session
 
-        return Session(self, self.parent)
+        return Session(self, self.parent, self.panel)
 
 
 @functools.cache
@@ -58,7 +65,10 @@ def session_of(agent: Agent) -> Session:
 
 def release(agent: Agent) -> None:
     """Let go of threads and processes. The conversation stays, and the next turn opens what it needs."""
+    if panel := sys.modules.get("ipy_agent.ui.panel"):
+        panel.close_panel(agent)
     if "_session" in vars(agent):
+        session_of(agent).closing.close()
         session_of(agent).model.close()
 
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ipy_agent.core.events import Question, TurnEnded, Waiting
+from ipy_agent.core.events import Checklist, Question, TurnChanged, TurnEnded, Waiting
 from ipy_agent.core.messages import Status
-from ipy_agent.core.text import count
-
-GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "interrupted": "■", "skipped": "–"}
+from ipy_agent.core.text import count, dollars
 
 
 @dataclass
@@ -39,7 +37,7 @@ class Note:
     level: Literal["info", "warning"] = "info"
 
 
-Block = Text | Thinking | Call | Note | Waiting | Question
+Block = Text | Thinking | Call | Note | Waiting | Question | Checklist | TurnChanged
 
 
 def footer(ended: TurnEnded) -> Note:
@@ -56,12 +54,6 @@ def footer(ended: TurnEnded) -> Note:
     if ended.outcome != "answered":
         parts.insert(0, "Interrupted" if ended.outcome == "interrupted" else "Stopped")
     return Note(" · ".join(parts))
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "cost unknown"
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
 def choices(question: Question) -> str:

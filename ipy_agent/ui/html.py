@@ -6,9 +6,9 @@ Where inline styles are dropped too, the glyphs and the + and - signs still carr
 
 from html import escape
 
-from ipy_agent.core.events import Question, Waiting
-from ipy_agent.core.text import as_on_screen, clip, shorten, visible
-from ipy_agent.ui.blocks import GLYPHS, Block, Call, Note, Text, Thinking
+from ipy_agent.core.events import Checklist, Difference, Question, Todo, TurnChanged, Waiting
+from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
+from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking
 from ipy_agent.ui.markdown import code_block, highlight, to_html
 
 _GREY, _AMBER, _GREEN, _RED, _BLUE = "#858585", "#bf7c00", "#2e9e4f", "#e5484d", "#2f81f7"
@@ -41,6 +41,12 @@ def render(block: Block, *, final: bool) -> str:
             body = f'<span role="status" style="color:{_GREY}">{_SPINNER} {_text(label)}…{bar}</span>'
         case Question():
             body = _question(block)
+        case Checklist(items):
+            body = "".join(map(_todo, items))
+        case TurnChanged(summary, differences):
+            body = _folded(
+                f'<span style="color:{_GREY}">{_text(summary)}</span>', "".join(map(_difference, differences))
+            )
     # Only what we mark as maths is typeset, so that "$5 and $10" stays as it is.
     return f'<div class="mathjax_ignore tex2jax_ignore">{body}</div>'
 
@@ -89,6 +95,18 @@ def _call(call: Call) -> str:
     streaming = call.status == "running" and bool(call.output)
     findings = "".join(f'<div style="color:{_GREY};margin-left:30px">{_text(line)}</div>' for line in call.findings)
     return _folded(summary, body, unfolded=call.in_place or streaming) + findings
+
+
+def _todo(todo: Todo) -> str:
+    colour = {"done": _GREEN, "in_progress": _BLUE}.get(todo.status, _GREY)
+    style = {"done": f"color:{_GREY}", "in_progress": "font-weight:600"}.get(todo.status, "")
+    glyph = f'<span style="color:{colour}" title="{todo.status.replace("_", " ")}">{TODO_GLYPHS[todo.status]}</span>'
+    return f'<div style="margin-left:30px">{glyph} <span style="{style}">{_text(todo.text)}</span></div>'
+
+
+def _difference(difference: Difference) -> str:
+    line = f'{_text(difference.name)} <span style="color:{_GREY}">{_text(difference.what)}</span>'
+    return f'<div style="margin-left:16px">{line}{detail(difference.diff, "diff")}</div>'
 
 
 def _question(question: Question) -> str:

@@ -1,8 +1,8 @@
 """Blocks as plain text, for readers of a notebook that draw no HTML."""
 
-from ipy_agent.core.events import Question, Waiting
-from ipy_agent.core.text import shorten, visible
-from ipy_agent.ui.blocks import GLYPHS, Block, Call, Note, Text, Thinking
+from ipy_agent.core.events import Checklist, Question, TurnChanged, Waiting
+from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, shorten, visible
+from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking
 
 
 def render(block: Block) -> str:
@@ -25,4 +25,8 @@ def render(block: Block) -> str:
             lines = [f"{label}… {done / total:.0%}" if total else f"{label}…"]
         case Question():
             lines = [block.title, block.warning, block.detail]
+        case Checklist(items):
+            lines = [f"  {TODO_GLYPHS[todo.status]} {todo.text}" for todo in items]
+        case TurnChanged(summary):
+            lines = [summary]
     return visible("\n".join(filter(None, lines)))

@@ -79,6 +79,8 @@ class View(ABC):
                 if result.status != "interrupted":
                     block.output = clip(result.text, _KEPT_OUTPUT) if explained or not block.in_place else ""
                 self._close()
+            case events.Checklist() | events.TurnChanged():
+                self._add(event)
             case events.AnswerMoved():
                 self._close()
                 self.retract_answer()

@@ -5,14 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-
-@dataclass(frozen=True)
-class Difference:
-    """One thing that a turn changed, for the summary at its end."""
-
-    name: str
-    what: str  # such as "created", "+3 −1" or "changed in place"
-    diff: str = ""
+from ipy_agent.core.events import Difference as Difference
 
 
 @dataclass

@@ -58,7 +58,6 @@ def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, ser
     tab.js("await panel.content.scrollToItem(5)")
     tab.page.locator(".ipy-agent-cell .widget-slider").wait_for()
     assert tab.run("c2")["execution_count"] == 13
-    tab.page.set_viewport_size({"width":1200,"height":2300});tab.page.wait_for_timeout(1000);tab.page.screenshot(path=f"/tmp/{app}.png")#SHOT
     saved = tab.save()
     nbformat.validate(saved)
     assert not any("transient" in output for cell in saved.cells for output in cell.get("outputs", []))

@@ -8,7 +8,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Report
 from ipy_agent.session import answered
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import choosing, conversation, doctor, notebook
+from ipy_agent.session.commands import choosing, conversation, doctor, notebook, spending
 from ipy_agent.session.session import Session
 
 
@@ -32,11 +32,19 @@ def _help(_session: Session, _arguments: str, _caller: Caller) -> str:
     )
 
 
+def _panel(session: Session, _arguments: str, caller: Caller) -> str:
+    caller.frontend.on_main(session.show_panel)
+    return ""
+
+
 COMMANDS = {
     "help": Command("", "Show this list.", _help),
+    "panel": Command("", "Show the chat panel.", _panel),
     "fix": Command("[HINT]", "Mend the cell that last failed.", notebook.fix, once=True),
     "history": Command("", "Show the conversation so far.", conversation.history),
     "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset, once=True),
+    "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", spending.compact, once=True),
+    "cost": Command("", "Show this conversation's tokens and cost.", spending.cost),
     "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
     "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
     "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", choosing.setkey, once=True),

@@ -2,10 +2,10 @@
 
 import json
 
+from ipy_agent.core.events import ConversationChanged
 from ipy_agent.core.messages import Prompt, Reply, ToolResult
 from ipy_agent.core.text import inline_code, shorten
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.conversation import Conversation
 from ipy_agent.session.session import Session
 
 
@@ -25,7 +25,8 @@ def history(session: Session, _arguments: str, _caller: Caller) -> str:
     return "\n\n".join(parts) or "The conversation is empty."
 
 
-def reset(session: Session, _arguments: str, _caller: Caller) -> str:
+def reset(session: Session, _arguments: str, caller: Caller) -> str:
     with session.exclusively():
-        session.conversation = Conversation(session.outbound)
+        session.conversation = session.new_conversation()
+    caller.frontend.show(ConversationChanged())
     return "Started a new conversation. Variables, cells and files are as they were."

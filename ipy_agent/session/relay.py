@@ -1,0 +1,55 @@
+"""The way from the session to the user: secrets are masked, and other open front ends hear of it too."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from ipy_agent.core.events import Event, Host, Question, T, ToolOutput
+
+Onlooker = Callable[[Event], None]
+
+_UNFINISHED_WORD = re.compile(r"(?<!\S)\S{1,4000}\Z")
+
+
+class Relay:
+    def __init__(self, host: Host, onlookers: Sequence[Onlooker], mask: Callable[[str], str]) -> None:
+        self._host, self._mask = host, mask
+        self._shows = [host.show] if host.show in onlookers else [host.show, *onlookers]
+        self._held = ""
+
+    def show(self, event: Event) -> None:
+        held, self._held = self._held, ""
+        if isinstance(event, ToolOutput):
+            # A secret may come in two pieces, so the last word waits for the next.
+            text = held + event.text
+            word = _UNFINISHED_WORD.search(text, max(len(text) - 4000, 0))
+            if word and any(map(str.isalnum, word[0])):
+                text, self._held = text[: word.start()], word[0]
+            event = ToolOutput(text)
+        event = self._masked(event)
+        for show in self._shows:
+            show(event)
+
+    def ask(self, question: Question) -> str | None:
+        return self._host.ask(self._masked(question))
+
+    def tick(self) -> None:
+        self._host.tick()
+
+    def on_main(self, job: Callable[[], T]) -> T:
+        return self._host.on_main(job)
+
+    def take_queued(self) -> list[str]:
+        return self._host.take_queued()
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._mask(value)
+        if isinstance(value, tuple | list):
+            return type(value)(map(self._masked, value))
+        if isinstance(value, dict):
+            return {key: self._masked(item) for key, item in value.items()}
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{f.name: self._masked(getattr(value, f.name)) for f in fields(value) if f.repr})
+        return value
