@@ -3,18 +3,24 @@
 from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action, Effect, Frontend, Question
 from ipy_agent.safety import commands
+from ipy_agent.safety.commands import CommandRules
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
+
+_NO_RULES = CommandRules()
 
 
 class Gate:
     """One turn's gate. `always` is the user's standing answers, and outlives it."""
 
-    def __init__(self, mode: str, paths: PathRules, always: set[str], frontend: Frontend) -> None:
+    def __init__(
+        self, mode: str, paths: PathRules, always: set[str], frontend: Frontend, rules: CommandRules = _NO_RULES
+    ) -> None:
         self.mode = mode
         self.paths = paths
         self.unanswered: list[Question] = []
         self._always = always
+        self._rules = rules
         self._frontend = frontend
 
     def check(self, action: Action) -> None:

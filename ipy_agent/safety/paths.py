@@ -49,6 +49,11 @@ def _own_folder(variable: str, usual: Callable[[str], Path]) -> Path:
     return resolve(Path(root, "ipy_agent") if root else usual("ipy_agent"))
 
 
+def start_up_folders() -> list[Path]:
+    """Where IPython and Jupyter have been told to look for their configuration."""
+    return [resolve(os.environ[name]) for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(name)]
+
+
 def holds_secrets(path: Path) -> bool:
     if _SECRET_FILES.match(path.name) and not _NOT_SECRET.match(path.name):
         return True
@@ -69,21 +74,24 @@ class PathRules:
             return f"{path} is outside the workspace."
         if holds_secrets(path):
             return f"{path.name} may hold secrets."
-        if writing and self._grants_control(path):
+        if writing and self.grants_control(path):
             return f"{path.name} can decide what runs on this machine."
         return ""
 
     def is_private(self, path: Path) -> bool:
         return _within(path, self.private)
 
-    def _grants_control(self, path: Path) -> bool:
-        start_up_folders = [resolve(os.environ[v]) for v in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(v)]
+    def grants_control(self, path: Path) -> bool:
         return bool(
             _CONTROL_FILES.match(path.name)
-            or any(map(_CONTROL_FOLDERS.match, path.relative_to(self.workspace).parts))
+            or any(map(_CONTROL_FOLDERS.match, self._own_parts(path)))
             or (path.suffix == ".pth" and path.parent.name == "site-packages")
-            or _within(path, start_up_folders)
+            or _within(path, start_up_folders())
         )
+
+    def _own_parts(self, path: Path) -> tuple[str, ...]:
+        """The names of the folders around the workspace say nothing about a file in it."""
+        return (path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path).parts
 
 
 def _within(path: Path, folders: Iterable[Path]) -> bool:

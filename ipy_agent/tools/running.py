@@ -19,6 +19,11 @@ def run_command(
 ) -> Steps:
     """Run a shell command, such as `python script.py`. It gets no input, and is killed after `timeout` seconds."""
     yield Action("command", f"Run {shorten(command)}", command, "bash", command=command)
+    return execute(context, command, timeout)
+
+
+def execute(context: Context, command: str, timeout: float) -> Output:
+    """Run a command that the gate has let through."""
     finished = process.run(command, context.environment(), timeout, context.frontend)
     importlib.invalidate_caches()  # A package may have just been installed.
     text = as_on_screen(finished.output).rstrip("\n")

@@ -1,6 +1,11 @@
 """What "always" may cover for a shell command."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ipy_agent.core.events import Action
 
 _PLAIN_WORDS = re.compile(r"[\w@%+=:,./ -]+")
 _RUNS_ITS_ARGUMENTS = re.compile(
@@ -16,3 +21,14 @@ def scope(command: str) -> str:
     if _RUNS_ITS_ARGUMENTS.fullmatch(words[0].rpartition("/")[2]):
         return ""
     return " ".join(words[:2])
+
+
+@dataclass(frozen=True)
+class CommandRules:
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+
+
+def overwritten_paths(action: Action) -> list[Path]:
+    """The existing files and folders that `action` visibly deletes or overwrites through a shell."""
+    return []

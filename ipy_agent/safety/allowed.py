@@ -1,0 +1,51 @@
+"""The folders that the user has opened for reading, remembered for each workspace."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.files import write_atomically
+from ipy_agent.safety.paths import resolve, settings_folder
+
+VERSION = 1
+
+
+def allowed_folders(workspace: Path) -> list[Path]:
+    """A record that cannot be read opens nothing."""
+    try:
+        return read_allowed(workspace)
+    except AgentError:
+        return []
+
+
+def read_allowed(workspace: Path) -> list[Path]:
+    file = _record(workspace)
+    try:
+        stored = json.loads(file.read_bytes())
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        raise AgentError(f"{file} cannot be read: {error}. Mend or delete it.") from None
+    match stored:
+        case {"version": version, "folders": list(folders)} if version == VERSION:
+            if all(isinstance(folder, str) and Path(folder).is_absolute() for folder in folders):
+                # Not resolved again: a folder that has since become a link opens nothing new.
+                return [Path(folder) for folder in folders]
+    raise AgentError(f"{file} is not a list of folders in format {VERSION}. Upgrade ipy_agent, or delete the file.")
+
+
+def save_allowed(workspace: Path, folders: Iterable[Path]) -> None:
+    file = _record(workspace)
+    stored = {"version": VERSION, "workspace": str(resolve(workspace)), "folders": sorted(map(str, set(folders)))}
+    try:
+        write_atomically(file, json.dumps(stored, indent=1).encode(), 0o600)
+    except OSError as error:
+        raise AgentError(f"{file} cannot be written: {error.strerror}. Check that folder's permissions.") from None
+
+
+def _record(workspace: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(resolve(workspace))).hexdigest()[:16]
+    return settings_folder() / "allowed" / f"{name}.json"
