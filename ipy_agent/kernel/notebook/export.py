@@ -1,0 +1,80 @@
+"""A copy of a notebook that runs without this package."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.files import write_atomically
+from ipy_agent.core.text import count
+from ipy_agent.kernel.notebook.file import NotebookFile
+from ipy_agent.kernel.verify.own_code import Stripped, Stripper
+from ipy_agent.kernel.verify.own_magics import Prompt
+
+_MAX_NAMED = 10
+
+
+def export(source: Path, target: Path) -> str:
+    """Write the copy, and return a one-line summary. Cells are numbered as they are in `source`."""
+    try:
+        notebook = NotebookFile.load(source)
+        real = Path(os.path.realpath(target))  # As it will be written: `gone/../a` does not exist, yet is `a`.
+        if real.exists() and real.samefile(source):
+            raise AgentError(f"{target} is the notebook itself. Give the copy another name.")
+        if real.exists() and not real.is_file():
+            raise AgentError(f"{target} is not a file. Give the copy a name such as {source.stem}-plain.ipynb.")
+        document, summary = _without_agent(notebook)
+        text = json.dumps(document, indent=1, ensure_ascii=False, sort_keys=True)
+        write_atomically(target, f"{text}\n".encode("utf-8", "backslashreplace"))
+    except ToolError as error:
+        raise AgentError(str(error)) from None
+    except OSError as error:
+        raise AgentError(f"{target} cannot be written: {error.strerror}. Choose another place.") from None
+    return f"Wrote {target}: {summary}"
+
+
+def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
+    stripper, cells = Stripper(), []
+    prompts = cleaned = 0
+    unanswered, dependent = [], []
+    for position, (cell, stored) in enumerate(zip(notebook.cells, notebook.document["cells"], strict=True), 1):
+        if notebook.document["nbformat_minor"] >= 5:
+            stored = {**stored, "id": cell.id}
+        is_python = cell.cell_type == "code" and "python" in notebook.language
+        stripped = stripper.without_agent(cell.source) if is_python else Stripped(cell.source)
+        if stripped.needs:
+            dependent.append(f"{position} ({', '.join(sorted(stripped.needs))})")
+        if not all(prompt.answered for prompt in stripped.prompts):
+            unanswered.append(str(position))
+        if stripped.source == cell.source:
+            cells.append(stored)
+        elif stripped.prompts and not stripped.source:
+            prompts += len(stripped.prompts)
+            kept = {key: value for key, value in stored.items() if key not in ("outputs", "execution_count")}
+            text = "\n\n".join(map(_as_markdown, stripped.prompts))
+            cells.append(kept | {"cell_type": "markdown", "source": text.splitlines(True)})
+        else:
+            cleaned += 1
+            if stripped.source:
+                cells.append(stored | {"source": stripped.source.splitlines(True)})
+            elif cell.metadata.get("tags"):  # papermill looks for its `parameters` cell, even an empty one.
+                cells.append(stored | {"source": [], "outputs": [], "execution_count": None})
+    summary = f"{count(prompts, 'prompt')} as Markdown, the agent's code removed from {count(cleaned, 'cell')}."
+    if unanswered:
+        summary += f" Not marked as answered, so any work that left no cell is missing: {_listed(unanswered)}."
+    if dependent:
+        summary += f" Still in need of the agent, to be mended by hand: {_listed(dependent)}."
+    return {**notebook.document, "cells": cells}, summary
+
+
+def _as_markdown(prompt: Prompt) -> str:
+    """In a code block nothing is typeset, linked or fetched."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", prompt.text)))
+    return f"**Prompt**\n\n{fence}text\n{prompt.text}\n{fence}"
+
+
+def _listed(cells: list[str]) -> str:
+    more = f" and {len(cells) - _MAX_NAMED:,} more" if len(cells) > _MAX_NAMED else ""
+    return ", ".join(f"cell {cell}" for cell in cells[:_MAX_NAMED]) + more
