@@ -53,6 +53,19 @@ def agent(server, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def use(agent, server):
+    """Have the model make one call, and return the result as the model receives it."""
+    from tests.support.model_server import calls, says
+
+    def call(name, /, **arguments):
+        server.script(calls(name, **arguments), says("Done."))
+        agent.ask("Go on.")
+        return server.requests[-1].results[-1]
+
+    return call
+
+
+@pytest.fixture
 def kernel(server, tmp_path):
     """A real kernel in `tmp_path`, with the extension loaded and the default settings, that talks to `server`."""
     from tests.support.kernel import Kernel
@@ -61,3 +74,33 @@ def kernel(server, tmp_path):
         loaded = running.run("%load_ext ipy_agent")
         assert loaded.ok, loaded.error
         yield running
+
+
+@pytest.fixture(scope="session")
+def _lasting_kernel(tmp_path_factory):
+    from tests.support.kernel import Kernel
+
+    folder = tmp_path_factory.mktemp("kernel")
+    with Kernel(folder, {"IPYTHONDIR": str(folder / "ipython")}) as running:
+        yield running
+
+
+@pytest.fixture
+def warm_kernel(_lasting_kernel, server, tmp_path):
+    """Like `kernel` and seconds quicker: the process is shared, while its agent, names and variables are new."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"} | server.env()
+    renewed = _lasting_kernel.run(
+        f"""
+import os, ipy_agent
+get_ipython().extension_manager.unload_extension("ipy_agent")
+get_ipython().config.pop("Agent", None)
+ipy_agent.current.cache_clear()
+os.environ.clear()
+os.environ.update({variables!r})
+os.chdir({str(tmp_path)!r})
+%reset -f
+%load_ext ipy_agent
+"""
+    )
+    assert renewed.ok, renewed.error
+    return _lasting_kernel

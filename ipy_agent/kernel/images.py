@@ -4,6 +4,7 @@ import base64
 import io
 import struct
 from importlib.util import find_spec
+from typing import cast
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.messages import Image
@@ -32,7 +33,12 @@ def _shrink(data: bytes) -> Image:
         original = PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
         if original.width * original.height > MAX_PIXELS:
             raise ToolError(f"This image has over {MAX_PIXELS:,} pixels. Make a smaller copy.")
-        picture = PIL.ImageOps.exif_transpose(original).convert("RGBA")
+        picture = PIL.ImageOps.exif_transpose(original)
+        if picture.mode.startswith(("I", "F")):  # Deep greys, as instruments save them, would be clipped to white.
+            picture = picture.convert("F")
+            low, high = cast(tuple[float, float], picture.getextrema())
+            picture = picture.point(lambda value: (value - low) * (255 / (high - low or 1)))
+        picture = picture.convert("RGBA")
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         raise ToolError(f"This image cannot be read ({type(error).__name__}): it may be damaged.") from None
     picture.thumbnail((MAX_SIDE, MAX_SIDE))

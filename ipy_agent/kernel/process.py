@@ -69,9 +69,11 @@ def _follow(
     """Pass output on until the shell exits. False if time runs out first."""
     pipe = process.stdout
     assert pipe is not None
+    readable = select.poll()  # select.select fails in a kernel that has over a thousand files open.
+    readable.register(pipe, select.POLLIN)
 
     def read(wait: float) -> bytes | None:
-        return pipe.read(_CHUNK) if select.select([pipe], [], [], wait)[0] else None
+        return pipe.read(_CHUNK) if readable.poll(wait * 1000) else None
 
     while process.poll() is None:
         tick()

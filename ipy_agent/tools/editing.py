@@ -4,6 +4,7 @@ import difflib
 import os
 import shutil
 import stat
+import unicodedata
 from itertools import islice
 from pathlib import Path
 
@@ -43,6 +44,9 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         if text:
             raise ToolError(f"{shown(target)} exists. Give the text to replace as old_str, or use write_file.")
         return (yield from _save(context, target, seen, file, new_str))
+    if old not in text and unicodedata.normalize("NFD", old) in text:
+        # Text from macOS may hold its accents as separate characters, which a model does not type.
+        old, new_str = (unicodedata.normalize("NFD", part) for part in (old, new_str))
     matches = text.count(old)
     if matches == 0:
         raise ToolError(f"old_str was not found in {shown(target)}.{_nearest(old, text)}")
@@ -50,7 +54,7 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         raise ToolError(
             f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
         )
-    if old_str == new_str:
+    if old == new_str:
         raise ToolError("old_str and new_str are the same, so nothing would change.")
     return (yield from _save(context, target, seen, file, text.replace(old, new_str)))
 
@@ -85,7 +89,10 @@ def _nearest(old: str, text: str) -> str:
     if not (close := difflib.get_close_matches(culprit[:200], starts, n=1, cutoff=0.5)):
         return " Read the file, and copy the text exactly."
     number = starts.index(close[0])
-    return f" Copy it exactly, spaces included. The nearest is line {number + 1}:\n{lines[number][:500]}"
+    line = lines[number][:500]
+    unseen = ", ".join(f"U+{ord(c):04X}" for c in sorted(set(line) - set(old)) if c != "\t" and not c.isprintable())
+    note = f" Mind its blank or invisible characters: {unseen}." if unseen else ""
+    return f" Copy it exactly, spaces included.{note} The nearest is line {number + 1}:\n{line}"
 
 
 def delete_file(context: Context, /, path: str) -> Steps:

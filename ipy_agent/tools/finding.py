@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import pathspec
 
@@ -33,11 +34,19 @@ def list_files(context: Context, /, path: str = ".") -> Steps:
     require_existing(folder)
     if not folder.is_dir():
         raise ToolError(f"{shown(folder)} is a file. Use read_file.")
-    entries = list(islice(walk(folder, context.paths.workspace), MAX_LISTED + 1))
+    ignored: list[Path] = []
+    entries = list(islice(walk(folder, context.paths.workspace, ignored), MAX_LISTED + 1))
     lines = sorted(_listed(entry, folder) for entry in entries[:MAX_LISTED])
     if len(entries) > MAX_LISTED:
         lines.append(f"[Only the nearest {MAX_LISTED} are shown. List a subfolder, or use run_command.]")
+    if ignored:
+        lines.append(_left_out(ignored))
     return Output("\n".join(lines) or "[The folder is empty.]", count(len(entries[:MAX_LISTED]), "item"))
+
+
+def _left_out(ignored: list[Path]) -> str:
+    # Data is often ignored by git, and the model must not conclude that there is none.
+    return f"[Ignore files leave out {count(len(ignored), 'item')}. Give the path of one, or use run_command.]"
 
 
 def _listed(entry: os.DirEntry[str], folder: Path) -> str:
@@ -58,7 +67,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
     yield Action("read", f"Search {shown(start)} for {pattern}", paths=(start,))
     require_existing(start)
     try:
-        expression = regex.compile(pattern)
+        expression = regex.compile(normalize("NFC", pattern))
     except regex.error as error:
         raise ToolError(f"The pattern is not a regular expression: {error}. Escape special characters.") from None
     deadline = time.monotonic() + SEARCH_SECONDS
@@ -72,6 +81,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
                 continue
             with stream:
                 for number, line in enumerate(lines_in(stream, _MAX_LINE, context), 1):
+                    line = normalize("NFC", line)
                     if found := expression.search(line, timeout=_remaining(deadline, most=1)):
                         around = max(found.start() - _SHOWN_OF_A_LINE // 2, 0)
                         matches.append(f"{shown(file)}:{number}: {line[around:][:_SHOWN_OF_A_LINE].rstrip()}")
@@ -97,13 +107,16 @@ def _searchable(context: Context, start: Path, glob: str, notes: list[str], dead
     if start.is_file():
         yield start
         return
-    wanted = pathspec.GitIgnoreSpec.from_lines([glob or "*"])
-    for entry in walk(start, context.paths.workspace):
+    wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
+    ignored: list[Path] = []
+    any_wanted = False
+    for entry in walk(start, context.paths.workspace, ignored):
         context.frontend.tick()
         _remaining(deadline, most=1)
         file = Path(entry)
-        if not entry.is_file() or not wanted.match_file(file.relative_to(start)):
+        if not entry.is_file() or not wanted.match_file(str(file.relative_to(start)).lower()):
             continue
+        any_wanted = True
         real = resolve(file) if entry.is_symlink() else file
         if (
             holds_secrets(real)
@@ -115,3 +128,7 @@ def _searchable(context: Context, start: Path, glob: str, notes: list[str], dead
             notes.append(f"[Not searched, over {size(MAX_SCAN_BYTES)}: {shown(file)}]")
         else:
             yield file
+    if glob and not any_wanted:
+        notes.append(f"[No file's name matches {glob}. Give one pattern, such as *.py or src/**/*.csv.]")
+    if ignored:
+        notes.append(_left_out(ignored))

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -17,7 +18,8 @@ def locate(name: str, *, follow: bool = True) -> Path:
     """With `follow` off, a link at the end of the path stands for itself."""
     if "\0" in name:
         raise ToolError("A path cannot hold a NUL character.")
-    path = _as_stored(Path(name).expanduser().absolute())
+    # Path.expanduser raises on a name such as Excel's `~$book.xlsx`.
+    path = _as_stored(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111
     return resolve(path) if follow or path.name in ("", "..") else resolve(path.parent) / path.name
 
 
@@ -53,7 +55,7 @@ def _as_stored(path: Path) -> Path:
     """Find names that look the same but differ in bytes: macOS accents, odd spaces, or not UTF-8 at all."""
 
     def looks(name: str) -> str:
-        return unicodedata.normalize("NFKC", encodable(name))
+        return re.sub(r"\s", " ", unicodedata.normalize("NFC", encodable(name)))
 
     if os.path.lexists(path) or path.parent == path:
         return path

@@ -14,8 +14,11 @@ _NOT_ENTERED = {"node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache", "
 _Rules = tuple[tuple[Path, pathspec.GitIgnoreSpec], ...]
 
 
-def walk(start: Path, workspace: Path) -> Iterator[os.DirEntry[str]]:
-    """Nearest entries first. Links are not entered, and a folder that is asked for by name is never ignored."""
+def walk(start: Path, workspace: Path, ignored: list[Path]) -> Iterator[os.DirEntry[str]]:
+    """Nearest entries first. Links are not entered, and a folder that is asked for by name is never ignored.
+
+    What ignore files leave out is added to `ignored`.
+    """
     inherited: _Rules = ()
     for parent in reversed(start.parents):
         if parent.is_relative_to(workspace):
@@ -32,7 +35,10 @@ def walk(start: Path, workspace: Path) -> Iterator[os.DirEntry[str]]:
             continue
         for entry in entries:
             path, is_folder = Path(entry), entry.is_dir(follow_symlinks=False)
-            if entry.name in _NOISE or _ignored(path, is_folder, rules):
+            if entry.name in _NOISE:
+                continue
+            if _ignored(path, is_folder, rules):
+                ignored.append(path)
                 continue
             yield entry
             if is_folder and entry.name not in _NOT_ENTERED and not os.path.lexists(path / "pyvenv.cfg"):

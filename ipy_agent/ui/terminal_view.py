@@ -2,25 +2,30 @@
 
 import getpass
 import sys
+from dataclasses import dataclass
 
-from rich.console import Console, Group, RenderableType
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
 from rich.padding import Padding
+from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.syntax import Syntax
 from rich.text import Text as Styled
 
 from ipy_agent.core.events import Question, Waiting
-from ipy_agent.core.text import as_on_screen, clip, shorten, visible
+from ipy_agent.core.text import GLYPHS, as_on_screen, clip, shorten, visible
 from ipy_agent.ui import plain
-from ipy_agent.ui.blocks import GLYPHS, Block, Call, Note, Text, Thinking, choices
+from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, choices
 from ipy_agent.ui.view import View
 
 _COLOURS = {"running": "blue", "ok": "green", "failed": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "dim"}
 _LIVE_LINES = 8
 _KEPT_DETAIL = 1500
+# rich's own parser takes `List<int>` and `<NA>` for HTML, and drops them.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _THEME = "ansi_dark"  # The terminal's own palette and background, so it suits light ones too.
 
 
@@ -33,8 +38,8 @@ class TerminalView(View):
 
     def draw(self, block: Block, *, final: bool) -> None:
         if isinstance(block, Call) and block.question:
+            self._print(_question(block.question, with_detail=self._detailed is not block))
             self._detailed = block
-            self._print(_question(block.question))
         elif isinstance(block, Call) and block.in_place and not final:
             # The cell is about to print, which a live area would trample.
             self._print(None if self._detailed is block else _detail(block.detail, block.language))
@@ -48,7 +53,7 @@ class TerminalView(View):
         if not sys.stdin or not sys.stdin.isatty():
             return None
         try:
-            return getpass.getpass(choices(question)) if question.secret else self.console.input(choices(question))
+            return (getpass.getpass if question.secret else input)(choices(question))
         except EOFError:
             return ""
 
@@ -60,6 +65,9 @@ class TerminalView(View):
                 line = Styled.assemble((GLYPHS[block.status], _COLOURS.get(block.status, "yellow")), " ", _title(block))
                 if block.language == "diff" and block.status == "ok" and self._detailed is not block:
                     return Group(line, _detail(clip(block.detail, _KEPT_DETAIL), "diff"))
+                # Nothing unfolds here, so a failure keeps the lines that explain it.
+                if block.status == "failed" and block.output.strip() != block.summary:
+                    return Group(line, *_last_lines(block.output))
                 return line
             case Question():
                 return _question(block)
@@ -92,11 +100,9 @@ class TerminalView(View):
 def _in_progress(block: Block) -> RenderableType:
     match block:
         case Text():
-            return _markdown(block)
+            return _Tail(_markdown(block))
         case Call():
-            tail = as_on_screen(block.output).splitlines()[-_LIVE_LINES:]
-            lines = [Styled(f"  {visible(line)}", "dim", no_wrap=True, overflow="ellipsis") for line in tail]
-            return Group(Spinner("dots", _title(block), style="blue"), *lines)
+            return Group(Spinner("dots", _title(block), style="blue"), *_last_lines(block.output))
         case Thinking(text):
             label = shorten(" ".join(text[-200:].split())[-70:])
         case _:
@@ -105,8 +111,27 @@ def _in_progress(block: Block) -> RenderableType:
     return Spinner("dots", Styled(visible(label), "dim"), style="blue")
 
 
+@dataclass
+class _Tail:
+    """As much of the end as fits on the screen. A live area would keep the start, and hide what is new."""
+
+    whole: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        lines = console.render_lines(self.whole, options.reset_height(), pad=False)
+        yield SegmentLines(lines[-max(console.height - 2, 1) :], new_lines=True)
+
+
+def _last_lines(output: str) -> list[Styled]:
+    tail = as_on_screen(output).splitlines()[-_LIVE_LINES:]
+    return [Styled(f"  {visible(line)}", "dim", no_wrap=True, overflow="ellipsis") for line in tail]
+
+
 def _markdown(block: Text) -> Markdown:
-    return Markdown(visible(block.markdown.replace("\r\n", "\n")), code_theme=_THEME, hyperlinks=False)
+    text = visible(block.markdown.replace("\r\n", "\n"))
+    markdown = Markdown("", code_theme=_THEME, hyperlinks=False)
+    markdown.parsed = _PARSER.parse(text)
+    return markdown
 
 
 def _title(call: Call) -> Styled:
@@ -124,10 +149,11 @@ def _detail(text: str, language: str) -> RenderableType:
     return Padding(styled, (0, 0, 0, 2), expand=False)
 
 
-def _question(question: Question) -> RenderableType:
+def _question(question: Question, *, with_detail: bool = True) -> RenderableType:
     parts: list[RenderableType] = [Styled(f"? {visible(question.title)}", "bold yellow")]
     if question.warning:
         parts.append(Styled(f"  {visible(question.warning)}", "yellow"))
-    if question.detail:
+    # A short command is whole in the title already.
+    if with_detail and question.detail and not question.title.endswith(f" {question.detail}"):
         parts.append(_detail(question.detail, question.language))
     return Group(*parts)

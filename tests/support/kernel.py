@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import dataclass, field
 
+import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
@@ -67,7 +68,7 @@ class Kernel:
         self.manager.shutdown_kernel(now=True)
 
     def run(self, code, answers=None, interrupt_when=None, timeout=90):
-        """With `answers` None, nobody can answer, as under nbclient. An answer may be a function."""
+        """With `answers` None, nobody can answer, as under nbclient. An answer may be a function, or None to wait."""
         ran, pending = Ran(), list(answers or [])
         request = self.client.execute(code, allow_stdin=answers is not None, stop_on_error=False)
         deadline = time.monotonic() + timeout
@@ -83,7 +84,8 @@ class Kernel:
                     ran.questions.append((self.client.get_stdin_msg()["content"], ran.text))
                     assert pending, f"An unexpected question:\n{ran.text}"
                     answer = pending.pop(0)
-                    self.client.input(answer() if callable(answer) else answer)
+                    if answer is not None:
+                        self.client.input(answer() if callable(answer) else answer)
                 continue
             if message["parent_header"].get("msg_id") == request:
                 if message["content"].get("execution_state") == "idle":
@@ -98,3 +100,22 @@ class Kernel:
         ran = self.run(f"print(repr(({expression})))")
         assert ran.ok, ran.error
         return eval(ran.text)
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def has_ended(pid):
+    def gone():
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return eventually(gone, 10)

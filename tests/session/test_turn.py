@@ -1,0 +1,92 @@
+import pytest
+
+from ipy_agent import Agent, AgentError
+from tests.support.model_server import calls, fails, says
+
+
+def test_a_turn_is_accounted_for(agent, server, capsys):
+    server.script(calls("list_files"), says("Nothing here."))
+    turn = agent.ask("Look.")
+    assert (turn.text, turn.steps) == ("Nothing here.", 2)
+    assert turn.usage.cost > 0
+    assert f"2 steps · {turn.usage.input_tokens:,} tokens in" in capsys.readouterr().out
+
+
+def test_each_agent_has_its_own_conversation(agent, server):
+    server.always(says("Hello."))
+    agent.ask("First.")
+    Agent().ask("Second.")
+    assert "First." not in server.requests[-1].prompts
+    assert [message.text for message in agent.history] == ["First.", "Hello."]
+
+
+def test_only_the_first_turn_says_where_the_data_goes(agent, server, capsys):
+    server.always(says("Hello."))
+    agent.ask("First.")
+    assert "ANTHROPIC_API_KEY" in capsys.readouterr().out
+    agent.ask("Second.")
+    assert "ANTHROPIC_API_KEY" not in capsys.readouterr().out
+
+
+def test_a_retry_is_shown(agent, server, capsys):
+    server.script(fails(529, headers={"retry-after": "0"}), says("Hello."))
+    assert agent.ask("Hi.").steps == 1
+    assert "Retrying" in capsys.readouterr().out
+
+
+def test_a_prompt_that_failed_is_not_sent_twice(agent, server):
+    server.script(fails(400, "Something is off"), says("Hello."))
+    with pytest.raises(AgentError, match="Something is off"):
+        agent.ask("Hi.")
+    agent.ask("Hi.")
+    assert server.requests[1].prompts == server.requests[0].prompts
+
+
+def test_a_later_turn_reads_the_earlier_one_from_the_cache(agent, server):
+    server.always(says("Hello."))
+    agent.ask("First.")
+    assert agent.ask("Second.", mode="edits").usage.cache_read_tokens > 0
+    assert server.requests[1].system == server.requests[0].system
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("AGENTS.md", "utf-8"), ("CLAUDE.md", "utf-16")])
+def test_the_users_instructions_are_added(agent, server, tmp_path, name, encoding):
+    (tmp_path / "CLAUDE.md").write_text("Outranked.")
+    (tmp_path / name).write_text("Prices are in €.\r\n", encoding)
+    server.script(says("Hello."))
+    agent.ask("Hi.")
+    assert "Prices are in €." in server.requests[0].system
+    assert "Outranked." not in server.requests[0].system
+
+
+def test_instructions_are_not_read_through_a_link_out_of_the_workspace(agent, server, tmp_path, private_home):
+    (private_home / "diary").write_text("fake-canary-2222")
+    (tmp_path / "AGENTS.md").symlink_to(private_home / "diary")
+    server.script(says("Hello."))
+    agent.ask("Hi.")
+    assert "fake-canary-2222" not in server.requests[0].raw
+
+
+def test_huge_instructions_are_refused(agent, tmp_path):
+    (tmp_path / "AGENTS.md").write_text("x" * 200_000)
+    with pytest.raises(AgentError, match=r"AGENTS\.md is over"):
+        agent.ask("Hi.")
+
+
+@pytest.mark.parametrize(("length", "cause"), [(0, "no prompt"), (1_000_001, "in a file")])
+def test_an_empty_or_huge_prompt_is_refused(agent, length, cause):
+    with pytest.raises(AgentError, match=cause):
+        agent.ask(" " + "x" * length)
+
+
+def test_a_turn_inside_a_turn_is_refused(use, agent):
+    agent.parent.user_ns["outer"] = agent
+    assert "middle of a turn" in use("run_python", code="outer.ask('Hi.')").text
+
+
+def test_a_current_folder_that_was_deleted_is_named_as_the_cause(agent, tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir("gone")
+    (tmp_path / "gone").rmdir()
+    with pytest.raises(AgentError, match="folder"):
+        agent.ask("Hi.")

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+
+def make(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def test_a_listing_marks_folders_and_skips_clutter(use):
+    make({"a.py": "", "src/b.py": "", ".git/HEAD": "", "env/pyvenv.cfg": "", "src/__pycache__/b.pyc": ""})
+    Path("loop").symlink_to(".")
+    assert use("list_files").text.split("\n") == ["a.py", "env/", "loop/", "src/", "src/b.py"]
+
+
+def test_ignore_files_are_honoured_and_the_model_hears_that_there_is_more(use):
+    make({".gitignore": "\ufeff*.csv\r\n!keep.csv\r\nout/\r\n", "keep.csv": "x", "data/a.csv": "x", "out/b.txt": "x"})
+    *names, note = use("list_files").text.split("\n")
+    assert names == [".gitignore", "data/", "keep.csv"]
+    assert "leave out 2 items" in note
+    assert "leave out 1 item" in use("list_files", path="data").text
+    assert use("search_files", pattern="^x").text == f"keep.csv:1: x\n{note}"
+    assert use("list_files", path="out").text == "b.txt"
+
+
+def test_a_crowded_folder_does_not_hide_its_neighbours(use):
+    make({f"a/{n}.txt": "" for n in range(400)} | {"z.py": ""})
+    lines = use("list_files").text.split("\n")
+    assert "z.py" in lines
+    assert "Only the nearest 300" in lines[-1]
+
+
+def test_a_glob_narrows_a_search_whatever_the_case_of_the_name(use):
+    make({"a.py": "x", "sub/B.PY": "\nx", "c.txt": "x"})
+    assert use("search_files", pattern="x", glob="*.py").text == "a.py:1: x\nsub/B.PY:2: x"
+
+
+def test_a_glob_that_fits_no_file_is_not_taken_for_an_absence_of_matches(use):
+    make({"a.py": "x"})
+    assert "No file's name matches *.{py,md}" in use("search_files", pattern="x", glob="*.{py,md}").text
+
+
+def test_a_search_passes_over_binary_files_and_does_not_open_secrets(use, server):
+    make({"a.bin": "word\0\1\2\0\0", ".env": "word=fake-canary-1111", "a.txt": "word"})
+    Path("alias.txt").symlink_to(".env")
+    Path("dangling").symlink_to("nowhere")
+    found = use("search_files", pattern="word").text
+    assert found.startswith("a.txt:1: word\n[Not searched")
+    assert "fake-canary-1111" not in server.requests[-1].raw
+
+
+def test_a_match_far_along_a_line_is_shown(use):
+    make({"a.json": "x" * 50_000 + "needle" + "x" * 50_000})
+    found = use("search_files", pattern="needle").text
+    assert "needle" in found
+    assert len(found) < 300
+
+
+def test_a_search_stops_at_many_matches(use):
+    make({"a.txt": "x\n" * 500})
+    assert use("search_files", pattern="x").text.split("\n")[200].startswith("[Stopped at 200 matches")
+
+
+def test_a_broken_or_runaway_pattern_gets_advice(use):
+    make({"a.txt": "a" * 60 + "!"})
+    assert "not a regular expression" in use("search_files", pattern="f(").text
+    assert "too slow" in use("search_files", pattern="(a|aa)+$").text
