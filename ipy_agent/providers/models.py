@@ -54,7 +54,7 @@ def open_model(full_name: str, connection: Connection) -> Model:
     return model
 
 
-def usable_models(connection: Connection) -> list[str]:
+def usable_models(connection: Connection, *, ask_servers: bool = True) -> list[str]:
     """Names to offer: those with a key or a client, those that a server lists, and the local model."""
     names = [
         f"{provider}:{model_id}"
@@ -62,7 +62,7 @@ def usable_models(connection: Connection) -> list[str]:
         if connection.client_for(provider) or find_key(provider, connection)
         for model_id in CATALOG[provider].models
     ]
-    for provider in ("ollama", "compatible"):
+    for provider in ("ollama", "compatible") if ask_servers else ():
         names += [f"{provider}:{model_id}" for model_id in served_models(provider, connection)]
     usable = [name for name in names if find_spec(CATALOG[name.partition(":")[0]].sdk)]
     return [*usable, "local"] if _local_is_installed() else usable

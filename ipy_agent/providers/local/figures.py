@@ -8,7 +8,7 @@ from decimal import Decimal
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply
 from ipy_agent.core.model import Request
-from ipy_agent.providers.local.steps import this_turn
+from ipy_agent.providers.local.steering import this_turn
 
 FEWEST_DIGITS = 3  # a shorter number is usually a count or the mark of a list item
 _NUMBER = re.compile(r"\d{1,40}(?:\.\d{1,40})?(?:e[+-]?\d{1,2}(?!\d))?", re.ASCII)

@@ -7,15 +7,14 @@ The answer to the user is one more action. The server sees only plain chat.
 import json
 import re
 import secrets
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import jiter
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
+from ipy_agent.providers.local.steering import offered_tools
 
 MAX_THOUGHT_CHARACTERS = 300
 # A tool's own argument must not collide with the step's keys.
@@ -31,6 +30,8 @@ Each reply is one JSON object: a short thought, then one action with its argumen
 Format: {{"thought": "...", "action": "...", ...}}
 Actions:
 {actions}"""
+# The model otherwise takes run_python for the way to run a Python file, and passes it a file name.
+ABOUT_SCRIPTS = "Save a script with write_file and run it with run_command. run_python takes code, never a file name."
 
 
 def as_chat(request: Request) -> Request:
@@ -39,6 +40,8 @@ def as_chat(request: Request) -> Request:
     if request.tools:
         actions = "\n".join(map(_one_line, (*request.tools, FINAL_ANSWER)))
         system = f"{system}\n{INSTRUCTIONS.format(actions=actions)}".strip()
+        if {"write_file", "run_command", "run_python"} <= {tool.name for tool in request.tools}:
+            system += f"\n{ABOUT_SCRIPTS}"
     messages: list[Message] = []
     for message in request.messages:
         if isinstance(message, Reply):
@@ -51,18 +54,11 @@ def as_chat(request: Request) -> Request:
 
 
 def step_schema(request: Request, *, may_answer: bool = True) -> dict[str, Any]:
-    """What the next step may be. A small model ignores advice, but it cannot ignore this."""
-    withheld = _withheld(request.messages, {tool.name for tool in request.tools})
-    offered = [tool for tool in request.tools if tool.name not in withheld]
+    """What the next step may be."""
+    offered = offered_tools(request)
     if may_answer or not offered:
         offered.append(FINAL_ANSWER)
     return {"anyOf": [_action_schema(tool) for tool in offered]}
-
-
-def this_turn(messages: Sequence[Message]) -> list[Reply]:
-    """The replies since the last prompt, the latest first."""
-    latest = takewhile(lambda message: not isinstance(message, Prompt), reversed(messages))
-    return [message for message in latest if isinstance(message, Reply)]
 
 
 def read_step(text: str) -> dict[str, Any]:
@@ -130,21 +126,6 @@ def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
         others = {other: value for other, value in definitions.items() if other != name}
         return _inlined(definitions.get(name, {}), others)  # within itself, a recursive type may be anything
     return {key: _inlined(value, definitions) for key, value in schema.items()}
-
-
-def _withheld(messages: Sequence[Message], tools: set[str]) -> set[str]:
-    withheld = set()
-    # Left to itself the model edits text that it has only imagined, again and again.
-    if "read_file" in tools and not any(call.name in ("read_file", "write_file") for call in _calls(messages)):
-        withheld.add("edit_file")
-    match _calls(this_turn(messages)):
-        case [last, before, *_] if (last.name, last.arguments) == (before.name, before.arguments):
-            withheld.add(last.name)
-    return withheld
-
-
-def _calls(messages: Sequence[Message]) -> list[ToolCall]:
-    return [call for message in messages if isinstance(message, Reply) for call in message.calls]
 
 
 def _written_out(reply: Reply, as_step: bool) -> str:

@@ -37,6 +37,12 @@ def test_a_tool_is_described_by_its_first_sentence_and_required_arguments():
     assert "\n- read_file(path): Read a file, e.g. a.csv.\n- list_files(path): Do it.\n" in system
 
 
+def test_scripts_are_explained_only_when_the_tools_for_them_are_on_offer():
+    tools = [tool("run_python"), tool("run_command"), tool("write_file")]
+    assert "script" in as_chat(Request("", tools, [Prompt("hi")])).system
+    assert "script" not in as_chat(Request("", tools[:2], [Prompt("hi")])).system
+
+
 def test_a_step_goes_back_to_the_model_exactly_as_it_was_written():
     step = '{"thought": "Voilà", "action": "read_file","path": "a.txt"}'
     reply = as_reply(Reply(step))
@@ -75,6 +81,23 @@ def test_without_tools_it_is_plain_chat():
 def test_editing_is_offered_only_after_a_file_has_been_seen():
     assert "edit_file" not in offered(Prompt("Go"), *did("list_files"))
     assert "edit_file" in offered(Prompt("Go"), *did("read_file", path="a"), Prompt("Now edit"))
+
+
+def test_a_table_that_the_prompt_names_is_glanced_at_before_any_code(tmp_path, monkeypatch):
+    both = [TOOLS[0], tool("run_python")]
+
+    def actions(*messages, tools=both):
+        steps = [step["properties"] for step in step_schema(Request("", tools, messages))["anyOf"]]
+        return {step["action"]["const"]: step.get("limit") for step in steps}
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sales.csv").touch()
+    asked, free = Prompt("Sum up `sales.csv`."), {"read_file": None, "run_python": None, "final_answer": None}
+    assert actions(asked) == {"read_file": {"const": 4}, "final_answer": None}
+    assert actions(asked, *did("read_file", path="other.txt")) == free
+    assert actions(asked, *did("read_file", path="sales.csv"), asked) == free
+    assert actions(Prompt("Make new.csv")) == free
+    assert "run_python" in actions(asked, tools=both[1:])
 
 
 def test_a_repeated_call_withholds_its_tool_for_one_step():
