@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import IPython
 
@@ -81,6 +81,44 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
 
     switch(address, {**outer, "header": header, "metadata": {}})
     try:
-        yield
+        with patched(kernel, "_allow_stdin", True):
+            yield
     finally:
         switch(outer_address, outer)
+
+
+def handle_requests(
+    shell: Shell, channel: Literal["shell", "control"], kind: str, handle: Callable[[dict[str, Any]], None]
+) -> Callable[[], None]:
+    """Serve a new kind of message, until the function returned is called. `control` is read while cells run."""
+    handlers = getattr(shell.kernel, f"{channel}_handlers")
+    handlers[kind] = lambda _stream, _address, message: handle(message)
+    return lambda: handlers.pop(kind, None)
+
+
+@contextmanager
+def as_request(shell: Shell) -> Iterator[None]:
+    """What the kernel does around a cell: input() never reads the process's stdin, and no payload is left over."""
+    shell.kernel._forward_input(False)
+    try:
+        yield
+    finally:
+        shell.kernel._restore_input()
+        shell.payload_manager.clear_payload()
+
+
+class LineToSelf:
+    """A connection to this kernel's own queue of requests. For one thread at a time."""
+
+    def __init__(self, shell: Shell) -> None:
+        from jupyter_client.blocking.client import BlockingKernelClient
+
+        self._client = BlockingKernelClient()
+        self._client.load_connection_info(shell.kernel.parent.get_connection_info())
+        self._socket = self._client.connect_shell()
+
+    def send(self, kind: str, content: dict[str, Any]) -> None:
+        self._client.session.send(self._socket, kind, content)
+
+    def close(self) -> None:
+        self._client.context.destroy(linger=0)

@@ -1,16 +1,20 @@
 import { addAnswerButtons } from "./approval.js";
 import { connect } from "./bridge.js";
 import { markAgentCells, operations } from "./cells.js";
+import { hostPanels, landingCell } from "./dock.js";
 import { watchReader } from "./following.js";
 
 export async function createPlugins(shared) {
   const { INotebookTracker } = await shared("@jupyterlab/notebook");
   const { PageConfig } = await shared("@jupyterlab/coreutils");
+  const { IRenderMimeRegistry } = await shared("@jupyterlab/rendermime");
+  const { Widget } = await shared("@lumino/widgets");
 
-  function activate(app, tracker) {
+  function activate(app, tracker, rendermime) {
     const style = Object.assign(document.createElement("link"), { rel: "stylesheet" });
     style.href = new URL("style.css", import.meta.url);
     document.head.append(style);
+    hostPanels(app, tracker, rendermime, Widget);
 
     const connected = new WeakSet();
     const watch = (panel) => {
@@ -22,7 +26,9 @@ export async function createPlugins(shared) {
         if (!kernel || connected.has(kernel)) return;
         connected.add(kernel);
         addAnswerButtons(kernel);
-        connect(kernel, operations(kernel, panel.context, tracker, PageConfig.getOption("serverRoot")));
+        const offered = operations(kernel, panel.context, tracker, PageConfig.getOption("serverRoot"));
+        const shown = () => tracker.find((open) => open.context === panel.context);
+        connect(kernel, { ...offered, hello: () => ({ ...offered.hello(), active: landingCell(shown()) }) });
       };
       session.kernelChanged.connect(attach);
       attach();
@@ -31,5 +37,5 @@ export async function createPlugins(shared) {
     tracker.widgetAdded.connect((_, panel) => watch(panel));
   }
 
-  return [{ id: "ipy-agent:bridge", autoStart: true, requires: [INotebookTracker], activate }];
+  return [{ id: "ipy-agent:bridge", autoStart: true, requires: [INotebookTracker, IRenderMimeRegistry], activate }];
 }

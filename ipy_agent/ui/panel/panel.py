@@ -1,0 +1,139 @@
+"""One agent's panel: its parts put together, its header, and its place in a cell's output."""
+
+import secrets
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from ipy_agent.core import events
+from ipy_agent.core.events import Event
+from ipy_agent.core.text import dollars, visible
+from ipy_agent.kernel.notebook.place import Place, place_of_request
+from ipy_agent.kernel.variables import suggestions, survey
+from ipy_agent.safety.modes import MODES
+from ipy_agent.session.session import Session
+from ipy_agent.session.turn import MAX_PROMPT
+from ipy_agent.ui.panel import completions
+from ipy_agent.ui.panel.chat import Chat
+from ipy_agent.ui.panel.transcript import Json, Transcript
+from ipy_agent.ui.panel.view import PanelView
+from ipy_agent.ui.panel.widget import ChatWidget
+
+MIME = "application/vnd.ipy-agent.panel+json"  # drawn by labextension/static/dock.js
+_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+_IN_AN_OUTPUT = 60_000  # characters of the transcript, where the kernel must send them to have them saved
+_PLAIN = "The agent's chat panel. Run this cell in a notebook to use it."
+_NEWS_FOR_THE_HEADER = (events.TurnStarted, events.ToolStarted, events.Checklist, events.Report, events.TurnEnded)
+
+
+class Panel:
+    def __init__(self, session: Session) -> None:
+        self._session, self._shell = session, session.shell
+        self._widget = ChatWidget(self._shell, self._receive)
+        self._id = self._widget.model_id
+        self._transcript = Transcript(self._widget.send)
+        self._chat = Chat(session, self._transcript, self._changed)
+        self._copy_id = ""  # of the output that holds the transcript, where no page saves it
+        self._transcript.set(
+            commands=completions.commands(),
+            modes={name: mode.meaning for name, mode in MODES.items()},
+            longest=MAX_PROMPT,
+        )
+        self._rewrite()
+        session.onlookers.append(self._chat.show)
+        session.settings.observe(self._refresh, ["model", "mode"])
+        self._shell.events.register("post_run_cell", self._suggest)
+
+    @property
+    def closed(self) -> bool:
+        return self._widget.comm is None
+
+    def display(self) -> None:
+        place = place_of_request(self._shell)
+        live = place.kind == "live"
+        self._chat.place = Place("live", place.client) if live else Place("no page")
+        self._refresh()
+        self._suggest()
+        view = {"version_major": 2, "version_minor": 0, "model_id": self._id}
+        ours = {MIME: {"version": 1, "id": self._id}} if live else {}
+        html = self._transcript.latest(_IN_AN_OUTPUT) if live else ""
+        bundle = {**ours, _WIDGET_MIME: view, "text/html": html or f"<p>{_PLAIN}</p>", "text/plain": _PLAIN}
+        self._shell.display_pub.publish(bundle, self._widget._repr_mimebundle_()[1])  # type: ignore[index]
+        self._copy_id = "" if live else secrets.token_hex(8)
+        self._copy(update=False)
+
+    def close(self) -> None:
+        self._session.onlookers.remove(self._chat.show)
+        self._session.settings.unobserve(self._refresh, ["model", "mode"])
+        self._shell.events.unregister("post_run_cell", self._suggest)
+        self._chat.stop()
+        self._chat.main.close()
+        self._widget.stop_listening()
+        self._transcript.tell("closed")
+        self._widget.close()
+
+    def _receive(self, message: Json, client: str) -> None:
+        match message:
+            case {"kind": "hello"}:
+                self._transcript.tell_all()
+            case {"kind": "send", "text": str(text)} if text.strip():
+                self._chat.place = replace(self._chat.place, client=client)
+                self._chat.send(text)
+            case {"kind": "stop"}:
+                self._chat.stop()
+            case {"kind": "answer", "id": str(key), "choice": str(choice), "text": str(text)}:
+                self._chat.asking.answer(key, choice, text)
+            case {"kind": "withdraw", "id": str(key)}:
+                self._chat.withdraw(key)
+            case {"kind": "complete", "start": str(start)}:
+                _aside(lambda: self._offer(start))
+
+    def _offer(self, start: str) -> None:
+        self._transcript.tell("offers", start=start, offers=completions.mentions(self._shell, start))
+
+    def _changed(self, event: Event | None) -> None:
+        """With no event, something sent from the panel has ended."""
+        if isinstance(event, events.ConversationChanged) and self._conversation is not self._session.conversation:
+            self._rewrite()  # After /undo or /compact, what was said stays in view.
+            _aside(lambda: self._chat.main.run(self._suggest, lambda: None))
+        elif isinstance(event, events.TurnStarted):
+            self._transcript.set(fresh=False)
+        elif isinstance(event, events.TurnEnded):
+            self._copy(update=True)
+        if event is None or isinstance(event, _NEWS_FOR_THE_HEADER):
+            self._refresh()
+
+    def _rewrite(self) -> None:
+        self._conversation = self._session.conversation
+        with self._transcript.rewriting():
+            PanelView(self._transcript).replay(messages := list(self._conversation.history.messages))
+            self._transcript.set(fresh=not messages)
+
+    def _refresh(self, _change: object = None) -> None:
+        status = self._session.status()
+        self._transcript.set(
+            **asdict(status) | {"cost": dollars(status.cost)},
+            mode=self._session.settings.mode,
+            todos=[{"text": visible(todo.text), "status": todo.status} for todo in self._session.conversation.todos],
+        )
+
+    def _suggest(self, _result: object = None) -> None:
+        if self._transcript.state.get("fresh"):
+            self._transcript.set(suggestions=[visible(prompt) for prompt in suggestions(survey(self._shell))])
+
+    def _copy(self, *, update: bool) -> None:
+        if self._copy_id:
+            html = self._transcript.latest(_IN_AN_OUTPUT)
+            data = {"text/html": html and f"<details><summary>Transcript</summary>{html}</details>", "text/plain": ""}
+            self._shell.display_pub.publish(data, transient={"display_id": self._copy_id}, update=update)
+
+
+def _aside(job: Callable[[], None]) -> None:
+    """For what may wait on a disk or a cell, which must not hold up the next message."""
+
+    def run() -> None:
+        with suppress(KeyboardInterrupt):  # The panel was closed meanwhile.
+            job()
+
+    threading.Thread(target=run, name="ipy_agent panel aside", daemon=True).start()
