@@ -53,6 +53,17 @@ def inline_code(text: str) -> str:
     return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
 
 
+def literal(text: str) -> str:
+    """Markdown that shows one line of prose as it is."""
+    return re.sub(r"[\\`*_\[\]<>&~|]", r"\\\g<0>", " ".join(text.split()))
+
+
+def fenced(text: str) -> str:
+    """A Markdown block that shows `text` as it is, whatever it holds."""
+    fence = "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, 3)
+    return f"{fence}\n{text}\n{fence}"
+
+
 def visible(text: str) -> str:
     """Spell out the control and direction characters that could hide or reorder what the user reads."""
     return _HIDING.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)

@@ -59,6 +59,16 @@ def tool_from(function: Callable[..., Steps]) -> Tool:
     return Tool(spec, lambda context, arguments: function(context, **validate(arguments)))
 
 
+def finish(steps: Steps) -> Output:
+    """Let a tool do what it has announced."""
+    try:
+        next(steps)
+    except StopIteration as done:
+        output: Output = done.value
+        return output
+    raise AssertionError("A tool announces exactly one action.")
+
+
 def describe(function: Callable[..., Any]) -> tuple[ToolSpec, Callable[[dict[str, Any]], dict[str, Any]]]:
     """Return what the model is told about `function`, and a check of the arguments that it sends."""
     name = function.__name__

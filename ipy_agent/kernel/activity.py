@@ -10,7 +10,7 @@ from ipy_agent.core.text import clip
 from ipy_agent.kernel.shell import Shell
 
 _KEPT = 20
-_MAX_SOURCE = 20_000
+_MAX_TEXT = 20_000
 _MAX_FRAMES = 6
 
 
@@ -43,7 +43,7 @@ class Activity:
     def _ended(self, result: Any) -> None:
         if result is None or result.info is None:
             return
-        source, cell_id = result.info.raw_cell[:_MAX_SOURCE], result.info.cell_id or ""
+        source, cell_id = result.info.raw_cell[:_MAX_TEXT], result.info.cell_id or ""
         error = result.error_before_exec or result.error_in_exec
         if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
             self.last_failure = None
@@ -61,7 +61,7 @@ def _describe(error: BaseException | None) -> tuple[str, ...]:
     frames = traceback.extract_tb(error.__traceback__)[1:]  # The first is IPython's.
     shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES // 2], *frames[-_MAX_FRAMES // 2 :]]
     message = "".join(traceback.format_exception_only(error))
-    return type(error).__name__, "".join(traceback.format_list(shown)), clip(message, 1500)
+    return type(error).__name__, "".join(traceback.format_list(shown)), clip(message, _MAX_TEXT)
 
 
 activity = Activity()

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -27,11 +28,16 @@ def in_kernel(shell: Shell) -> bool:
     return getattr(shell, "kernel", None) is not None
 
 
+def kernel_name(shell: Shell) -> str:
+    """The same after a restart, and another for each kernel that a server starts."""
+    return Path(getattr(shell.kernel.parent, "connection_file", "")).stem if in_kernel(shell) else ""
+
+
 @contextmanager
 def patched(target: object, name: str, value: object) -> Iterator[None]:
     """Set an attribute for a while, and leave no trace of it."""
     was_own = name in vars(target) or hasattr(type(getattr(type(target), name, None)), "__set__")
-    previous = getattr(target, name)
+    previous = getattr(target, name, None)
     setattr(target, name, value)
     try:
         yield

@@ -1,16 +1,16 @@
 """The one filter for everything bound for the model."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from ipy_agent.core.messages import Message, Prompt, ToolResult
 from ipy_agent.core.text import clip, encodable
+from ipy_agent.safety.secrets import Secrets
 
 RESULT_LIMIT = 30_000
 SAVED_RESULTS = 20
-MASK = "[secret hidden]"
 WITHHELD = "[Only the user can see this result: it may hold data values, which are not shared.]"
 
 
@@ -18,7 +18,7 @@ class Outbound:
     """`overflow_folder` gives the place where the whole of a long result is kept for the model to read."""
 
     def __init__(self, overflow_folder: Callable[[], Path]) -> None:
-        self.secrets: Collection[str] = ()
+        self.secrets = Secrets()
         self.result_limit = RESULT_LIMIT
         self.values = True  # whether data values may go
         self._overflow_folder = overflow_folder
@@ -38,10 +38,7 @@ class Outbound:
         return replace(result, text=self._fit(self.text(result.text)), bare=None)
 
     def text(self, text: str) -> str:
-        for secret in self.secrets:
-            if len(secret) >= 8:
-                text = text.replace(secret, MASK)
-        return encodable(text)
+        return encodable(self.secrets.masked(text))
 
     def _fit(self, text: str) -> str:
         if len(text) <= self.result_limit:

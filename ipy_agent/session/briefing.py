@@ -19,6 +19,7 @@ from ipy_agent.safety.modes import MODES
 from ipy_agent.session.session import Session
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.toolbox import Toolbox
+from ipy_agent.tools.withholding import without_prose
 
 MAX_ATTACHMENTS = 10
 _MAX_CELLS = 8
@@ -56,9 +57,10 @@ def with_attachments(prompt: str, toolbox: Toolbox, session: Session) -> Prompt:
     return Prompt(prompt, text, tuple(image for result in results.values() for image in result.images))
 
 
-def failure_text(failure: Ran, *, values: bool) -> str:
-    cause = failure.message if values else failure.error_name
-    return f"{_label(failure)}:\n{clip(failure.source, 1500)}\nIt failed:\n{failure.frames}{cause.strip()}"
+def _failure(failure: Ran, context: Context) -> str:
+    cause = clip(context.mask(failure.message), 1500) if context.values else failure.error_name
+    source = clip(context.mask(failure.source), 1500)
+    return f"{_label(failure)}:\n{source}\nIt failed:\n{failure.frames}{cause.strip()}"
 
 
 def _reading_call(name: str, shell: Shell) -> ToolCall | None:
@@ -90,7 +92,8 @@ def _surroundings(context: Context, told: dict[str, Any], cells: list[Cell]) -> 
         what = "The prompt is" if desk.place.cell_id else "The user has selected"
         lines.append(f"{what} cell {position + 1} of {len(cells)}, id {desk.anchor}. Your cells go below it.")
         if position and desk.place.cell_id:
-            lines.append(f"Above it is cell {cells[position - 1].id}: {shorten(cells[position - 1].source)}")
+            above = cells[position - 1] if context.values else without_prose(cells[position - 1])
+            lines.append(f"Above it is cell {above.id}: {shorten(context.mask(above.source))}")
     return lines
 
 
@@ -101,12 +104,12 @@ def _users_work(context: Context, told: dict[str, Any], *, brief: bool) -> list[
         return []
     told["cells"] = fresh[-1].number
     lines = [
-        f"- {_label(ran)}: {shorten(ran.source, 100)}{ran.error_name and f' → {ran.error_name}'}"
+        f"- {_label(ran)}: {shorten(context.mask(ran.source), 100)}{ran.error_name and f' → {ran.error_name}'}"
         for ran in fresh[-_MAX_CELLS:]
     ]
     lines = [] if brief else ["The user last ran:", *lines]
     if (failure := activity.last_failure) and failure.number > known:
-        lines.append(f"The last error was in {failure_text(failure, values=context.values)}")
+        lines.append(f"The last error was in {_failure(failure, context)}")
     return lines
 
 

@@ -12,6 +12,7 @@ from ipy_agent.core.events import Difference, Todo
 from ipy_agent.core.history import History
 from ipy_agent.core.messages import Message, Usage
 from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.session.log import Log
 from ipy_agent.tools.ledger import Ledger
 from ipy_agent.undo.record import Reverted
 
@@ -19,6 +20,7 @@ from ipy_agent.undo.record import Reverted
 @dataclass
 class Conversation:
     history: History
+    log: Log
     values: bool  # whether it may hold data values
     usage: Usage = field(default_factory=Usage)
     priced: float = 0.0  # the dollars spent on the requests whose price is known
@@ -29,7 +31,7 @@ class Conversation:
     loose_cells: dict[str, Cell] = field(default_factory=dict)  # the agent's cells where no page can be reached
 
     def bookmark(self) -> Bookmark:
-        lasting = ("history", "values", "usage", "priced")  # Money spent stays spent.
+        lasting = ("history", "log", "values", "usage", "priced")  # Money spent stays spent.
         state = {f.name: copy.copy(getattr(self, f.name)) for f in fields(self) if f.name not in lasting}
         return Bookmark(self, tuple(self.history.messages), state | {"ledger": copy.deepcopy(self.ledger)})
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from ipy_agent.core.events import Event, Host, Question, T, ToolOutput
+from ipy_agent.core.events import Event, Host, Question, T, TextDelta, ThinkingDelta, ToolOutput
 
 Onlooker = Callable[[Event], None]
 
+_SHORTEST_SECRET = 6
 _UNFINISHED_WORD = re.compile(r"(?<!\S)\S{1,4000}\Z")
 
 
@@ -27,7 +28,8 @@ class Relay:
             if word and any(map(str.isalnum, word[0])):
                 text, self._held = text[: word.start()], word[0]
             event = ToolOutput(text)
-        event = self._masked(event)
+        if not isinstance(event, TextDelta | ThinkingDelta):  # The model has seen no secret.
+            event = self._masked(event)
         for show in self._shows:
             show(event)
 
@@ -45,7 +47,7 @@ class Relay:
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._mask(value)
+            return self._mask(value) if len(value) >= _SHORTEST_SECRET else value
         if isinstance(value, tuple | list):
             return type(value)(map(self._masked, value))
         if isinstance(value, dict):

@@ -14,19 +14,27 @@ from pathlib import Path
 from ipy_agent import providers
 from ipy_agent.core.compaction import size_of
 from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import ConversationChanged, Frontend, Notice
 from ipy_agent.core.history import History
+from ipy_agent.core.model import Model
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import OnChange
-from ipy_agent.kernel.shell import Shell
+from ipy_agent.kernel.shell import Shell, kernel_name
+from ipy_agent.safety.allowed import allowed_folders
+from ipy_agent.safety.commands import CommandRules
+from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.outbound import Outbound
 from ipy_agent.safety.paths import PathRules, resolve
+from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.conversation import Conversation
+from ipy_agent.session.log import Log, Origin
 from ipy_agent.session.models import OpenModel, connection_of
 from ipy_agent.session.relay import Onlooker, Relay
 from ipy_agent.session.requests import Window
 from ipy_agent.session.settings import Settings
 from ipy_agent.session.status import Status
+from ipy_agent.session.undoing import Undoing
 
 
 class Session:
@@ -38,6 +46,7 @@ class Session:
         self.private_folder = resolve(tempfile.mkdtemp(prefix="ipy-agent-"))
         self.outbound = Outbound(functools.partial(_made, self.private_folder / "results"))
         self.conversation = self.new_conversation()
+        self.undoing = Undoing(settings, shell)
         self.always: set[str] = set()
         self.onlookers: list[Onlooker] = []
         self.closing = ExitStack()  # what must end when the extension is unloaded
@@ -53,12 +62,48 @@ class Session:
 
     def new_conversation(self) -> Conversation:
         self.outbound.values = self.settings.share == "samples"
-        return Conversation(History(self.outbound), self.outbound.values)
+        history, log = History(self.outbound), Log()
+        history.on_change, log.enabled = log.write, self.settings.log_conversations
+        return Conversation(history, log, self.outbound.values)
+
+    def align_sharing(self, frontend: Frontend) -> None:
+        """Values cannot be taken out of a conversation, since the model repeats them in its own words."""
+        old, values = self.conversation, self.settings.share == "samples"
+        if old.values and not values:
+            self.conversation = replace(self.new_conversation(), usage=old.usage, priced=old.priced)
+            if old.history.messages:
+                frontend.show(ConversationChanged())
+                frontend.show(Notice("The conversation so far may hold values, so a new one starts here."))
+        self.outbound.values = self.conversation.values = values
+
+    def origin(self, desk: Desk) -> Origin:
+        notebook = str(min(desk.own_files, default=""))
+        return Origin(self.settings.workspace, notebook, desk.anchor, kernel_name(self.shell), self.outbound.values)
 
     def relayed(self, caller: Caller) -> Caller:
         """Every prompt and command starts here."""
-        self.outbound.secrets = providers.known_keys(connection_of(self.settings))
+        self.outbound.secrets.learn(providers.known_keys(connection_of(self.settings)))
+        self.learn_secrets()
         return replace(caller, frontend=Relay(caller.frontend, self.onlookers, self.outbound.text))
+
+    def open_model(self, caller: Caller) -> Model:
+        return self.model.get(caller.options.model or self.settings.model, connection_of(self.settings))
+
+    def learn_secrets(self) -> None:
+        self.outbound.secrets.learn_surroundings([Path(self.settings.workspace), Path()])
+
+    def gate(self, mode: str, frontend: Frontend) -> Gate:
+        rules = CommandRules(self.settings.allow_commands, self.settings.deny_commands)
+        return Gate(mode, self.path_rules(), self.always, frontend, rules)
+
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self.settings.sandbox, Path(self.settings.workspace), self.private_folder)
+
+    def rewind(self, caller: Caller, turns: int, *, back: bool = True) -> str:
+        """Undo or redo, and return the report."""
+        report = self.undoing.go(self.desk(caller), caller.frontend, turns, back=back)
+        caller.frontend.show(ConversationChanged())
+        return report
 
     def status(self) -> Status:
         connection, conversation = connection_of(self.settings), self.conversation
@@ -70,10 +115,11 @@ class Session:
         room = window.characters if window else None
         used = min(size_of(conversation.history.messages) / room, 1.0) if room else None
         models = providers.usable_models(connection, ask_servers=False)
-        return Status(model, models, used, conversation.usage.cost, False, problem)
+        return Status(model, models, used, conversation.usage.cost, bool(self.undoing.journal.done), problem)
 
     def path_rules(self) -> PathRules:
-        return PathRules(Path(self.settings.workspace), readable=[self.private_folder / "results"])
+        workspace = Path(self.settings.workspace)
+        return PathRules(workspace, readable=[self.private_folder / "results", *allowed_folders(workspace)])
 
     def desk(self, caller: Caller, on_change: OnChange = lambda *_: None) -> Desk:
         return Desk(self.shell, caller.frontend, caller.place, self.conversation.loose_cells, on_change)

@@ -3,14 +3,15 @@
 import time
 from typing import Literal
 
-from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted
+from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted
 from ipy_agent.core.messages import Prompt
 from ipy_agent.safety.gate import Gate
 from ipy_agent.session import answered, briefing
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 from ipy_agent.session.worker import Worker
+from ipy_agent.undo.cells import CellRecord
 
 MAX_PROMPT = 1_000_000
 
@@ -22,7 +23,21 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
     if len(prompt) > MAX_PROMPT:
         raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
     with session.exclusively():
+        session.align_sharing(caller.frontend)
+        if answers_cell:
+            _undo_last_attempt(session, caller)
         return _take(session, prompt, caller, answers_cell)
+
+
+def _undo_last_attempt(session: Session, caller: Caller) -> None:
+    """A second attempt starts from the same data as the first. One that failed is kept, to be carried on."""
+    done = session.undoing.journal.done
+    if not done or done[-1].cell_id != caller.place.cell_id or done[-1].failed:
+        return
+    session.open_model(caller)  # With no usable model, undo nothing.
+    if isinstance(cells := done[-1].records.get("cells"), CellRecord):
+        cells.forget(caller.place.cell_id)  # The user has just rewritten it.
+    caller.frontend.show(Report(session.rewind(caller, 1)))
 
 
 def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> Turn:
@@ -30,6 +45,8 @@ def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> 
     conversation.history.settle()
     worker = Worker(session, caller)
     desk, before = worker.context.desk, conversation.bookmark()
+    conversation.log.enabled = session.settings.log_conversations
+    conversation.log.origins.append(session.origin(desk))
     text = error = ""
     outcome: Literal["answered", "failed", "interrupted"] = "failed"
     try:
@@ -55,11 +72,18 @@ def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> 
     except AgentError as failure:
         error = str(failure)
         raise
+    except ToolError as failure:  # The page went away before the first request.
+        raise AgentError(error := str(failure)) from None
     finally:
         desk.hand_over()
         messages = conversation.history.messages
         if not worker.requests.steps or (worker.requests.steps == 1 and isinstance(messages[-1], Prompt)):
             before.revert()  # Nothing came of it, and running the cell again must not send the prompt twice.
+        else:
+            cell_id = caller.place.cell_id if answers_cell else ""
+            session.undoing.close(worker.record, before, prompt, cell_id, failed=outcome == "failed")
+        if conversation.log.fault:
+            frontend.show(Notice(conversation.log.fault, "warning"))
         turn = Turn(text, worker.requests.usage, worker.requests.steps, time.monotonic() - started, worker.profile.name)
         frontend.show(TurnEnded(turn, outcome, error))
     return turn

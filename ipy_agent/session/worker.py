@@ -14,13 +14,11 @@ from ipy_agent.core.text import count
 from ipy_agent.core.tool import Output
 from ipy_agent.kernel import environment
 from ipy_agent.kernel.scratch import Scratch
-from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.outbound import RESULT_LIMIT
 from ipy_agent.safety.paths import state_folder
 from ipy_agent.session import briefing, subagent
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.instructions import system_prompt
-from ipy_agent.session.models import connection_of
 from ipy_agent.session.offered import offered_tools
 from ipy_agent.session.requests import Requests, Window
 from ipy_agent.session.session import Session
@@ -37,12 +35,15 @@ class Worker:
     def __init__(self, session: Session, caller: Caller) -> None:
         settings, options, frontend = session.settings, caller.options, caller.frontend
         paths, conversation = session.path_rules(), session.conversation
-        model = session.model.get(options.model or settings.model, connection_of(settings))
+        model = session.open_model(caller)
         self.profile = model.profile
         session.outbound.result_limit = SMALL_RESULT_LIMIT if self.profile.small else RESULT_LIMIT
         window = session.windows.setdefault(self.profile.name, Window(self.profile.context_window))
         self.requests = Requests(model, window, conversation, settings.max_cost)
-        self.gate = Gate(options.mode or settings.mode, paths, session.always, frontend)
+        self.gate = session.gate(options.mode or settings.mode, frontend)
+        self.record = session.undoing.open(frontend)
+        desk = session.desk(caller, self.record.cells.saw)
+        self.record.recorder.files.ignore([*desk.own_files, *desk.other_files])  # Jupyter saves those.
         self.context = Context(
             frontend=frontend,
             shell=session.shell,
@@ -53,12 +54,16 @@ class Worker:
             environment=functools.partial(
                 environment.for_commands, session.python, session.private_folder / "bin", providers.KEY_VARIABLES
             ),
+            sandbox=session.sandbox(),
+            recorder=self.record.recorder,
+            learn_secrets=session.learn_secrets,
             check_command=settings.check_command,
             result_limit=session.outbound.result_limit,
-            desk=session.desk(caller),
+            desk=desk,
             cells_seen=conversation.cells_seen,
             mode=self.gate.mode,
             values=conversation.values,
+            mask=session.outbound.text,
             todos=conversation.todos,
             delegate=self._delegate,
         )

@@ -14,10 +14,12 @@ from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.kernel.notebook.protocol import TOP, Notebook
 from ipy_agent.kernel.verify.names import stale_after
+from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate
 from ipy_agent.tools.outline import in_full, outline
 from ipy_agent.tools.python import run_as_cell
+from ipy_agent.tools.withholding import WITHHELD_TEXT, without_prose
 
 MAX_SOURCE = 1_000_000
 _ROOM_FOR_NOTES = 400
@@ -35,9 +37,14 @@ def read_notebook(
 
 def read_cells(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
     def saw(cell: Cell) -> None:
-        context.cells_seen[notebook.files, cell.id] = cell.source
+        if cell.source != WITHHELD_TEXT:
+            context.cells_seen[notebook.files, cell.id] = real[cell.id]
 
     cells, budget = notebook.cells(cell_ids), context.result_limit - _ROOM_FOR_NOTES
+    real = {cell.id: cell.source for cell in cells}
+    cells = [replace(cell, source=context.mask(cell.source)) for cell in cells]
+    if not context.values:
+        cells = [without_prose(cell) for cell in cells]
     if not cell_ids:
         prompt_id = context.desk.place.cell_id if notebook is context.desk.own else ""
         return Output.plain(outline(cells, prompt_id, budget, saw), count(len(cells), "cell"))
@@ -76,7 +83,7 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     """Replace a cell's whole source, and run it unless `run` is false. Mend a failed cell with this."""
     notebook = _notebook(context, path)
     cells, cell = _for_change(context, notebook, cell_id)
-    source = _prepared(source, cell.cell_type, cell.source)
+    source = _prepared(unmasked(source, cell.source, context.mask), cell.cell_type, cell.source)
     runs = run and _can_run(context, notebook, cell.cell_type)
     changes = diff(cell.source, source, whole=runs)
     title = f"Edit cell: {shorten(source)}"

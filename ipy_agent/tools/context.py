@@ -10,7 +10,9 @@ from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.paths import PathRules
+from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.tools.ledger import Ledger
+from ipy_agent.tools.recording import Recorder
 from ipy_agent.undo.trash import Trash
 
 
@@ -23,11 +25,15 @@ class Context:
     ledger: Ledger
     trash: Trash
     environment: Callable[[], dict[str, str]]
+    sandbox: Sandbox
+    recorder: Recorder
+    learn_secrets: Callable[[], None]
     check_command: str
     result_limit: int
     desk: Desk
     cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
     mode: str
     values: bool  # whether data values may reach the model
+    mask: Callable[[str], str]  # for use before text is cut, which could leave half a secret
     todos: list[Todo]
     delegate: Callable[[str], Output]

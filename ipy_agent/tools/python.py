@@ -44,15 +44,11 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
 
 
 def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
-    def on_main() -> tuple[Execution, list[str]]:
-        before = variables.survey(context.shell, contents=True)
-        execution = run()
-        if execution.interrupted:
-            raise KeyboardInterrupt
-        after = variables.survey(context.shell, contents=True)
-        return execution, [change.text for change in variables.changes(before, after)]
-
-    execution, changes = context.frontend.on_main(on_main)
+    before = variables.survey(context.shell, contents=True)
+    execution = run()
+    if execution.interrupted:
+        raise KeyboardInterrupt
+    changes = [change.text for change in variables.changes(before, variables.survey(context.shell, contents=True))]
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
     summary = error or (f"[{execution.count}]" if execution.count else "")

@@ -3,6 +3,8 @@
 import io
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +20,7 @@ from ipy_agent.tools.cells import read_notebook
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate, require_file, shown
 from ipy_agent.tools.textfile import MAX_EDIT_BYTES, encoding_of, not_text
+from ipy_agent.tools.withholding import TABLE_SAMPLE, data_file_outline, is_code
 
 MAX_SCAN_BYTES = 100_000_000  # Past this we do not go looking for the end of a file.
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
@@ -36,11 +39,17 @@ def read_file(
     if target.suffix == ".ipynb":
         return (yield from read_notebook(context, path=path))
     yield Action("read", f"Read {shown(target)}", paths=(target,))
-    return read(context, target, offset or 1, limit)
-
-
-def read(context: Context, target: Path, first: int = 1, limit: int | None = None) -> Output:
     require_file(target)
+    if context.values or is_code(target):
+        output = _read(context, target, offset or 1, limit)
+        return output if context.values else replace(output, bare=output.text)
+    start = ""
+    with suppress(ToolError), open_text(target) as stream:
+        start = stream.read(TABLE_SAMPLE)
+    return Output.plain(data_file_outline(target, start), "values withheld")
+
+
+def _read(context: Context, target: Path, first: int, limit: int | None) -> Output:
     byte_count = target.stat().st_size
     if target.suffix.lower() in _IMAGE_SUFFIXES:
         if byte_count > MAX_SCAN_BYTES:

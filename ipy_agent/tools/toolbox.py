@@ -6,8 +6,9 @@ from ipy_agent.core.errors import Refused, ToolError
 from ipy_agent.core.events import Action, Checklist, ToolFinished, ToolStarted
 from ipy_agent.core.history import INTERRUPTED
 from ipy_agent.core.messages import ToolCall, ToolResult
-from ipy_agent.core.tool import Output, Steps, Tool
+from ipy_agent.core.tool import Output, Steps, Tool, finish
 from ipy_agent.safety.gate import Gate
+from ipy_agent.safety.secrets import MASK
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.context import Context
 
@@ -34,10 +35,10 @@ class Toolbox:
         try:
             frontend.tick()
             steps = self._start(call, tools)
-            action = next(steps)
+            action = self._context.recorder.warned(_without_masks(next(steps), call))
             frontend.show(ToolStarted(call, action))
             self._gate.check(action)
-            output = _finish(steps)
+            output = self._context.recorder.perform(action, lambda: finish(steps))
             result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images, output.bare)
         except Refused as refusal:
             result = ToolResult(call.id, str(refusal), "declined")
@@ -47,6 +48,7 @@ class Toolbox:
             kind = f"{call.name} failed. {type(error).__name__}"
             result = ToolResult(call.id, f"{kind}: {error}", "failed", bare=kind)
         finally:
+            self._context.learn_secrets()  # The call may have set or written a new one.
             if action is None:
                 frontend.show(ToolStarted(call, None))
             frontend.show(ToolFinished(result, output.summary, output.findings))
@@ -62,10 +64,8 @@ class Toolbox:
         return tools[call.name].start(self._context, call.arguments)
 
 
-def _finish(steps: Steps) -> Output:
-    try:
-        next(steps)
-    except StopIteration as done:
-        output: Output = done.value
-        return output
-    raise AssertionError("A tool announces exactly one action.")
+def _without_masks(action: Action, call: ToolCall) -> Action:
+    """Code that holds the mask would write it, or send it, in place of the real value."""
+    if MASK in str(call.arguments) and MASK in f"{action.command}{action.code}":
+        raise ToolError(f"{MASK} stands for a value that you cannot see. Have the code read it from where it is kept.")
+    return action

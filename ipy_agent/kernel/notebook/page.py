@@ -94,5 +94,5 @@ class Page:
 def _lost() -> PageLost:
     return PageLost(
         "Not confirmed: the page with the notebook does not answer, so its tab may be closed or reloading. "
-        "Try read_notebook once; if that fails too, stop and tell the user what is left to do."
+        "Try once more; if that fails too, the notebook must be opened again."
     )

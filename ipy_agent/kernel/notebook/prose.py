@@ -5,7 +5,7 @@ import re
 from markdown_it import MarkdownIt
 
 from ipy_agent.core.maths import ACTIVE_TEX, MATHS
-from ipy_agent.core.text import inline_code
+from ipy_agent.core.text import fenced, inline_code
 
 # Jupyter typesets across a plain \$, but no typesetter looks across an element.
 _DOLLAR = r"<span>\$</span>"
@@ -31,10 +31,7 @@ def inert(markdown: str, users: str = "") -> str:
         else:
             run.append(line)
     result = "\n".join(pieces[:-1])
-    if _active_parts(result) <= _active_parts(users):
-        return result
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", markdown)), default=0))
-    return f"{fence}text\n{markdown}\n{fence}"
+    return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
 
 
 def _defused(text: str, many_dollars: bool) -> str:

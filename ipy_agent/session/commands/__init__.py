@@ -4,11 +4,22 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Report
 from ipy_agent.session import answered
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import choosing, conversation, doctor, notebook, spending
+from ipy_agent.session.commands import (
+    allowing,
+    choosing,
+    conversation,
+    doctor,
+    notebook,
+    resuming,
+    rewinding,
+    sharing,
+    spending,
+    tasks,
+)
 from ipy_agent.session.session import Session
 
 
@@ -41,12 +52,23 @@ COMMANDS = {
     "help": Command("", "Show this list.", _help),
     "panel": Command("", "Show the chat panel.", _panel),
     "fix": Command("[HINT]", "Mend the cell that last failed.", notebook.fix, once=True),
-    "history": Command("", "Show the conversation so far.", conversation.history),
+    "undo": Command(
+        "[N]", "Take back the last turn: files, cells, variables and conversation.", rewinding.undo, once=True
+    ),
+    "redo": Command("[N]", "Bring back what /undo took.", rewinding.redo, once=True),
+    "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", rewinding.retry, once=True),
+    "history": Command("[FILE.md]", "Show the conversation so far, or save it as Markdown.", conversation.history),
     "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset, once=True),
+    "resume": Command("[list or N]", "Bring the conversation back after a restart.", resuming.resume, once=True),
     "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", spending.compact, once=True),
     "cost": Command("", "Show this conversation's tokens and cost.", spending.cost),
     "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
     "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
+    "share": Command("[LEVEL]", "Show or set what the model gets: `samples` or `schema`.", sharing.share),
+    "allow": Command("[PATH]", "Open a folder outside the workspace for reading.", allowing.allow, once=True),
+    "context": Command("", "Show all that the next request would send.", sharing.context),
+    "tasks": Command("", "Show the lasting task list.", tasks.tasks),
+    "verify": Command("", "Run the notebook from the top in a fresh kernel.", notebook.verify, once=True),
     "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", choosing.setkey, once=True),
     "doctor": Command("", "Check the set-up, and say how to mend it.", doctor.doctor),
 }
@@ -64,5 +86,9 @@ def run_command(session: Session, name: str, arguments: str, caller: Caller) -> 
         raise AgentError(f"/{name} takes nothing after it. To send this as a prompt, leave out the slash.")
     if command.once and caller.place.cell_id:
         answered.comment_out(session.desk(caller), name)
-    if report := command.run(session, arguments, caller):
+    try:
+        report = command.run(session, arguments, caller)
+    except ToolError as error:  # from the page, or a notebook's file
+        raise AgentError(str(error)) from None
+    if report:
         caller.frontend.show(Report(report))

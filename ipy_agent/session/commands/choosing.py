@@ -52,6 +52,7 @@ def setkey(session: Session, arguments: str, caller: Caller) -> str:
     if not key.strip():
         return "No key was entered, so nothing changed."
     file = providers.save_key(provider, key.strip())
+    session.outbound.secrets.learn([key.strip()])
     if words:
         caller.frontend.show(
             Notice(

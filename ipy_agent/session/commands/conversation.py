@@ -1,21 +1,44 @@
 """/history and /reset."""
 
 import json
+from pathlib import Path
 
+from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged
-from ipy_agent.core.messages import Prompt, Reply, ToolResult
-from ipy_agent.core.text import inline_code, shorten
+from ipy_agent.core.files import write_atomically
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
+from ipy_agent.core.text import encodable, fenced, inline_code, shorten
+from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 
+_HEADING = "# A conversation with ipy_agent"
 
-def history(session: Session, _arguments: str, _caller: Caller) -> str:
-    messages = session.conversation.history.messages
+
+def history(session: Session, name: str, _caller: Caller) -> str:
+    markdown = _as_markdown(session.conversation.history.messages)
+    if not name:
+        return markdown
+    file = Path(name.strip("\"'")).expanduser()
+    if file.suffix != ".md":
+        raise AgentError("To save the conversation, name a Markdown file: `/history chat.md`.")
+    try:
+        if file.exists() and not file.read_bytes().startswith(_HEADING.encode()):
+            raise AgentError(f"{file} exists, and is not a saved conversation. Choose another name.")
+        write_atomically(file, encodable(f"{_HEADING}\n\n{inert(markdown)}\n").encode())
+    except OSError as error:
+        raise AgentError(f"{file} cannot be written: {error.strerror}. Choose another name.") from None
+    return f"Saved the conversation in {inline_code(str(file))}."
+
+
+def _as_markdown(messages: list[Message]) -> str:
     statuses = iter([message.status for message in messages if isinstance(message, ToolResult)])
     parts = []
     for message in messages:
         if isinstance(message, Prompt) and message.text:
             parts.append("**You**\n\n" + "\n".join(f"> {line}" for line in message.text.split("\n")))
+        elif isinstance(message, Prompt) and message.context.startswith("<summary>"):
+            parts.append(f"**Summary**\n\n{fenced(message.context)}")
         elif isinstance(message, Reply):
             if message.text.strip():
                 parts.append(f"**Agent**\n\n{message.text}")

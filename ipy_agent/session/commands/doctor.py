@@ -21,6 +21,8 @@ def doctor(session: Session, _arguments: str, caller: Caller) -> str:
         "Model": _model,
         "Mode": lambda s: f"`{s.settings.mode}`: the agent {MODES[s.settings.mode].meaning}.",
         "Workspace": _workspace,
+        "Sandbox": lambda s: s.sandbox().state(),
+        "Sharing": lambda s: f"`{s.settings.share}`.",
         "Notebook": lambda s: _notebook(s, caller),
     }
     lines = []

@@ -1,10 +1,14 @@
-"""/fix."""
+"""/fix and /verify."""
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, Refused, ToolError
+from ipy_agent.core.events import ToolFinished, ToolStarted
+from ipy_agent.core.messages import ToolCall, ToolResult
+from ipy_agent.core.tool import finish
 from ipy_agent.kernel.activity import activity
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 from ipy_agent.session.turn import take_turn
+from ipy_agent.tools.verifying import verification
 
 
 def fix(session: Session, hint: str, caller: Caller) -> str:
@@ -22,3 +26,27 @@ def fix(session: Session, hint: str, caller: Caller) -> str:
         task = "My last cell failed. Find the cause, and give me the mended cell, with the smallest change."
     take_turn(session, f"{task}\n{hint}".strip(), caller)
     return ""
+
+
+def verify(session: Session, _arguments: str, caller: Caller) -> str:
+    frontend, call = caller.frontend, ToolCall("", "verify_notebook", {})
+    # The modes that forbid running code bind the agent. This is the user's own wish, so it asks.
+    mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
+    result, summary = ToolResult("", "", "interrupted"), ""
+    with session.exclusively():
+        try:
+            steps = verification(session.desk(caller), session.shell, frontend)
+            action = next(steps)
+            frontend.show(ToolStarted(call, action))
+            try:
+                session.gate(mode, frontend).check(action)
+                output = finish(steps)
+                result, summary = ToolResult("", "", "failed" if output.failed else "ok"), output.summary
+            except Refused:
+                result = ToolResult("", "", "declined")
+                raise AgentError("The notebook was not run: that needs your approval, or --mode auto.") from None
+            finally:
+                frontend.show(ToolFinished(result, summary))
+        except ToolError as error:
+            raise AgentError(str(error)) from None
+    return output.text

@@ -1,0 +1,107 @@
+"""Hiding secrets in text, and never writing the mask back in their place."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from ipy_agent.core.dotenv import read_dotenv
+from ipy_agent.core.errors import ToolError
+
+MASK = "[secret hidden]"
+MAX_KNOWN = 2000
+
+_DOTENV_NAMES = (".env", ".env.local", ".env.development", ".env.production", ".envrc")
+_SECRET_NAME = re.compile(
+    r"(^|_)(KEY|APIKEY|PASS|PW|AUTH|DSN|SALT|COOKIE|PAT)(_|\d|$)|[A-Z]KEY$|_PWD$|TOKEN(?!S|IZ)|SECRET|PASSW|PASSPHRASE"
+    r"|CREDENTIAL|CONN(ECTION)?_?STR|WEBHOOK",
+    re.IGNORECASE,
+)
+_HARMLESS = re.compile(r"\d{1,5}|true|false|none|null|(~|\.{1,2})?(/[\w.@-]+){2,}/?|[A-Z]:\\.*", re.IGNORECASE)
+_RANDOM_LOOKING = re.compile(r"(?=.*[a-zA-Z])(?=(?:.*\d){2})[\w+=!#%^*-]{12,}")
+_WORD = re.compile(r"[a-zA-Z_]{1,11}|.{1,5}")
+# Each shape is made of token characters alone, so that a mask can never hide code from an approval.
+_TOKEN = re.compile(
+    r"(?<![\w-])(?=[sgAxhpnredS])(?:sk-(?=[\w-]{0,60}[A-Z\d])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{30,}"
+    r"|github_pat_\w{30,}|glpat-[\w-]{20,}|gsk_\w{30,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}|xox[abeprs]-[\w-]{10,}"
+    r"|xai-\w{40,}|hf_[a-zA-Z\d]{30,}|pypi-[\w-]{50,}|npm_[a-zA-Z\d]{36}|dapi[a-f\d]{32}|SG\.[\w-]{16,}\.[\w-]{16,}"
+    r"|eyJ[\w-]{10,2000}\.eyJ[\w-]{10,8000}\.[\w-]{10,})",
+    re.ASCII,
+)
+_URL_PASSWORD = re.compile(r"(://[\w.%+~-]{0,100}:)([\w.%+~!*=^,-]{3,200})(?=@)")
+_PRIVATE_KEY = re.compile(r"(PRIVATE KEY(?: BLOCK)?-----)((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{0,200})+)")
+_KEY_LINE = re.compile(r"(\\n)|[A-Za-z\d+/=]+")
+
+
+class Secrets:
+    """A value stays hidden once it has been learnt, even after its variable is gone."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+        self._longest_first: list[str] = []
+        self._weak: set[tuple[str, str]] = set()  # too like ordinary words to hide anywhere but after their name
+        self._files: dict[Path, tuple[int, int]] = {}
+        self._environment: Mapping[str, str] = {}
+
+    def learn(self, values: Iterable[str]) -> None:
+        # As typed, and as repr and URLs spell them.
+        forms = {f for v in values if len(v) >= 6 for f in (v, repr(v)[1:-1], quote(v, safe="", errors="replace"))}
+        if not forms <= self._values and len(self._values) < MAX_KNOWN:
+            self._values |= forms - {MASK}
+            self._longest_first = sorted(self._values, key=len, reverse=True)
+
+    def learn_variables(self, variables: Mapping[str, str], *, from_dotenv: bool = False) -> None:
+        found = []
+        for name, value in variables.items():
+            value = value.strip()
+            if not value or _HARMLESS.fullmatch(value):
+                continue
+            if _SECRET_NAME.search(name) and _WORD.fullmatch(value):
+                self._weak.add((name, value))
+            elif _SECRET_NAME.search(name) or (from_dotenv and _RANDOM_LOOKING.fullmatch(value)):
+                found += [value] if "\n" not in value else [line for line in value.split() if len(line) >= 16]
+            elif (url := _URL_PASSWORD.search(value)) and not _WORD.fullmatch(url[2]):
+                found.append(url[2])
+        self.learn(found)
+
+    def learn_surroundings(self, folders: Iterable[Path]) -> None:
+        """From the environment, and from the .env files in `folders`."""
+        for file in (folder / name for folder in folders for name in _DOTENV_NAMES):
+            with suppress(OSError):
+                facts = file.stat()
+                if self._files.get(file) != (state := (facts.st_mtime_ns, facts.st_size)):
+                    self._files[file] = state
+                    self.learn_variables(read_dotenv(file), from_dotenv=True)
+        if (environment := dict(os.environ)) != self._environment:
+            self._environment = environment
+            self.learn_variables(environment)
+
+    def masked(self, text: str) -> str:
+        for value in self._longest_first:
+            text = text.replace(value, MASK)
+        for name, value in self._weak:
+            if name in text:
+                text = re.sub(rf"""({re.escape(name)}['"]?\s*[=:]\s*['"]?){re.escape(value)}\b""", rf"\1{MASK}", text)
+        text = _TOKEN.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}", text))
+        return _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(lambda line: line[1] or MASK, key[2]), text)
+
+
+def unmasked(new: str, old: str, mask: Callable[[str], str]) -> str:
+    """`new`, with each line that the model copied from a masked reading of `old` as it really is."""
+    if MASK not in new:
+        return new
+    real: dict[str, deque[str]] = defaultdict(deque)
+    for shown, line in zip(mask(old).split("\n"), old.split("\n"), strict=True):
+        if MASK in shown:
+            real[shown].append(line)
+    lines = [real[line].popleft() if real.get(line) else line for line in new.split("\n")]
+    result, new_lines = "\n".join(lines), set(new.split("\n"))
+    # If only some of several like lines are kept, nothing says which.
+    if result.count(MASK) > old.count(MASK) or any(left and shown in new_lines for shown, left in real.items()):
+        raise ToolError(
+            f"{MASK} stands for a value that you cannot see. Keep each line that holds it exactly as it is."
+        )
+    return result

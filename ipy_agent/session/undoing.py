@@ -1,0 +1,113 @@
+"""A session's undo: opening a record for each turn, and going back and forth through them."""
+
+import functools
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import Host, Notice, TurnChanged
+from ipy_agent.core.text import count, inline_code, literal, shorten
+from ipy_agent.kernel import variables
+from ipy_agent.kernel.notebook.desk import Desk
+from ipy_agent.kernel.notebook.live import put
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.safety.paths import holds_secrets, state_folder
+from ipy_agent.session.conversation import Bookmark
+from ipy_agent.session.settings import Settings
+from ipy_agent.tools.recording import Recorder
+from ipy_agent.undo.cells import CellRecord, Pages
+from ipy_agent.undo.files import FileKeeper
+from ipy_agent.undo.journal import Entry, Journal, Outcome
+from ipy_agent.undo.record import Record
+from ipy_agent.undo.variables import VariableKeeper
+
+_MEGABYTE = 1_000_000
+_MAX_NAMED = 12
+_MAX_DIFFERENCES = 50
+_NOUNS = {"files": "file", "cells": "cell", "variables": "variable"}
+
+
+@dataclass(frozen=True)
+class OpenRecord:
+    recorder: Recorder
+    cells: CellRecord
+
+    @property
+    def by_kind(self) -> dict[str, Record]:
+        return {"cells": self.cells, "files": self.recorder.files, "variables": self.recorder.variables}
+
+
+class Undoing:
+    def __init__(self, settings: Settings, shell: Shell) -> None:
+        self.journal = Journal()
+        self._settings, self._pages = settings, Pages()
+        self._file_keepers: dict[str, FileKeeper] = {}  # by workspace
+        self._variables = VariableKeeper(
+            shell.user_ns,
+            lambda: variables.user_variables(shell),
+            lambda: settings.undo_memory_mb * _MEGABYTE,
+            variables.free_memory,
+            self.journal.make_room,
+        )
+
+    def open(self, frontend: Host) -> OpenRecord:
+        """Takes no snapshot: that waits for the first action that could change something."""
+        return OpenRecord(Recorder(self._files().record(), self._variables.record(), frontend), CellRecord(self._pages))
+
+    def close(self, record: OpenRecord, before: Bookmark, prompt: str, cell_id: str, *, failed: bool) -> None:
+        """Keep the turn, and tell the user what it changed."""
+        self.journal.add(Entry(prompt, cell_id, record.by_kind | {"conversation": before}, failed))
+        recorder = record.recorder
+        found = {kind: part.differences() for kind, part in record.by_kind.items()}
+        if tallies := [count(len(found[kind]), noun) for kind, noun in _NOUNS.items() if found[kind]]:
+            listed = tuple(item for kind in _NOUNS for item in found[kind][:_MAX_DIFFERENCES])
+            recorder.frontend.show(TurnChanged(f"Changed {_joined(tallies)}. /undo takes this turn back.", listed))
+        for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
+            recorder.frontend.show(Notice(note, "warning"))
+
+    def go(self, desk: Desk, frontend: Host, turns: int, *, back: bool) -> str:
+        """Undo or redo, and return the report."""
+        journal, verb = self.journal, "undo" if back else "redo"
+        if (available := len(journal.done if back else journal.undone)) < turns:
+            raise AgentError(
+                f"There is nothing to {verb}."
+                if not available
+                else f"There is only {count(available, 'turn')} to {verb}."
+            )
+        self._pages.put = functools.partial(put, desk.page) if desk.page else None
+        try:
+            outcomes = [frontend.on_main(journal.undo if back else journal.redo) for _ in range(turns)]
+        finally:
+            self._pages.put = None
+        return "\n\n".join(_report("Undid" if back else "Redid", outcome) for outcome in outcomes)
+
+    def _files(self) -> FileKeeper:
+        settings = self._settings
+        if settings.workspace not in self._file_keepers:
+            keeper = self._file_keepers[settings.workspace] = FileKeeper(
+                Path(settings.workspace),
+                state_folder() / "undo",
+                lambda: settings.undo_disk_mb * _MEGABYTE,
+                self.journal.make_room,
+                shows_diff=lambda path: not holds_secrets(path),
+            )
+            weakref.finalize(self, keeper.close)
+        return self._file_keepers[settings.workspace]
+
+
+def _report(verb: str, outcome: Outcome) -> str:
+    lines = [f"{verb} {inline_code(shorten(outcome.prompt, 70))}.\n"]
+    for kind in _NOUNS:
+        if names := outcome.restored.get(kind):
+            more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
+            shown = ", ".join(inline_code(name.removeprefix("cell ").strip("“”")) for name in names[:_MAX_NAMED])
+            lines.append(f"- {kind.capitalize()}: {shown}{more}")
+    lines += [f"- **Not restored:** {literal(sentence)}" for sentence in outcome.left[:_MAX_DIFFERENCES]]
+    if len(outcome.left) > _MAX_DIFFERENCES:
+        lines.append(f"- **Not restored:** {len(outcome.left) - _MAX_DIFFERENCES:,} more.")
+    return "\n".join(lines).strip()
+
+
+def _joined(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -1,0 +1,42 @@
+"""Keeping what each action changes, so that its turn can be undone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ipy_agent.core.events import Action, Host
+from ipy_agent.core.tool import Output
+from ipy_agent.safety.commands import overwritten_paths
+from ipy_agent.undo.files import FileRecord
+from ipy_agent.undo.variables import VariableRecord
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Changes to open notebooks are recorded where they are made."""
+
+    files: FileRecord
+    variables: VariableRecord
+    frontend: Host
+
+    def warned(self, action: Action) -> Action:
+        """`action`, with a warning if it is plain beforehand that it will be beyond undo."""
+        if action.effect in ("read", "add_cell") or action.warning:
+            return action
+        paths = action.paths or overwritten_paths(action)
+        warnings = [self.files.beyond_undo(paths) if paths else ""]
+        if action.effect == "code":
+            warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
+        return replace(action, warning=" ".join(filter(None, warnings)))
+
+    def perform(self, action: Action, finish: Callable[[], Output]) -> Output:
+        def run_code() -> Output:
+            with self.files.step(None, self.frontend.tick), self.variables.step(action.code):
+                return finish()
+
+        if action.effect == "code":
+            # All in one visit to the main thread, so that no cell of the user's falls inside the step.
+            return self.frontend.on_main(run_code)
+        if action.effect == "read" or not (action.effect == "command" or action.paths):
+            return finish()
+        with self.files.step(None if action.effect == "command" else action.paths, self.frontend.tick):
+            return finish()
