@@ -13,7 +13,7 @@ def test_a_turn_leaves_folded_calls_a_diff_an_answer_and_a_footer(warm_kernel, s
     ran = warm_kernel.run("%agent --mode auto Go.")
     assert "✓ Edit f.txt  +1 −1\n✗ Run exit 3  exit code 3\nIt is **done**." in ran.text
     assert re.search(r"3 steps · [\d,]+ tokens in.* out · \$[\d.]+ · [\d.]+ s", ran.text)
-    assert ran.html.count("<details>") == 2
+    assert re.findall(r"<details><summary[^>]*><b[^>]*>(.)</b> (?:Edit|Run) ", ran.html) == ["✓", "✗"]
     assert re.search(r'<span style="background[^>]*>-one</span>\n<span style="background[^>]*>\+two', ran.html)
     assert "<strong>done</strong>" in ran.html
     assert "animateTransform" in json.dumps([message["content"] for message in ran.messages])
