@@ -1,0 +1,40 @@
+"""Talking to an in-process agent as the panel and the terminal do, and keeping what it shows."""
+
+from ipy_agent.kernel.notebook.place import Place
+from ipy_agent.session.caller import Caller
+from ipy_agent.session.dispatch import submit
+from ipy_agent.session.options import split_options
+from ipy_agent.ui import plain
+from ipy_agent.ui.agent import session_of
+from ipy_agent.ui.view import View
+
+
+class Screen(View):
+    def __init__(self, answers=(), queued=()):
+        super().__init__()
+        self.blocks, self.drafts, self.questions = [], [], []
+        self._answers, self._queued = list(answers), list(queued)
+
+    @property
+    def text(self):
+        return "\n".join(map(plain.render, self.blocks))
+
+    def draw(self, block, *, final):
+        self.drafts.append(repr(block))
+        if final:
+            self.blocks.append(block)
+
+    def read(self, question):
+        self.questions.append(question)
+        return self._answers.pop(0) if self._answers else None
+
+    def take_queued(self):
+        queued, self._queued = self._queued, []
+        return queued
+
+
+def say(agent, line, answers=(), queued=()):
+    screen = Screen(answers, queued)
+    options, text = split_options(line)
+    submit(session_of(agent), text, Caller(screen, Place("terminal"), options))
+    return screen
