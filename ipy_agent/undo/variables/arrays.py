@@ -118,7 +118,7 @@ def _read_cells(state: State, most: int) -> None:
         some = field.flat[:: field.size // SAMPLE | 1].tolist()
         strings = [cell for cell in some if type(cell) is str]
         if strings and field.size <= most * STRINGS_PER_ITEM and _only_strings(field, some):
-            state.length += field.size // STRINGS_PER_ITEM
+            state.length += field.size // STRINGS_PER_ITEM + 1
             distinct = {id(cell): sys.getsizeof(cell) for cell in strings}
             state.size += sum(distinct.values()) * field.size // len(some)
             continue
@@ -133,6 +133,18 @@ def _only_strings(field: Any, some: list[Any]) -> bool:
     if pandas is None or not all(type(cell) is str or type(cell) is float or cell is None for cell in some):
         return False
     return bool(pandas._libs.lib.is_string_array(field, skipna=True))
+
+
+class MaskedArray(Array):
+    def read(self, state: State, most: int) -> None:
+        # Merely printing the array sets its fill value, which would later look like a change.
+        if state.cls is sys.modules["numpy.ma"].MaskedArray:
+            _ = state.obj.fill_value
+        super().read(state, most)
+
+
+class CompressedSparse(Part):
+    caches = frozenset({"_has_canonical_format", "_has_sorted_indices"})
 
 
 class Record(Part):

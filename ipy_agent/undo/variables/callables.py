@@ -116,7 +116,7 @@ class MemoryView(Part):
             state.children = [state.obj.obj]
 
 
-_POINTERS = (
+_POINTERS: tuple[type, ...] = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
     *(staticmethod, classmethod, property, functools.partial),
     *(type({}.keys()), type({}.values()), type({}.items())),

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import array
 import collections
+import gc
 import zlib
+from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any
 
@@ -61,13 +63,23 @@ class Dict(Items):
         state.length = 2 * dict.__len__(state.obj)
         state.size = dict.__sizeof__(state.obj)
         state.sampled = state.length > max(most, SAMPLE)
-        flat = chain.from_iterable(self.base.items(state.obj))
+        flat = chain.from_iterable(dict.items(state.obj) if state.sampled else self.pairs(state.obj))
         state.items = tuple(islice(flat, SAMPLE) if state.sampled else flat)
+
+    def pairs(self, obj: Any) -> Iterable[tuple[Any, Any]]:
+        return dict.items(obj)
 
     def write(self, state: State) -> None:
         self.base.clear(state.obj)
         for key, value in zip(state.items[::2], state.items[1::2], strict=True):
             self.base.__setitem__(state.obj, key, value)
+
+
+class OrderedDict(Dict):
+    def pairs(self, obj: Any) -> Iterable[tuple[Any, Any]]:
+        # Iterating would run each key's `__hash__`. The collector is shown the keys in their order, before the rest.
+        by_id = {id(pair[0]): pair for pair in dict.items(obj)}
+        return [by_id.pop(key) for key in map(id, gc.get_referents(obj)) if key in by_id]
 
 
 class Bytes(Part):
@@ -96,7 +108,7 @@ CONTAINERS: dict[type, Part] = {
     frozenset: Items(frozenset),
     set: Set(set),
     dict: Dict(dict),
-    collections.OrderedDict: Dict(collections.OrderedDict),
+    collections.OrderedDict: OrderedDict(collections.OrderedDict),
     collections.defaultdict: Dict(dict),
     collections.deque: Deque(collections.deque),
     bytearray: Bytes(bytearray),

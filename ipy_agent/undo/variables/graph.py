@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipy_agent.undo.variables.reader import Reader, value_size
-from ipy_agent.undo.variables.state import SAMPLE, State
+from ipy_agent.undo.variables.state import MAX_OBJECTS, SAMPLE, State
 
 SAMPLED_CHILDREN = 10
 SAMPLED_OBJECTS = 2_000  # read, for the sake of an estimate, once it is clear that the effort will not do
@@ -24,7 +24,7 @@ class Effort:
         return Effort(max(self.objects - len(graph.states), 0), max(self.items - graph.items, 0), self.data)
 
 
-THOROUGH = Effort(objects=100_000, items=3_000_000, data=4_000_000_000)
+THOROUGH = Effort(objects=MAX_OBJECTS, items=3_000_000, data=4_000_000_000)
 GLANCE = Effort(objects=30, items=300, data=100_000)
 
 

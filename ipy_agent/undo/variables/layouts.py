@@ -16,10 +16,18 @@ from ipy_agent.undo.variables.state import Part, State
 
 class _Random(Part):
     def read(self, state: State, most: int) -> None:
-        state.facts = super(random.Random, state.obj).getstate()
+        state.facts = state.payload = random.Random.getstate(state.obj)
 
     def write(self, state: State) -> None:
-        super(random.Random, state.obj).setstate(state.facts)
+        random.Random.setstate(state.obj, state.payload)
+
+
+class _Exception(Part):
+    def read(self, state: State, most: int) -> None:
+        state.items = vars(BaseException)["args"].__get__(state.obj)
+
+    def write(self, state: State) -> None:
+        vars(BaseException)["args"].__set__(state.obj, state.items)
 
 
 class _Tree(Part):
@@ -38,8 +46,10 @@ _PLAIN, _WITH_CACHES = Part(), tables.WithCaches()
 _BY_CLASS = {id(cls): part for cls, part in {**CONTAINERS, **CALLABLES, random.Random: _Random()}.items()}
 # Classes are named by their top package, since libraries move them between modules.
 _BY_NAME: dict[str, Part] = {
-    "builtins.BaseException": _PLAIN,
+    "builtins.BaseException": _Exception(),
     "numpy.ndarray": arrays.Array(),
+    "numpy.MaskedArray": arrays.MaskedArray(),
+    "scipy._cs_matrix": arrays.CompressedSparse(),
     "numpy.void": arrays.Record(),
     "numpy.Generator": arrays.Generator(),
     "numpy.BitGenerator": arrays.BitGenerator(),
@@ -67,7 +77,7 @@ _VALUES = _words("""
 """)
 _VALUE_PACKAGES = _words("typing typing_extensions operator")
 # Their compiled objects are built once and then only read.
-_SETTLED_PACKAGES = _words("pandas sklearn")
+_SETTLED_PACKAGES = _words("pandas sklearn pydantic_core")
 # Their objects mirror something outside, so that turning their attributes back would only break them.
 _FOREIGN_PACKAGES = _words("""
     IPython ipykernel ipy_agent ipywidgets anywidget traitlets comm zmq tornado matplotlib seaborn bokeh plotly panel
@@ -117,10 +127,7 @@ def layout_of(cls: type) -> Layout | None:
         part = _unknown_part(packages, {name for own in libraries for name in own}, hidden)
     if not part.has_attributes:
         return Layout(cls, part, users)
-    if type(part) is tables.Frame or type(part) is tables.Polars:
-        skipped = part.caches | _HELD_BY_PART
-    else:
-        skipped = part.caches
+    skipped = part.caches | _HELD_BY_PART if isinstance(part, tables.Frame | tables.Polars) else part.caches
     if "collections.defaultdict" in names:
         slots += (members[names.index("collections.defaultdict")]["default_factory"],)
     descriptors = (own.get("__dict__") for own in members)

@@ -70,7 +70,8 @@ class Ledger:
         if not names:
             return
         now = Marker(snapshot.reader)
-        marks = {name: now.mark(snapshot.value(name)) for name in names}
+        hopeless = {name for name in outcome.lost if not self.created(name)}
+        marks = {name: now.mark(snapshot.value(name), GLANCE if name in hopeless else None) for name in names}
         for key, state in outcome.earlier.items():
             first = self.earlier[key].state if key in self.earlier else state
             self.earlier[key] = Earlier(first, now.of_object(state.obj))
@@ -84,7 +85,7 @@ class Ledger:
             change.after, change.deleted = marks[name], snapshot.value(name) is ABSENT
             change.rebound |= name in outcome.rebound
             change.keys |= outcome.earlier.keys() & variable.keys
-            if name in outcome.lost and change.before is not ABSENT:
+            if name in hopeless:
                 change.lose(outcome.lost[name])
             if change.deleted and change.before is ABSENT:
                 del self.changes[name]

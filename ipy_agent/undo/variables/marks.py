@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Effort, walk
@@ -81,4 +82,5 @@ class Marker:
 
 def _identities(objects: tuple[Any, ...]) -> int:
     """Values count too, since a new number or string often gets the address of the one that it replaces."""
-    return hash((tuple(map(id, objects)), tuple([obj for obj in objects if id(type(obj)) in _HASHED])))
+    values = compress(objects, map(_HASHED.__contains__, map(id, map(type, objects))))
+    return hash((tuple(map(id, objects)), tuple(values)))

@@ -10,6 +10,8 @@ from ipy_agent.undo.variables.opaque import FILE, ITERATOR
 from ipy_agent.undo.variables.snapshot import ABSENT, NOT_KEPT, Snapshot, Variable
 from ipy_agent.undo.variables.state import State
 
+_CONTAINER_MUTATORS = {"append", "extend", "insert", "update", "setdefault", "pop", "remove", "clear"}
+
 
 @dataclass(frozen=True)
 class Doubt:
@@ -67,7 +69,8 @@ def compare(snapshot: Snapshot) -> Outcome:
             sentence = f"`{name}` is or holds {variable.noun}, and whatever was done to that stays."
             outcome.doubts.setdefault(name, Doubt(sentence, likely))
     for use in snapshot.uses:
-        if use.how == "writes" and issubclass(type(snapshot.value(use.name)), types.ModuleType):
+        changes = use.how == "writes" or (not use.direct and use.method in _CONTAINER_MUTATORS)
+        if changes and issubclass(type(snapshot.value(use.name)), types.ModuleType):
             outcome.doubts[f"module {use.name}"] = Doubt(f"What was set in the module `{use.name}` stays.", True)
     known = snapshot.variables.keys() | snapshot.other_names
     outcome.rebound |= {name for name in snapshot.scope.names() if name not in known} & snapshot.scope.namespace.keys()
@@ -81,6 +84,6 @@ def _compare_watched(name: str, variable: Variable, snapshot: Snapshot, as_befor
         obj = ABSENT if name in outcome.rebound else snapshot.value(name)
     if obj is ABSENT or not as_before.matches(obj, variable.mark):
         outcome.lost[name] = variable.why_watched
-    elif not variable.mark.exact and snapshot.touches(name) and (snapshot.hint.writes or snapshot.hint.anything):
+    elif not variable.mark.exact and snapshot.touches(name):
         sentence = f"`{name}` {variable.why_watched}, so any change to it in place stays."
-        outcome.doubts[name] = Doubt(sentence, True)
+        outcome.doubts[name] = Doubt(sentence, likely=snapshot.hint.writes)

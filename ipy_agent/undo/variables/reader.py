@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from ipy_agent.undo.variables.layouts import Layout, layout_of
-from ipy_agent.undo.variables.state import SAMPLE, State
+from ipy_agent.undo.variables.state import MAX_OBJECTS, SAMPLE, State
 
 OBJECT_BYTES = 64
 _SIZED = frozenset(map(id, (str, bytes, int)))
@@ -25,19 +25,23 @@ class _Layouts(dict[int, Layout | None]):
 
     def __init__(self) -> None:
         self._alive: list[type] = []
+        self.of_values = set(map(id, (str, bytes, int, float, bool, type(None))))  # grows as classes are met
 
     def of(self, obj: object) -> Layout | None:
         cls = type(obj)
         if id(cls) not in self:
             self._alive.append(cls)
             self[id(cls)] = layout_of(cls)
+            if self[id(cls)] is None:
+                self.of_values.add(id(cls))
         return self[id(cls)]
 
 
 class Reader:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._out_of_bounds = {id(namespace), id(sys.modules), id(vars(sys.modules["builtins"]))}
-        self.layout = _Layouts().of
+        self._layouts = _Layouts()
+        self.layout = self._layouts.of
 
     def can_change(self, obj: object) -> bool:
         return self.layout(obj) is not None and id(obj) not in self._out_of_bounds
@@ -47,16 +51,24 @@ class Reader:
         assert layout
         state = State(obj, layout.cls, layout.part)
         layout.part.read(state, most)
+        if len(state.items) > MAX_OBJECTS and most < sys.maxsize and self._is_too_crowded(state.items):
+            state.items, state.sampled = layout.part.sample(state.items), True
         if layout.dictionary or layout.slots:
             state.attributes = _attributes(obj, layout)
         contents = (*state.items, *state.children) if state.children else state.items
         if contents:
             some = contents[:: len(contents) // 8 + 1]
             state.size += sum(map(value_size, some)) * max(len(contents), state.length) // len(some)
-        values = state.attributes[1::2]
-        state.size += OBJECT_BYTES + sum(map(value_size, values))
-        state.children = self._changeable(contents) + self._changeable(values)
+        state.size += OBJECT_BYTES
+        if values := state.attributes[1::2]:
+            state.size += sum(map(value_size, values))
+        state.children = self._changeable((*contents, *values) if values else contents)
         return state
+
+    def _is_too_crowded(self, items: tuple[Any, ...]) -> bool:
+        """Whether a sample already shows more objects than can be followed."""
+        stride = len(items) // 1000 | 1  # Odd, so that it meets both keys and values.
+        return len(set(map(id, self._changeable(items[::stride])))) * stride > 1.2 * MAX_OBJECTS
 
     def trimmed(self, state: State, most: int) -> State:
         """An earlier state, as reading at most `most` items would have given it."""
@@ -67,10 +79,8 @@ class Reader:
         return dataclasses.replace(state, items=items, children=children, sampled=True)
 
     def _changeable(self, objects: Sequence[Any]) -> list[Any]:
-        if len(objects) > SAMPLE:  # Long containers mostly hold values of a few types.
-            one_of_each = dict(zip(map(id, map(type, objects)), objects, strict=True))
-            if not any(map(self.layout, one_of_each.values())):
-                return []
+        if self._layouts.of_values.issuperset(map(id, map(type, objects))):
+            return []
         return list(filter(self.can_change, objects))
 
     def write(self, state: State) -> None:

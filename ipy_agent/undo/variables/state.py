@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+MAX_OBJECTS = 100_000  # that can change, followed in one step
 SAMPLE = 100  # items that stand for a container too long to read
 
 
