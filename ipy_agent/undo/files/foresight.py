@@ -1,6 +1,5 @@
 """Telling before an action whether undo could take it back. This only looks."""
 
-# ruff: noqa: PTH
 import os
 import stat
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,5 @@
 """Finding what is there, nearest first and within limits, without opening any file."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

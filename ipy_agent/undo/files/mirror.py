@@ -1,6 +1,5 @@
 """Turning a listing into states, with copies that are made once and reused until the file changes."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

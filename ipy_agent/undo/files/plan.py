@@ -1,6 +1,5 @@
 """Deciding what each path should become, and what has to be left alone, before anything is touched."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import json

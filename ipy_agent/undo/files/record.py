@@ -1,6 +1,5 @@
 """All that one turn did to files."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

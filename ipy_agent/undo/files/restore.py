@@ -1,6 +1,5 @@
 """Carrying out a plan. A path that fails is reported, and the rest go on."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import errno

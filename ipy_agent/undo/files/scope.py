@@ -1,6 +1,5 @@
 """Which paths undo looks at, and what it calls them."""
 
-# ruff: noqa: PTH
 import glob
 import os
 from collections.abc import Iterator

@@ -1,6 +1,5 @@
 """What stood at one path at one moment. None stands for nothing there."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

@@ -1,6 +1,5 @@
 """Bytes kept for undo, within a budget. Each piece is freed when the last state that names it is."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import errno

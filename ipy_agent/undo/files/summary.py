@@ -1,6 +1,5 @@
 """A turn's net changes, as the user reads them."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

@@ -1,6 +1,5 @@
 """Facts about files that `stat` does not give."""
 
-# ruff: noqa: PTH
 import os
 import struct
 import sys

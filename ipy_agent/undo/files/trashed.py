@@ -1,6 +1,5 @@
 """A file or folder that went into the trash whole, and comes back whole, with no copy and at any size."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

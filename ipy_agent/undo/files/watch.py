@@ -1,6 +1,5 @@
 """Finding what one step changed, by looking before it and after it."""
 
-# ruff: noqa: PTH
 from __future__ import annotations
 
 import os

@@ -1,6 +1,5 @@
 """Putting one file, link or folder in place, whole or not at all."""
 
-# ruff: noqa: PTH
 import errno
 import os
 import secrets
