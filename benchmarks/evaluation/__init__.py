@@ -1,0 +1,1 @@
+"""Accuracy on a folder of data questions. See docs/evaluation.md."""
