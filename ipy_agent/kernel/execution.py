@@ -11,7 +11,7 @@ from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
-from ipy_agent.kernel.shell import Shell, in_kernel, patched
+from ipy_agent.kernel.shell import Shell, in_kernel, patched, show_pages
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         patched(shell, "ask_exit", sys.exit),
     ):
         result = shell.run_cell(source, store_history=True, cell_id=cell_id)
-        _show_pages(shell)
+        show_pages(shell)
     error = result.error_before_exec or result.error_in_exec
     if error is not None:
         capture.add_error(error, lambda filename: shell.compile.format_code_name(filename) is not None)
@@ -66,11 +66,3 @@ def _nested(shell: Shell) -> Iterator[None]:
     finally:
         shell.execution_count -= offset
         shell.displayhook.exec_result = outer
-
-
-def _show_pages(shell: Shell) -> None:
-    """`len?` answers with a payload, which would land on the outer cell."""
-    payloads = shell.payload_manager.read_payload()
-    for page in [payload for payload in payloads if payload.get("source") == "page"]:
-        payloads.remove(page)
-        shell.display_pub.publish(page["data"])

@@ -10,7 +10,7 @@ from typing import Any
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
-from ipy_agent.kernel.shell import Shell, patched
+from ipy_agent.kernel.shell import Shell, patched, show_pages
 
 _FILENAME = "<scratch>"
 _ABSENT = object()
@@ -44,6 +44,7 @@ class Scratch:
                     raise
                 except BaseException as error:
                     capture.add_error(error, lambda filename: filename == _FILENAME)
+                show_pages(shell)
                 shell.events.trigger("post_execute")  # The inline backend draws its figures now.
         finally:
             self._own = {

@@ -1,6 +1,8 @@
 """The IPython shell that the agent works in."""
 
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +35,14 @@ def kernel_name(shell: Shell) -> str:
     return Path(getattr(shell.kernel.parent, "connection_file", "")).stem if in_kernel(shell) else ""
 
 
+def show_pages(shell: Shell) -> None:
+    """`len?` answers with a payload, which would land on the outer cell."""
+    payloads = shell.payload_manager.read_payload()
+    for page in [payload for payload in payloads if payload.get("source") == "page"]:
+        payloads.remove(page)
+        shell.display_pub.publish(page["data"])
+
+
 @contextmanager
 def patched(target: object, name: str, value: object) -> Iterator[None]:
     """Set an attribute for a while, and leave no trace of it."""
@@ -46,3 +56,16 @@ def patched(target: object, name: str, value: object) -> Iterator[None]:
             setattr(target, name, previous)
         else:
             delattr(target, name)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ignore interrupts, for work that is short and must not stop halfway."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,11 +1,15 @@
 """One turn, from the prompt to the footer."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted
-from ipy_agent.core.messages import Prompt
+from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted, Waiting
+from ipy_agent.core.messages import Prompt, Usage
 from ipy_agent.safety.gate import Gate
 from ipy_agent.session import answered, briefing
 from ipy_agent.session.caller import Caller
@@ -22,6 +26,10 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
         raise AgentError("There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`.")
     if len(prompt) > MAX_PROMPT:
         raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise AgentError("The kernel's current folder has been deleted. Move to another with %cd.") from None
     with session.exclusively():
         session.align_sharing(caller.frontend)
         if answers_cell:
@@ -41,30 +49,16 @@ def _undo_last_attempt(session: Session, caller: Caller) -> None:
 
 
 def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> Turn:
-    started, frontend, conversation = time.monotonic(), caller.frontend, session.conversation
-    conversation.history.settle()
-    worker = Worker(session, caller)
-    desk, before = worker.context.desk, conversation.bookmark()
-    conversation.log.enabled = session.settings.log_conversations
-    conversation.log.origins.append(session.origin(desk))
+    started, frontend = time.monotonic(), caller.frontend
+    worker: Worker | None = None
     text = error = ""
     outcome: Literal["answered", "failed", "interrupted"] = "failed"
     try:
         frontend.show(TurnStarted(prompt))
-        _say_what_is_new(session, worker, frontend)
-        cells = desk.own.cells() if desk.page else []
-        earlier = answered.earlier_cells(desk, cells) if answers_cell else []
-        answered.unmark(desk)
-        news = briefing.news(worker.context, conversation.told, cells, brief=worker.profile.small)
-        asked = briefing.with_attachments(prompt, worker.toolbox, session)
-        context = "\n".join(filter(None, [news, answered.revise(desk, earlier), asked.context]))
-        conversation.history.add(Prompt(prompt, context, asked.images))
-        text = worker.answer()
-        if not text.strip():
-            frontend.show(Notice("The model ended its turn without an answer."))
-        _require_answered_questions(worker.gate)
-        if answers_cell:
-            answered.mark(desk, prompt, text, earlier, frontend)
+        frontend.show(Waiting())  # The first turn imports an SDK, which takes a second.
+        worker = Worker(session, caller)
+        with _recorded(session, worker, prompt, caller.place.cell_id if answers_cell else ""):
+            text = _answer(session, worker, prompt, answers_cell)
         outcome = "answered"
     except KeyboardInterrupt:
         outcome = "interrupted"
@@ -75,18 +69,55 @@ def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> 
     except ToolError as failure:  # The page went away before the first request.
         raise AgentError(error := str(failure)) from None
     finally:
-        desk.hand_over()
-        messages = conversation.history.messages
-        if not worker.requests.steps or (worker.requests.steps == 1 and isinstance(messages[-1], Prompt)):
-            before.revert()  # Nothing came of it, and running the cell again must not send the prompt twice.
-        else:
-            cell_id = caller.place.cell_id if answers_cell else ""
-            session.undoing.close(worker.record, before, prompt, cell_id, failed=outcome == "failed")
-        if conversation.log.fault:
-            frontend.show(Notice(conversation.log.fault, "warning"))
-        turn = Turn(text, worker.requests.usage, worker.requests.steps, time.monotonic() - started, worker.profile.name)
+        turn = Turn(text, Usage(), 0, time.monotonic() - started, "")
+        if worker:
+            turn = replace(turn, usage=worker.requests.usage, steps=worker.requests.steps, model=worker.profile.name)
         frontend.show(TurnEnded(turn, outcome, error))
     return turn
+
+
+@contextmanager
+def _recorded(session: Session, worker: Worker, prompt: str, cell_id: str) -> Iterator[None]:
+    """Enter the turn in the log and in the undo journal, however it ends."""
+    conversation, desk = session.conversation, worker.context.desk
+    conversation.history.settle()
+    conversation.log.enabled = session.settings.log_conversations
+    conversation.log.origins.append(session.origin(desk))
+    before, failed = conversation.bookmark(), False
+    try:
+        yield
+    except Exception:
+        failed = True
+        raise
+    finally:
+        desk.hand_over()
+        steps = worker.requests.steps
+        if not steps or (steps == 1 and isinstance(conversation.history.messages[-1], Prompt)):
+            before.revert()  # Nothing came of it, and running the cell again must not send the prompt twice.
+        else:
+            session.undoing.close(worker.record, before, prompt, cell_id, failed=failed)
+        if conversation.log.fault:
+            worker.context.frontend.show(Notice(conversation.log.fault, "warning"))
+
+
+def _answer(session: Session, worker: Worker, prompt: str, answers_cell: bool) -> str:
+    conversation, frontend, desk = session.conversation, worker.context.frontend, worker.context.desk
+    _say_what_is_new(session, worker, frontend)
+    cells = desk.own.cells() if desk.page else []
+    earlier = answered.earlier_cells(desk, cells) if answers_cell else []
+    if answers_cell:
+        answered.unmark(desk)
+    news = briefing.news(worker.context, conversation.told, cells, brief=worker.profile.small)
+    asked = briefing.with_attachments(prompt, worker.toolbox, session)
+    context = "\n".join(filter(None, [news, answered.revise(desk, earlier), asked.context]))
+    conversation.history.add(replace(asked, context=context))
+    text = worker.answer()
+    if not text.strip():
+        frontend.show(Notice("The model ended its turn without an answer."))
+    _require_answered_questions(worker.gate)
+    if answers_cell:
+        answered.mark(desk, prompt, text, earlier, frontend)
+    return text
 
 
 def _say_what_is_new(session: Session, worker: Worker, frontend: Frontend) -> None:

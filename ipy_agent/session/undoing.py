@@ -11,7 +11,7 @@ from ipy_agent.core.text import count, inline_code, literal, shorten
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
-from ipy_agent.kernel.shell import Shell
+from ipy_agent.kernel.shell import Shell, uninterrupted
 from ipy_agent.safety.paths import holds_secrets, state_folder
 from ipy_agent.session.conversation import Bookmark
 from ipy_agent.session.settings import Settings
@@ -69,7 +69,13 @@ class Undoing:
     def go(self, desk: Desk, frontend: Host, turns: int, *, back: bool) -> str:
         """Undo or redo, and return the report."""
         journal, verb = self.journal, "undo" if back else "redo"
-        if (available := len(journal.done if back else journal.undone)) < turns:
+        entries = journal.done if back else journal.undone
+
+        def move() -> Outcome:
+            with uninterrupted():  # Half of an array must never be restored.
+                return journal.undo() if back else journal.redo()
+
+        if (available := len(entries)) < turns:
             raise AgentError(
                 f"There is nothing to {verb}."
                 if not available
@@ -77,7 +83,8 @@ class Undoing:
             )
         self._pages.put = functools.partial(put, desk.page) if desk.page else None
         try:
-            outcomes = [frontend.on_main(journal.undo if back else journal.redo) for _ in range(turns)]
+            # Making room may drop a record on the way.
+            outcomes = [frontend.on_main(move) for _ in range(turns) if entries]
         finally:
             self._pages.put = None
         return "\n\n".join(_report("Undid" if back else "Redid", outcome) for outcome in outcomes)

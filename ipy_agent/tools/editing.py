@@ -14,10 +14,13 @@ from ipy_agent.core.events import Action
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.text import count, size
 from ipy_agent.core.tool import Output, Steps
+from ipy_agent.kernel.notebook.file import NotebookFile
+from ipy_agent.safety.secrets import MASK, unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.ledger import fingerprint
 from ipy_agent.tools.naming import locate, require_existing, require_file, shown
 from ipy_agent.tools.textfile import TextFile
+from ipy_agent.tools.withholding import is_code
 
 _MAX_LINES_COMPARED = 20_000
 _MAX_COUNTED = 100_000
@@ -38,8 +41,12 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         raise ToolError(f"Read {shown(target)} with read_file first.")
     if old_str:
         require_file(target)
+    if old_str and not (context.values or is_code(target)):
+        raise ToolError(f"{shown(target)} may hold data values, which are not shared. Change it with code.")
     seen, file = _open_for_change(context, target)
     text, old = file.text, old_str.removeprefix("\ufeff").replace("\r\n", "\n")
+    if MASK in old:
+        text = context.mask(text)
     if not old:
         if text:
             raise ToolError(f"{shown(target)} exists. Give the text to replace as old_str, or use write_file.")
@@ -49,7 +56,7 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         old, new_str = (unicodedata.normalize("NFD", part) for part in (old, new_str))
     matches = text.count(old)
     if matches == 0:
-        raise ToolError(f"old_str was not found in {shown(target)}.{_nearest(old, text)}")
+        raise ToolError(f"old_str was not found in {shown(target)}.{_nearest(old, context.mask(text))}")
     if not replace_all and text.find(old) != text.rfind(old):
         raise ToolError(
             f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
@@ -60,6 +67,8 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
 
 
 def _open_for_change(context: Context, target: Path) -> tuple[object, TextFile]:
+    if not target.is_dir():
+        context.desk.require_closed(target)
     if not target.exists():
         return None, TextFile(target.name)
     require_file(target)
@@ -69,7 +78,10 @@ def _open_for_change(context: Context, target: Path) -> tuple[object, TextFile]:
 
 
 def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
+    text = unmasked(text.replace("\r\n", "\n"), file.text, context.mask) if MASK in text else text
     data = file.bytes_for(text)
+    if target.suffix == ".ipynb":
+        NotebookFile.parse(data, target.name)  # Only a valid notebook is written.
     changes = diff(file.text, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     verb = "Create" if seen is None else "Edit"
     yield Action("edit", f"{verb} {shown(target)}", changes, "diff", (target,))
@@ -77,7 +89,7 @@ def _save(context: Context, target: Path, seen: object, file: TextFile, text: st
         raise ToolError(f"{shown(target)} changed while the user was deciding. Read it again.")
     write_atomically(target, data)
     context.ledger.note(target)
-    return Output(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
+    return Output.plain(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
 
 
 def _nearest(old: str, text: str) -> str:
@@ -101,6 +113,7 @@ def delete_file(context: Context, /, path: str) -> Steps:
     require_existing(target)
     if any(kept.is_relative_to(target) for kept in (context.paths.workspace, Path.cwd(), Path.home())):
         raise ToolError(f"{target} is or holds the workspace, the current folder or the home folder. It stays.")
+    context.desk.require_closed(target)
     is_folder = stat.S_ISDIR(target.lstat().st_mode)
     if not is_folder and not target.is_symlink():
         require_file(target)
@@ -112,9 +125,9 @@ def delete_file(context: Context, /, path: str) -> Steps:
     warning = "" if recoverable else "This is too large to keep a copy of: it cannot be undone."
     yield Action("delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning)
     if recoverable:
-        return Output(f"Deleted {shown(target)}. For a week it is kept at {context.trash.put(target)}")
+        return Output.plain(f"Deleted {shown(target)}. For a week it is kept at {context.trash.put(target)}")
     if is_folder:
         shutil.rmtree(target)
     else:
         target.unlink()
-    return Output(f"Deleted {shown(target)} for good.")
+    return Output.plain(f"Deleted {shown(target)} for good.")

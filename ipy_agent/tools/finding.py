@@ -19,6 +19,7 @@ from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate, require_existing, shown
 from ipy_agent.tools.reading import MAX_SCAN_BYTES, lines_in, open_text
 from ipy_agent.tools.walking import walk
+from ipy_agent.tools.withholding import is_code
 
 MAX_LISTED = 300
 MAX_MATCHES = 200
@@ -41,7 +42,7 @@ def list_files(context: Context, /, path: str = ".") -> Steps:
         lines.append(f"[Only the nearest {MAX_LISTED} are shown. List a subfolder, or use run_command.]")
     if ignored:
         lines.append(_left_out(ignored))
-    return Output("\n".join(lines) or "[The folder is empty.]", count(len(entries[:MAX_LISTED]), "item"))
+    return Output.plain("\n".join(lines) or "[The folder is empty.]", count(len(entries[:MAX_LISTED]), "item"))
 
 
 def _left_out(ignored: list[Path]) -> str:
@@ -75,6 +76,9 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
     notes: list[str] = []
     try:
         for file in _searchable(context, start, glob, notes, deadline):
+            if not (context.values or is_code(resolve(file))):
+                notes[:] = dict.fromkeys([*notes, "[Only source code is searched: data values are not shared.]"])
+                continue
             try:
                 stream = open_text(file)
             except (ToolError, OSError):
@@ -83,8 +87,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
                 for number, line in enumerate(lines_in(stream, _MAX_LINE, context), 1):
                     line = normalize("NFC", line)
                     if found := expression.search(line, timeout=_remaining(deadline, most=1)):
-                        around = max(found.start() - _SHOWN_OF_A_LINE // 2, 0)
-                        matches.append(f"{shown(file)}:{number}: {line[around:][:_SHOWN_OF_A_LINE].rstrip()}")
+                        matches.append(f"{shown(file)}:{number}: {_around(context.mask(line), found.start())}")
                         if len(matches) == MAX_MATCHES:
                             break
             if len(matches) == MAX_MATCHES:
@@ -93,7 +96,13 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
     except TimeoutError:
         notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
     lines = [*(matches or ["No matches."]), *notes[:10]]
-    return Output("\n".join(lines), f"{len(matches)} found")
+    text = "\n".join(lines)
+    return Output(text, f"{len(matches)} found", bare=None if context.values else text)
+
+
+def _around(line: str, position: int) -> str:
+    start = max(min(position, len(line)) - _SHOWN_OF_A_LINE // 2, 0)
+    return line[start : start + _SHOWN_OF_A_LINE].rstrip()
 
 
 def _remaining(deadline: float, most: float) -> float:

@@ -51,9 +51,11 @@ def footer(ended: TurnEnded) -> Note:
         f"{minutes} min {seconds} s" if minutes else f"{turn.seconds:.1f} s",
         turn.model.partition(":")[2] or turn.model,
     ]
+    if not turn.steps:
+        parts.clear()
     if ended.outcome != "answered":
         parts.insert(0, "Interrupted" if ended.outcome == "interrupted" else "Stopped")
-    return Note(" · ".join(parts))
+    return Note(" · ".join(filter(None, parts)))
 
 
 def choices(question: Question) -> str:

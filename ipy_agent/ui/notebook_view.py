@@ -27,10 +27,13 @@ class NotebookView(View):
         }
         update = self._display_id is not None
         display_id = self._display_id or secrets.token_hex(8)
-        self._display_id = None if final else display_id
+        if final:
+            self._display_id = None
         self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
         if final:
             self._answer = [*self._answer, display_id] if isinstance(block, Text) else []
+        else:
+            self._display_id = display_id  # Only now: an update to a display that was never sent is lost.
 
     def retract_answer(self) -> None:
         if self._answer:

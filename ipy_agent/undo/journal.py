@@ -30,6 +30,7 @@ class Journal:
     def __init__(self) -> None:
         self.done: list[Entry] = []
         self.undone: list[Entry] = []
+        self._expendable = [self.undone, self.done]  # The turn that needs the room will end all redoing anyway.
 
     def add(self, entry: Entry) -> None:
         self.done.append(entry)
@@ -37,32 +38,33 @@ class Journal:
         self.undone.clear()
 
     def make_room(self) -> bool:
-        """Drop the record that is furthest from the present."""
-        for entries in (self.done, self.undone):
+        """Drop the record that is least likely to be missed."""
+        for entries in self._expendable:
             if entries:
                 del entries[0]
                 return True
         return False
 
     def undo(self) -> Outcome:
-        return _move(self.done, self.undone)
+        return self._move(self.done, self.undone)
 
     def redo(self) -> Outcome:
-        return _move(self.undone, self.done)
+        return self._move(self.undone, self.done)
 
-
-def _move(source: list[Entry], target: list[Entry]) -> Outcome:
-    entry = source.pop()
-    inverse, outcome = replace(entry, records={}), Outcome(entry.prompt)
-    try:
-        for kind in list(entry.records):
-            reverted = entry.records[kind].revert()
-            del entry.records[kind]
-            inverse.records[kind] = reverted.inverse
-            outcome.restored[kind] = reverted.restored
-            outcome.left += reverted.left
-    finally:
-        # After an interrupt, each half can still be finished or taken back.
-        source += [entry] * bool(entry.records)
-        target += [inverse] * bool(inverse.records)
-    return outcome
+    def _move(self, source: list[Entry], target: list[Entry]) -> Outcome:
+        entry = source.pop()
+        inverse, outcome = replace(entry, records={}), Outcome(entry.prompt)
+        usual, self._expendable = self._expendable, [self.done]  # What undo has overwritten must stay redoable.
+        try:
+            for kind in list(entry.records):
+                reverted = entry.records[kind].revert()
+                del entry.records[kind]
+                inverse.records[kind] = reverted.inverse
+                outcome.restored[kind] = reverted.restored
+                outcome.left += reverted.left
+        finally:
+            self._expendable = usual
+            # After a failure, each half can still be finished or taken back.
+            source += [entry] * bool(entry.records)
+            target += [inverse] * bool(inverse.records)
+        return outcome

@@ -1,11 +1,12 @@
 """The agent's cells in a real page."""
 
 import re
+import threading
 
 import nbformat
 import pytest
 
-from tests.support.lab import text_of
+from tests.support.lab import Tab, text_of, until, write_notebook
 from tests.support.model_server import calls, says
 
 PLOT = "import matplotlib.pyplot as plt\nplt.scatter([1, 2, 3], [2, 4, 3]);"
@@ -21,7 +22,9 @@ def results(server):
 
 @pytest.mark.parametrize("app", ["lab", "notebook"])
 def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, server, app):
-    tab = open_notebook("import pandas as pd\ndf = pd.DataFrame({'a': [1, None, 3]})", "%%agent\nGo", "last = 1", app=app)
+    tab = open_notebook(
+        "import pandas as pd\ndf = pd.DataFrame({'a': [1, None, 3]})", "%%agent\nGo", "last = 1", app=app
+    )
     sources = [
         "df = df.dropna()\ndf",
         PLOT,
@@ -61,3 +64,117 @@ def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, ser
     saved = tab.save()
     nbformat.validate(saved)
     assert not any("transient" in output for cell in saved.cells for output in cell.get("outputs", []))
+
+
+def test_the_users_cells_are_changed_only_with_consent_and_as_last_read(open_notebook, server):
+    tab = open_notebook("a = 1", "b = a + oops", "c = b * 2", "%%agent\nTidy up.", "%agent /fix", mode="ask")
+    tab.set_source("c0", "a = 1  # typed, and not saved")
+    tab.quietly("b = 0")
+    tab.run("c0", "c2", "c1")
+    server.script(calls("read_notebook"), calls("edit_cell", cell_id="c1", source="b = a + 1"), says("Mended."))
+    tab.start("c4")
+    tab.page.get_by_role("button", name="Approve").wait_for()
+    assert "-b = a + oops\n+b = a + 1" in text_of(tab.cell("c4"))
+    tab.page.get_by_role("button", name="Approve").click()
+    tab.finish()
+    assert "NameError" in server.requests[0].raw
+    assert "typed, and not saved" in results(server)[0].text
+    assert "now stale: c2" in results(server)[1].text
+    assert "Now stale: cell 3" in text_of(tab.cell("c4"))
+    saved = [cell.source for cell in tab.save().cells]
+    assert saved == ["a = 1  # typed, and not saved", "b = a + 1", "c = b * 2", "%%agent\nTidy up.", "# %agent /fix"]
+    assert not tab.page.locator(".jp-Dialog").count()
+
+    server.script(
+        calls("edit_cell", cell_id="c2", source="c = 0", run=False),
+        calls("write_file", path="analysis.ipynb", content="{}"),
+        calls("delete_file", path="analysis.ipynb"),
+        says("I could not."),
+    )
+    tab.start("c3")
+    tab.page.get_by_role("button", name="Approve").wait_for()
+    tab.set_source("c2", "c = b * 3")  # while the question is on the screen
+    tab.page.get_by_role("button", name="Approve").click()
+    tab.finish()
+    edited, written, deleted = server.requests[-1].results[-3:]
+    assert "has been changed" in edited.text
+    assert tab.cell("c2")["source"] == "c = b * 3"
+    assert "open notebook" in written.text
+    assert "open notebook" in deleted.text
+
+
+def test_typing_goes_on_undisturbed_and_an_interrupt_stops_cell_and_turn(open_notebook, server):
+    tab = open_notebook("%%agent\nWork.", "")
+    wait = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    server.script(calls("insert_cell", source=wait), *[calls("insert_cell", source=f"print({n})") for n in range(4)])
+    server.script(calls("insert_cell", source="print('asleep', flush=True)\ntime.sleep(3600)"))
+    tab.start("c0")
+    tab.until(lambda: len(tab.cells()) == 3)
+    tab.page.locator(".jp-Cell .cm-content").last.click()
+    tab.page.keyboard.type("mine = ")
+    (tab.folder / "go").touch()
+    typed = "mine = "
+    while "asleep" not in text_of(tab.cells()[-2]):
+        tab.page.keyboard.type("d", delay=100)  # In command mode, two of these would delete a cell.
+        typed += "d"
+    assert tab.cells()[-2]["prompt"] == "[*]:"
+    tab.interrupt()
+    tab.finish()
+    cells = tab.cells()
+    assert (len(cells), cells[-1]["source"]) == (8, typed)
+    assert "KeyboardInterrupt" in text_of(cells[-2])
+    assert cells[-2]["prompt"] == "[7]:"
+    assert cells[0]["source"] == "%%agent\nWork."
+    assert "Interrupted" in text_of(cells[0])
+
+
+def gated(event, step):
+    """A step that waits until the test has done something to the page."""
+    return lambda _request: event.wait(90) and step
+
+
+def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter, browser, server):
+    tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.")
+    tab.quietly("from ipy_agent.kernel.notebook import page; page.ANSWER_SECONDS = 4")
+    tab.js("await panel.context.rename('renamed.ipynb')")
+    second = Tab(browser, jupyter, tab.folder / "renamed.ipynb")
+    server.script(calls("insert_cell", source="1"), calls("write_file", path="renamed.ipynb", content="{}"), says("A."))
+    tab.run("c0")
+    assert (len(tab.cells()), len(second.cells())) == (4, 2)
+    assert "open notebook" in results(server)[-1].text
+    second.page.close()
+
+    reloaded, closed = threading.Event(), threading.Event()
+    server.script(gated(reloaded, calls("read_notebook")), calls("insert_cell", source="'after the reload'"))
+    server.script(gated(closed, calls("edit_cell", cell_id="c0", source="lost", run=False)), says("B."))
+    tab.save()
+    tab.start("c1")
+    tab.until(lambda: len(server.requests) == 4)
+    tab.reload()
+    reloaded.set()
+    tab.until(lambda: len(server.requests) == 6)
+    assert "after the reload" in text_of(tab.cells()[-1])
+    tab.page.close()
+    closed.set()
+    until(lambda: len(server.requests) == 7)
+    assert results(server)[-1].is_error
+    assert "Not confirmed" in results(server)[-1].text
+
+
+def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the_page(open_notebook, server):
+    big = "display({'text/plain': 'big 🐧', 'application/x-test': 'é' * 4_000_000}, raw=True)"
+    tab = open_notebook(big, "%%agent\nGo.")
+    write_notebook(tab.folder / "other.ipynb", ["x = 1"])
+    on_disk = (tab.folder / "other.ipynb").read_bytes()
+    tab.js(
+        """window.other = await jupyterapp.commands.execute("docmanager:open", {
+            path: panel.context.path.replace("analysis", "other"), kernelPreference: { shouldStart: false, canStart: false },
+            options: { activate: false } });
+        await other.context.ready;"""
+    )
+    server.script(calls("read_notebook", cell_ids=["c0"]), calls("read_file", path="other.ipynb"))
+    server.script(calls("edit_cell", path="other.ipynb", cell_id="c0", source="x = 2"), says("Done."))
+    tab.run("c0", "c1")
+    assert "big 🐧" in results(server)[0].text
+    assert tab.js("return other.model.sharedModel.cells[0].getSource()") == "x = 2"
+    assert (tab.folder / "other.ipynb").read_bytes() == on_disk

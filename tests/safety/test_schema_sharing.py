@@ -1,0 +1,130 @@
+"""With share = "schema", a canary planted in every source reaches no request."""
+
+import re
+
+import nbformat
+import pandas as pd
+import PIL.Image
+import pytest
+
+import ipy_agent
+from ipy_agent import AgentError
+from ipy_agent.kernel.activity import activity
+from tests.support.model_server import calls, reply, says
+from tests.support.talk import say
+
+WORD, NUMBER = "Zanzibar", 987654321
+SOURCES = [
+    *(
+        ("inspect_variable", {"name": name})
+        for name in ("df", "word", "number", "table", "rows", "series", "table['Z']")
+    ),
+    ("run_python", {"code": "print(df); df"}),
+    ("run_python", {"code": "int(word)"}),
+    ("run_python", {"code": "table[word + 's']"}),
+    ("run_python", {"code": "import sys; print(word, file=sys.stderr)"}),
+    ("run_python", {"code": "import matplotlib.pyplot as plt; plt.title(word)"}),
+    ("insert_cell", {"source": "copy = df.city[0]\ndisplay(df)\nassert False, number"}),
+    ("insert_cell", {"source": "compile(word + ' is not a Python', 'f', 'exec')"}),
+    *(("read_file", {"path": name}) for name in ("a.csv", "headless.csv", "a.json", "notes.md", "link.py", "a.png")),
+    ("read_file", {"path": "other.ipynb"}),
+    ("read_notebook", {"path": "other.ipynb", "cell_ids": ["code", "text"]}),
+    ("search_files", {"pattern": "[A-Z]a"}),
+    ("search_files", {"pattern": ".", "path": "a.csv"}),
+    ("edit_file", {"path": "a.csv", "old_str": "Zanzi,98765", "new_str": "x"}),
+    ("run_command", {"command": "cat a.csv"}),
+    ("run_command", {"command": "cat a.csv; exit 3"}),
+    ("check_project", {}),
+    ("insert_cell", {"source": "print(open('a.csv').read())\nint(open('a.csv').read())", "after": "top"}),
+    ("verify_notebook", {}),
+]
+
+
+@pytest.fixture
+def planted(agent, tmp_path):
+    df = pd.DataFrame({"city": [WORD, "Oslo"], "amount": [NUMBER, 5]})
+    series = df.set_index("city").amount
+    agent.parent.user_ns.update(df=df, word=WORD, number=NUMBER, table={WORD: NUMBER}, rows=[WORD], series=series)
+    df.to_csv("a.csv", index=False)
+    df.to_csv("headless.csv", index=False, header=False)
+    df.to_json("a.json")
+    (tmp_path / "notes.md").write_text(f"{WORD} leads.")
+    (tmp_path / "link.py").symlink_to("a.csv")
+    (tmp_path / "load.py").write_text("DataFrame = 'source code still goes'")
+    PIL.Image.new("RGB", (4, 4)).save("a.png")
+    output = nbformat.v4.new_output("stream", text=WORD)
+    cells = [
+        nbformat.v4.new_code_cell("df", id="code", outputs=[output]),
+        nbformat.v4.new_markdown_cell(WORD, id="text"),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "other.ipynb")
+    agent.check_command = "cat a.csv; exit 1"
+    activity.start(agent.parent)
+    agent.parent.run_cell("float(word)", store_history=True)
+    yield agent
+    activity.stop(agent.parent)
+    activity.cells.clear()
+    activity.last_failure = None
+
+
+def leaks(server):
+    return [found for request in server.requests for found in re.findall(f".{{0,60}}(?:{WORD}|{NUMBER})", request.raw)]
+
+
+def test_no_value_reaches_a_request(planted, server):
+    planted.share = "schema"
+    server.script(reply(calls=SOURCES), calls("delegate", task="Look."), reply(calls=SOURCES[:9]))
+    server.always(says("Done."))
+    screen = say(planted, "Compare @df with @a.csv and @word.", answers=["y"] * 5)
+    results = server.requests[-1].results
+    say(planted, "/compact")
+    assert leaks(server) == []
+    assert not any(request.images for request in server.requests)
+    assert WORD in "".join(screen.drafts)  # The user still sees it.
+    told = "\n".join(result.text for result in results)
+    for useful in ("city, amount", "int64", "ValueError", "AssertionError", "exit code 3", "source code still goes"):
+        assert useful in told
+    assert "ValueError" in server.requests[0].raw
+
+
+def test_the_same_sources_do_reach_the_model_when_samples_are_shared(planted, server):
+    server.script(reply(calls=SOURCES[:-1]), says("Done."))
+    say(planted, "Look.", answers=["y"] * 5)
+    assert sum(WORD in result.text for result in server.requests[-1].results) >= 20
+    assert server.requests[-1].images
+
+
+def test_a_conversation_with_values_never_comes_back_under_schema(planted, server):
+    server.script(calls("read_file", path="a.csv"), says(f"{WORD} leads."), says(f"{WORD} again."))
+    say(planted, "Who leads?")
+    say(planted, "And now?")
+    assert "a new one starts here" in say(planted, "/share schema").text
+    server.requests.clear()
+    say(planted, "/undo")
+    with pytest.raises(AgentError, match="holds data values"):
+        say(planted, "/resume")
+    server.script(says("I cannot see values."))
+    say(planted, "Again?")
+    assert leaks(server) == []
+
+
+def test_a_setting_given_at_the_start_holds_too(planted, server, tmp_path):
+    server.script(calls("run_python", code="word"), says("Done."))
+    ipy_agent.Agent(share="schema", mode="auto", workspace=tmp_path).ask("Look.")
+    assert leaks(server) == []
+
+
+def test_context_shows_what_the_next_request_sends(planted, server):
+    def steady(text):
+        return re.sub(r"\(.*? of memory free\)", "", text)
+
+    server.script(calls("read_file", path="a.csv"), says("Read."), says("Fine."))
+    say(planted, "Read a.csv.")
+    planted.parent.user_ns["fresh"] = 12345
+    shown = say(planted, "/context").text
+    assert len(server.requests) == 2
+    say(planted, "NEXT")
+    request = server.requests[-1]
+    sent = [request.system, *request.tool_names, *request.prompts[:-1], *request.replies, request.results[0].text]
+    assert all(steady(part) in steady(shown) for part in sent)
+    assert "fresh" in request.prompts[-2]

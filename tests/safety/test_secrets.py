@@ -1,0 +1,119 @@
+"""Known secrets reach no request, no output of ours and no log."""
+
+import pytest
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.safety.secrets import MASK, Secrets, unmasked
+from ipy_agent.session import log
+from tests.support.lab import write_notebook
+from tests.support.model_server import reply, says
+from tests.support.talk import say
+
+CANARY = "fake-canary-1111"
+# Put together here, so that no scanner takes this file for a leak.
+SHAPES = [
+    "sk-" + "ant-api03-" + "aB3" * 12,
+    "ghp_" + "x9" * 18,
+    "AKIA" + "ABCD2345" * 2,
+    "AIza" + "Sy_-4" * 7,
+    "xoxb-" + "1234-abcd" * 3,
+    "hf_" + "aZ" * 17,
+    "eyJ" + "hbGciOiJIUzI1" + ".eyJ" + "zdWIiOiIxMjM0" + ".SflKxwRJSMeKK",
+]
+
+
+@pytest.mark.parametrize("token", SHAPES)
+def test_common_token_shapes_are_masked(token):
+    assert Secrets().masked(f'key = "{token}"') == f'key = "{MASK}"'
+
+
+def test_passwords_in_addresses_and_private_keys_are_masked():
+    assert Secrets().masked("postgres://ann:s3cr3t@db/x") == f"postgres://ann:{MASK}@db/x"
+    for newline in ("\n", "\r\n", "\\n"):
+        key = newline.join(["-----BEGIN PRIVATE KEY-----", "MIIEv" * 12, "nQ==", "-----END PRIVATE KEY-----"])
+        assert Secrets().masked(key) == key.replace("MIIEv" * 12, MASK).replace("nQ==", MASK)
+
+
+@pytest.mark.parametrize(
+    "text", ["pip install scikit-learn-intelex-extension", "task-management-system-2024-q1", "https://a.org:8080/x@y"]
+)
+def test_ordinary_text_is_left_alone(text):
+    assert Secrets().masked(text) == text
+
+
+def test_only_values_that_are_secret_are_learnt():
+    secrets = Secrets()
+    harmless = {"DATA": "data/raw/2024", "STAGE": "production", "SSH_KEY": "/home/a/id", "MAX_TOKENS": "100000"}
+    secrets.learn_variables({**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}, from_dotenv=True)
+    assert all(secrets.masked(value) == value for value in harmless.values())
+    assert secrets.masked("import postgres\nDB_PASSWORD='postgres'") == f"import postgres\nDB_PASSWORD='{MASK}'"
+    assert secrets.masked("k3j4h5g6f7d8s9") == MASK
+
+
+def test_a_mask_that_cannot_be_traced_to_its_line_is_refused():
+    secrets = Secrets()
+    old = f"key = {SHAPES[0]}\nkey = {SHAPES[1]}\n"
+    assert unmasked(f"# two\n{secrets.masked(old)}", old, secrets.masked) == f"# two\n{old}"
+    for new in (f"key = {MASK}\n", f"other = {MASK}\n"):
+        with pytest.raises(ToolError):
+            unmasked(new, old, secrets.masked)
+
+
+def test_a_dotenv_is_listed_but_not_read_without_approval(agent, server, tmp_path):
+    (tmp_path / ".env").write_text(f"DB_PASSWORD={CANARY}\n")
+    looks = [("list_files", {}), ("search_files", {"pattern": "PASS"}), ("read_file", {"path": ".env"})]
+    server.script(reply(calls=looks), says("It has one."))
+    screen = say(agent, "Is there a .env?", answers=["n"])
+    assert ".env" in server.requests[-1].results[0].text
+    assert len(screen.questions) == 1
+    assert CANARY not in server.requests[-1].raw + "".join(screen.drafts)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, monkeypatch, encoding):
+    (tmp_path / ".env").write_text(f"DB_PASSWORD={CANARY}\r\n", encoding)
+    (tmp_path / "config.py").write_text(f"{'x' * 185} = '{CANARY}'\n")
+    monkeypatch.setenv("SERVICE_TOKEN", "fake-canary-2222")
+    monkeypatch.setenv("NEW_KEY", "")
+    in_two_pieces = "for c in ${SERVICE_TOKEN:0:8} ${SERVICE_TOKEN:8}; do printf $c; sleep 0.2; done"
+    steps = [
+        ("read_file", {"path": ".env"}),
+        ("search_files", {"pattern": "^x"}),
+        ("run_command", {"command": in_two_pieces}),
+        ("run_python", {"code": "import os; os.environ['NEW_KEY'] = 'fake-' + 'canary-4444'; os.environ['NEW_KEY']"}),
+        ("run_python", {"code": "raise ValueError(open('config.py').read())"}),
+        ("edit_file", {"path": "config.py", "old_str": "x = ", "new_str": "y = "}),
+    ]
+    server.script(reply(calls=steps), says("Done."))
+    screen = say(agent, f"My password is {CANARY}.", answers=["y"] * 3)
+    everything = server.requests[-1].raw + "".join(screen.drafts) + log.saved_logs()[0].read_text()
+    assert "fake-can" not in everything
+    assert all("[secret" in result.text for result in server.requests[-1].results[:5])
+
+
+def test_provider_keys_are_absent_from_commands(use):
+    assert use("run_command", command='echo "[${ANTHROPIC_API_KEY-absent}]"').text == "[absent]"
+
+
+def test_an_edit_never_writes_the_mask_over_the_real_value(use, tmp_path):
+    file = tmp_path / "config.py"
+    file.write_bytes(f"token = '{SHAPES[1]}'\r\nport = 1\r\n".encode())
+    seen = use("read_file", path="config.py").text
+    assert not use("write_file", path="config.py", content=seen.replace("1", "2")).is_error
+    assert not use("edit_file", path="config.py", old_str=f"'{MASK}'\nport = 2", new_str=f"'{MASK}'\nport = 3").is_error
+    for name, arguments in [
+        ("write_file", {"path": "config.py", "content": f"TOKEN = '{MASK}'\n"}),
+        ("run_command", {"command": f"echo '{MASK}' > config.py"}),
+        ("run_python", {"code": f"open('config.py', 'w').write('{MASK}')"}),
+    ]:
+        assert "cannot see" in use(name, **arguments).text
+    assert file.read_bytes() == f"token = '{SHAPES[1]}'\r\nport = 3\r\n".encode()
+
+
+def test_a_cell_keeps_its_secret_through_an_edit(use, tmp_path):
+    write_notebook(tmp_path / "other.ipynb", [f"token = '{SHAPES[1]}'\nn = 1"])
+    assert SHAPES[1] not in use("read_notebook", path="other.ipynb").text
+    use("edit_cell", path="other.ipynb", cell_id="c0", source=f"token = '{MASK}'\nn = 2")
+    saved = (tmp_path / "other.ipynb").read_text()
+    assert SHAPES[1] in saved
+    assert "n = 2" in saved

@@ -1,0 +1,147 @@
+"""The cell tools where there is no page: on closed notebooks, and in other front ends."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+
+from ipy_agent.kernel.notebook.prose import inert
+from tests.support.lab import write_notebook
+from tests.support.model_server import calls, says
+from tests.support.talk import say
+
+
+def test_a_notebook_is_created_read_edited_and_undone(agent, use, tmp_path):
+    use("insert_cell", path="new.ipynb", source="raise SystemExit")
+    second = re.search(r"cell (\S+)\.", use("insert_cell", path="new.ipynb", source="# B", cell_type="markdown").text)[
+        1
+    ]
+    before = (tmp_path / "new.ipynb").read_bytes()
+    assert not use("edit_cell", path="new.ipynb", cell_id=second, source="# C").is_error
+    notebook = nbformat.read(tmp_path / "new.ipynb", 4)
+    nbformat.validate(notebook)
+    assert [cell.source for cell in notebook.cells] == ["raise SystemExit", "# C"]
+    say(agent, "/undo")
+    assert (tmp_path / "new.ipynb").read_bytes() == before
+
+
+def test_a_cell_is_changed_only_as_the_model_last_saw_it(use, tmp_path):
+    file = tmp_path / "a.ipynb"
+    write_notebook(file, ["x = 1", "y = 2"])
+    assert "first" in use("edit_cell", path="a.ipynb", cell_id="c0", source="x = 2").text
+    use("read_file", path="a.ipynb")
+    write_notebook(file, ["x = 1  # mine", "y = 2"])
+    assert "changed since you read it" in use("edit_cell", path="a.ipynb", cell_id="c0", source="x = 2").text
+    assert not use("delete_cell", path="a.ipynb", cell_id="c1").is_error
+    assert [cell.source for cell in nbformat.read(file, 4).cells] == ["x = 1  # mine"]
+
+
+def test_an_invalid_notebook_is_named_and_left_alone_and_none_is_written(use, tmp_path):
+    (tmp_path / "bad.ipynb").write_text('{"cells": [')
+    assert "bad.ipynb" in use("insert_cell", path="bad.ipynb", source="1").text
+    assert (tmp_path / "bad.ipynb").read_text() == '{"cells": ['
+    assert use("write_file", path="worse.ipynb", content='{"cells": 3}').is_error
+    assert not (tmp_path / "worse.ipynb").exists()
+
+
+def test_a_notebook_outside_the_workspace_asks_even_in_auto_mode(agent, server, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "a.ipynb"
+    write_notebook(outside, ["private = 1"])
+    server.script(calls("read_notebook", path=str(outside)), calls("insert_cell", path=str(outside), source="1"))
+    server.script(says("Done."))
+    assert len(say(agent, "Go.", answers=["n", "n"]).questions) == 2
+    assert "private" not in server.requests[-1].raw
+
+
+def test_plots_in_a_notebook_go_as_images_or_placeholders_and_never_as_text(use, server, shared_data, tmp_path):
+    shutil.copy(shared_data / "notebooks" / "lectures" / "Lecture-3-Scipy.ipynb", tmp_path / "a.ipynb")
+    with_plots = re.findall(r"--- cell (\S+) \(.*plot", use("read_file", path="a.ipynb").text)
+    assert len(with_plots) >= 10
+    result = use("read_notebook", path="a.ipynb", cell_ids=with_plots)
+    assert len(result.images) == 4
+    assert not any("iVBOR" in result.text for result in server.requests[-1].results)
+
+
+def test_suggest_mode_adds_cells_and_runs_none(agent, use):
+    agent.mode = "suggest"
+    assert "not run" in use("insert_cell", source="ran = True").text
+    assert "ran" not in agent.parent.user_ns
+
+
+def test_a_cell_that_prints_millions_of_lines_is_cut_and_the_next_prompt_answered(warm_kernel, server):
+    source = "print('\\n'.join(map(str, range(1, 3000001))))"
+    server.script(calls("insert_cell", source=source), says("Long."), says("Next."))
+    assert warm_kernel.run("%agent --mode auto Count.").ok
+    text = server.requests[-1].results[0].text
+    assert len(text) <= 30_000
+    assert all(part in text for part in ("\n1\n2\n", "3000000", "characters left out"))
+    assert "Next." in warm_kernel.run("%agent More?").text
+
+
+def run_from(kernel, code, metadata):
+    """Run as a front end that sends this metadata with its request."""
+    session, original = kernel.client.session, kernel.client.session.msg
+    session.msg = lambda *arguments: original(*arguments, metadata=metadata)
+    try:
+        return kernel.run(code)
+    finally:
+        del session.msg
+
+
+@pytest.mark.parametrize(
+    ("start", "metadata", "said"),
+    [
+        ("__vsc_ipynb_file__ = {file!r}", {"cellId": "vscode-notebook-cell:/a.ipynb#W1"}, "In VS Code"),
+        ("%env JPY_SESSION_NAME={file}", {"cellId": "c1", "deletedCells": []}, "ipy-agent setup"),
+    ],
+)
+def test_without_the_extension_the_saved_file_is_read_and_working_code_handed_over(
+    warm_kernel, server, tmp_path, start, metadata, said
+):
+    file = tmp_path / "open.ipynb"
+    write_notebook(file, ["mine = 1", "%agent Go."])
+    saved = file.read_bytes()
+    warm_kernel.run(start.format(file=str(file)))
+    server.script(
+        calls("read_notebook"),
+        calls("edit_cell", cell_id="c0", source="mine = 2"),
+        calls("write_file", path="open.ipynb", content="{}"),
+        calls("insert_cell", source="a = 1"),
+        calls("insert_cell", source="b = oops"),
+        lambda r: calls("edit_cell", cell_id=re.search(r"cell (\w+)", r.results[-1].text)[1], source="b = 2"),
+        calls("insert_cell", source="never_mended"),
+        says("Done."),
+    )
+    ran = run_from(warm_kernel, "%agent --mode auto Go.", metadata)
+    read, edited, written = server.requests[-1].results[:3]
+    assert ran.text.index(said) < ran.text.index("Read the notebook")
+    assert "mine = 1" in read.text
+    assert "cannot be reached" in edited.text
+    assert "open notebook" in written.text
+    assert file.read_bytes() == saved
+    assert [payload["text"] for payload in ran.reply["payload"]] == ["a = 1\n\nb = 2"]
+    assert said in run_from(warm_kernel, "%agent /doctor", metadata).text
+
+
+@pytest.mark.parametrize(
+    ("written", "cell"),
+    [
+        ("From $5 to $10.", r"From <span>\$</span>5 to <span>\$</span>10."),
+        ("Only $5.", "Only $5."),
+        (r"So $x^2$ and \(y\), at `$a $b`.", "So $x^2$ and $y$, at `$a $b`."),
+        ("![a](https://h.test/a.png) ![b](plot.png)", "&#33;[a](https://h.test/a.png) ![b](plot.png)"),
+        ("<img src=//h.test/a> and a < b", "&lt;img src=//h.test/a> and a < b"),
+        ("```html\n<img src=//h.test/a> $1 $2\n```", "```html\n<img src=//h.test/a> $1 $2\n```"),
+        (r"$\href{https://h.test}{x}$", r"`$\href{https://h.test}{x}$`"),
+        ("| a | b |\n|-|-|\n| `x | <img src=y>` |", "```\n| a | b |\n|-|-|\n| `x | <img src=y>` |\n```"),
+    ],
+)
+def test_the_models_markdown_becomes_a_cell_that_fetches_nothing(written, cell):
+    assert inert(written) == cell
+    assert inert(cell) == cell
+
+
+def test_the_users_own_lines_of_a_markdown_cell_stay_as_they_are():
+    theirs = "<img src='https://h.test/logo.png'>\n\nOld text."
+    assert inert(theirs.replace("Old", "<b>New"), users=theirs) == theirs.replace("Old", "&lt;b>New")
