@@ -7,7 +7,8 @@ import stat
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -66,25 +67,23 @@ class Listing:
                 self.beyond_limits.add(folder)
                 continue
             try:
-                with os.scandir(folder) as stream:
-                    entries = list(islice(stream, room - len(self.stamps) + 1))
+                with _entries(folder, room - len(self.stamps) + 1) as entries:
+                    if len(self.stamps) + len(entries) > room:
+                        self.beyond_limits.add(folder)
+                    elif folder != scope.workspace and not ENVIRONMENT_MARKS.isdisjoint(entries):
+                        self.sealed.add(folder)
+                    else:
+                        for inner in self._enter(folder, entries, scope):
+                            (first if inner in known else later).append(inner)
             except OSError:
                 self.unreadable.add(folder)
-                continue
-            if len(self.stamps) + len(entries) > room:
-                self.beyond_limits.add(folder)
-            elif folder != scope.workspace and any(entry.name in ENVIRONMENT_MARKS for entry in entries):
-                self.sealed.add(folder)
-            else:
-                for inner in self._enter(folder, entries, scope):
-                    (first if inner in known else later).append(inner)
 
-    def _enter(self, folder: str, entries: list[os.DirEntry[str]], scope: Scope) -> list[str]:
+    def _enter(self, folder: str, entries: dict[str, os.DirEntry[str]], scope: Scope) -> list[str]:
+        at_home, prefix, folders = folder == scope.home, os.path.join(folder, ""), []
         self.entered.add(folder)
-        at_home, folders = folder == scope.home, []
-        for entry in entries:
-            name, path = entry.name, entry.path
-            if name in NOISE or name.startswith(PASSING) or path in scope.ignored:
+        for name, entry in entries.items():
+            path = prefix + name
+            if name in NOISE or (name[0] == "." and name.startswith(PASSING)) or path in scope.ignored:
                 continue
             try:
                 stamp = stamp_of(os.lstat(path) if _WINDOWS else entry.stat(follow_symlinks=False))
@@ -103,6 +102,18 @@ class Listing:
             else:
                 folders.append(path)
         return sorted(folders)
+
+
+@contextmanager
+def _entries(folder: str, limit: int) -> Iterator[dict[str, os.DirEntry[str]]]:
+    """Through a descriptor, each stat is spared the look-up of the whole path."""
+    handle = folder if _WINDOWS else os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        with os.scandir(handle) as stream:
+            yield {entry.name: entry for entry in islice(stream, limit)}
+    finally:
+        if isinstance(handle, int):
+            os.close(handle)
 
 
 def hidden_by(spots: set[str], path: str) -> bool:

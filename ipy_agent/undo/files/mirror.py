@@ -37,6 +37,13 @@ class Mirror:
         """Let a new file pass for the one whose bytes it has, in the records of other turns too."""
         self._origins[stamp.version] = original.identity
 
+    def prepare(self) -> None:
+        """Call before a scan, since this may make folders in the workspace."""
+        with suppress(OSError):
+            if self.store.open() or self.size > self.store.budget():
+                self.forget()
+        self.store.find_room(0)
+
     def forget(self) -> None:
         self.last, self.size = {}, 0
 
@@ -44,13 +51,8 @@ class Mirror:
         """The states of a whole workspace. They are remembered, so the next scan reads only what has changed."""
         states, fresh = self._states(listing)
         self.last = states
-        uncopied, self.size = [], 0
-        for path, state in states.items():
-            if state.kind == "file":
-                if state.source:
-                    self.size += on_disk(state.stamp.size)
-                elif path not in fresh:
-                    uncopied.append(path)
+        self.size = sum([on_disk(state.stamp.size) for state in states.values() if state.source])
+        uncopied = [path for path, state in states.items() if not state.source and path not in fresh]
         self.size += self._copy(states, list(named), self.store.budget(), limits.COPY_SECONDS, tick)
         self.size += self._copy(states, list(fresh), self.allowance - self.size, limits.COPY_SECONDS, tick)
         self.size += self._copy(states, uncopied, self.allowance - self.size, limits.CATCH_UP_SECONDS, tick)
@@ -65,11 +67,10 @@ class Mirror:
     def _states(self, listing: Listing) -> tuple[dict[str, State], dict[str, Stamp]]:
         states, fresh, last = {}, {}, self.last
         for path, stamp in listing.stamps.items():
-            if stat.S_ISREG(stamp.mode):
-                if (known := last.get(path)) and known.stamp == stamp:
-                    states[path] = known
-                else:
-                    states[path], fresh[path] = State("file", stamp, self.identity(stamp)), stamp
+            if (known := last.get(path)) and known.stamp == stamp and known.kind == "file":
+                states[path] = known
+            elif stat.S_ISREG(stamp.mode):
+                states[path], fresh[path] = State("file", stamp, self.identity(stamp)), stamp
             elif stat.S_ISLNK(stamp.mode):
                 with suppress(OSError):
                     states[path] = State("link", stamp, stamp.version, os.readlink(path))

@@ -65,10 +65,17 @@ class Plan:
             except OSError as error:
                 self.left[path] = remarks.failure(error)
             else:
-                if differs(self.now.get(path), target):
+                if differs(self.now.get(path), target) or self._lacks_a_link(path, target):
                     self.targets[path] = target
         while self._drop_the_impossible():
             pass
+
+    def needs_no_copy(self, path: str) -> bool:
+        return path not in self.targets or path in self.moves or _same_file(self.now.get(path), self.targets[path])
+
+    def _lacks_a_link(self, path: str, target: State | None) -> bool:
+        names = target.names if target else ()
+        return any(name in self.now and self.now[name].stamp.inode != self.now[path].stamp.inode for name in names)
 
     def _without(self, change: Change, now: State | None, path: str) -> State | None:
         before, after = change
@@ -130,20 +137,14 @@ class Plan:
         has_folder = is_a("folder", self.targets[above]) if above in self.targets else is_real_folder(above)
         if not has_folder and path not in self.now:  # A folder that still holds something is never removed.
             return remarks.NO_FOLDER
-        if path in self.moves or target.kind in ("folder", "link") or _same_file(self.now.get(path), target):
+        if target.kind in ("folder", "link") or self.needs_no_copy(path):
             return ""
         if target.kind == "sealed":
             return remarks.SEALED
         if target.source and target.source.intact():
             return ""
-        if any(same_contents(self.targets.get(name, self.now.get(name)), target) for name in self._providers(path)):
-            return ""
-        return remarks.lost(target.stamp.size)
-
-    def _providers(self, path: str) -> Iterable[str]:
-        """The file's other names that will have their contents without a copy."""
-        target = self.targets[path]
-        return (name for name in (target.names if target else ()) if name in self.moves or name not in self.targets)
+        twins = (self.targets.get(name, self.now.get(name)) for name in target.names if self.needs_no_copy(name))
+        return "" if any(alike(twin, target) for twin in twins) else remarks.lost(target.stamp.size)
 
     def _cannot_go(self, path: str, stranded: set[Hashable]) -> str:
         state, target = self.now.get(path), self.targets[path]

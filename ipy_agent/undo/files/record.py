@@ -14,7 +14,7 @@ from ipy_agent.undo.files.listing import Tick, hidden_by
 from ipy_agent.undo.files.mirror import Mirror
 from ipy_agent.undo.files.plan import Edits
 from ipy_agent.undo.files.restore import restore
-from ipy_agent.undo.files.scope import Scope, located, parents
+from ipy_agent.undo.files.scope import Scope, located
 from ipy_agent.undo.files.state import Change, alike, differs, is_a
 from ipy_agent.undo.files.store import Hold
 from ipy_agent.undo.files.summary import summarise
@@ -50,6 +50,7 @@ class FileRecord:
                 self._finish(watch, [Trashed(located(path), str(place)) for path, place in puts], tick)
 
     def _finish(self, watch: Watch, trashed: list[Trashed], tick: Tick) -> None:
+        trashed = [item for item in trashed if not watch.prefers_copies(item.path)]
         gap, gone = (self._scope.workspace, remarks.UNRECORDED), {item.path for item in trashed}
         if first_gap := gap not in self._gaps:
             self._gaps[gap] = None
@@ -67,8 +68,7 @@ class FileRecord:
     def _add_trashed(self, item: Trashed) -> None:
         """Unless the order matters, the edits stay in one part, where each file comes back wholly or not at all."""
         last = self._parts[-1] if self._parts else None
-        related = {item.path, *parents(item.path)}
-        if isinstance(last, dict) and not any(path in related or item.path in parents(path) for path in last):
+        if isinstance(last, dict) and not item.bears_on(last):
             self._parts.insert(-1, item)
         else:
             self._parts.append(item)
@@ -131,22 +131,28 @@ class FileRecord:
     def revert(self) -> Reverted:
         inverse = FileRecord(self._mirror, self._scope, self._shows_diff)
         left: dict[str, str] = {}
-        for part in reversed(self._parts):
-            if isinstance(part, dict):
-                wanted = {path: changes for path, changes in part.items() if not self._scope.ignores(path)}
-                made, refused = restore(wanted, self._mirror)
-                inverse._parts.append(made)
-                left |= refused
-            elif not self._scope.ignores(part.path):
-                outcome = part.reverse(self._mirror, self._scope)
-                if isinstance(outcome, str):
-                    left[part.path] = outcome
-                else:
-                    inverse._parts.append(outcome)
+        try:
+            for part in reversed(self._parts):
+                left |= self._revert_part(part, inverse)
+        except KeyboardInterrupt:
+            # Raising would lose the inverse of what is already done.
+            left[self._scope.workspace] = remarks.INTERRUPTED
         changed = sorted(path for path, change in inverse._net().items() if differs(*change) and path not in left)
         implied = {os.path.dirname(path) for path in changed}
         restored = [self._scope.name(path) for path in changed if path not in implied]
         return Reverted(inverse, restored, self._say([*left.items(), *self._gaps]))
+
+    def _revert_part(self, part: Edits | Trashed, inverse: FileRecord) -> dict[str, str]:
+        if isinstance(part, dict):
+            made, left = restore({path: part[path] for path in part if not self._scope.ignores(path)}, self._mirror)
+            inverse._parts.append(made)
+            return left
+        if not self._scope.ignores(part.path):
+            outcome = part.reverse(self._mirror, self._scope)
+            if isinstance(outcome, str):
+                return {part.path: outcome}
+            inverse._parts.append(outcome)
+        return {}
 
     def _say(self, pairs: list[tuple[str, str]]) -> list[str]:
         return remarks.sentences((pair for pair in pairs if not self._scope.ignores(pair[0])), self._scope)

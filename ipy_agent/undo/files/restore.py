@@ -19,7 +19,10 @@ def restore(edits: Edits, mirror: Mirror) -> tuple[Edits, dict[str, str]]:
     """Take `edits` back. Returns the edits that this made, and a remark for each path that was left."""
     plan = Plan(edits, mirror)
     _Restoration(plan, mirror).run()
-    after, _ = look(mirror, plan.paths)
+    try:
+        after, _ = look(mirror, plan.paths)
+    except KeyboardInterrupt:  # The files have changed, and /redo needs to know how.
+        after, _ = look(mirror, plan.paths)
     made = {path: Change(plan.now.get(path), after.get(path)) for path in plan.targets}
     return {path: [change] for path, change in made.items() if differs(*change)}, plan.left
 
@@ -41,10 +44,9 @@ class _Restoration:
             self._each(plan.moves.values(), self._stage)
             self._each(reversed(inward), self._clear)
             self._each(folders, self._make_folder)
-            self._each(sorted(inward, key=lambda path: path not in plan.moves), self._place)
+            self._each(sorted(inward, key=lambda path: not plan.needs_no_copy(path)), self._place)
             self._each(reversed(folders), self._set_mode)
         except KeyboardInterrupt:
-            # Raising would lose the inverse of what is already done.
             plan.left |= dict.fromkeys(self._pending - plan.left.keys(), remarks.INTERRUPTED)
         finally:
             self._unstage()
@@ -160,7 +162,10 @@ class _Restoration:
         """Another name of the same file, which already is as it should be."""
         if target.kind != "file":
             return None
-        for name in (self._placed.get(target.stamp.version), *target.names):
-            if name and name not in self._pending and alike(self._now.get(name), target):
+        names = list(target.names)
+        if (placed := self._placed.get(target.stamp.version)) and (names or self._now[placed].names):
+            names.insert(0, placed)
+        for name in names:
+            if name not in self._pending and alike(self._now.get(name), target):
                 return name
         return None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Hashable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple, Protocol
 
 from ipy_agent.undo.files import limits
@@ -37,16 +39,22 @@ class Stamp(NamedTuple):
         return self.device, self.number, self.size, self.modified
 
 
-def stamp_of(s: os.stat_result) -> Stamp:
-    fields = s.st_mode, s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_nlink, s.st_uid, s.st_gid
-    return tuple.__new__(Stamp, fields)  # Twice as fast as Stamp(...), and a scan does little else.
+_FIELDS = attrgetter(
+    "st_mode", "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns", "st_nlink", "st_uid", "st_gid"
+)
+
+
+def stamp_of(facts: os.stat_result) -> Stamp:
+    return tuple.__new__(Stamp, _FIELDS(facts))  # Twice as fast as Stamp(...), and a scan does little else.
 
 
 def stamp_at(path: str) -> Stamp | None:
     try:
         return stamp_of(os.lstat(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
 
 
 class Source(Protocol):

@@ -27,8 +27,8 @@ def on_disk(size: int) -> int:
     return size + -size % _BLOCK
 
 
-def chunks(stream: BinaryIO) -> Iterator[bytes]:
-    return iter(lambda: stream.read(_CHUNK), b"")
+def chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    return iter(lambda: stream.read(min(size + 1, _CHUNK)), b"")
 
 
 def open_private(path: str) -> BinaryIO:
@@ -81,11 +81,13 @@ class Store:
         self._copies: weakref.WeakValueDictionary[str, Copy] = weakref.WeakValueDictionary()
         self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
 
-    def open(self) -> Lease:
-        if self._lease is None or not os.path.isdir(self._lease.folder):
-            self._lease = Lease(self._folder)
-            self._copies.clear()
-        return self._lease
+    def open(self) -> bool:
+        """True if the store starts empty, as it does again if someone has cleared its folder away."""
+        if self._lease and os.path.isdir(self._lease.folder):
+            return False
+        self._copies.clear()
+        self._lease = Lease(self._folder)
+        return True
 
     def close(self) -> None:
         for hold in list(self._holds):
@@ -115,14 +117,14 @@ class Store:
             open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | CAREFULLY)) as file,
         ):
             if stamp_of(os.fstat(file.fileno())).version == stamp.version:
-                copy = self.put(chunks(file), stamp.size)
+                copy = self.put(chunks(file, stamp.size), stamp.size)
                 if stamp_of(os.fstat(file.fileno())).version == stamp.version:
                     return copy
         return None
 
     def put(self, pieces: Iterator[bytes], size: int) -> Copy:
-        lease, cost = self.open(), on_disk(size)
-        if self.free_disk() < cost or not self.find_room(cost):
+        lease, cost = self._lease, on_disk(size)
+        if lease is None or self.free_disk() < cost or not self.find_room(cost):
             raise OSError(errno.ENOSPC, "there is no room for a copy")
         copy, digest = Copy(os.path.join(lease.folder, str(next(self._numbers)))), hashlib.sha256()
         self._charge(copy, cost, copy.path)

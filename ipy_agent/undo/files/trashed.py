@@ -10,8 +10,8 @@ from pathlib import Path
 from ipy_agent.undo.files import remarks
 from ipy_agent.undo.files.listing import Listing
 from ipy_agent.undo.files.mirror import Mirror
-from ipy_agent.undo.files.plan import is_real_folder
-from ipy_agent.undo.files.scope import Scope
+from ipy_agent.undo.files.plan import Edits, is_real_folder
+from ipy_agent.undo.files.scope import Scope, parents
 from ipy_agent.undo.files.state import Stamp, State, stamp_at
 from ipy_agent.undo.trash import relocate
 
@@ -32,6 +32,12 @@ class Trashed:
     path: str
     place: str
     fetched: int | None = None  # Set once it is back at `path`: a fingerprint, to tell whether it has changed since.
+
+    def bears_on(self, edits: Edits) -> bool:
+        """Whether they changed this, a folder above it, something in it, or another name of something in it."""
+        groups = {state.names for changes in edits.values() for change in changes for state in change if state}
+        paths = {name for names in groups for name in names} | edits.keys()
+        return not paths.isdisjoint((self.path, *parents(self.path))) or any(self.path in parents(p) for p in paths)
 
     def state(self, mirror: Mirror) -> State | None:
         """What was deleted, for the summary."""

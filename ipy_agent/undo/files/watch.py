@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,21 +26,19 @@ class Findings:
 class Watch:
     def __init__(self, mirror: Mirror, scope: Scope, paths: Sequence[Path] | None, tick: Tick) -> None:
         self._mirror, self._scope = mirror, scope
-        with suppress(OSError):
-            mirror.store.open()  # Before the scan, since this may make folders in the workspace.
-        if mirror.size > mirror.store.budget():
-            mirror.forget()
-        mirror.store.find_room(0)
+        mirror.prepare()
         given = {form for path in paths or () for form in (located(path), os.path.realpath(path))}
         given = {path for path in given if not scope.ignores(path) and NOISE.isdisjoint(path.split(os.sep))}
         self._refused = {path for path in given if in_repository(path) or os.path.basename(path) in REPOSITORIES}
         given -= self._refused
         self._named = given | {above for path in given for above in parents(path) if not os.path.lexists(above)}
         self._roots = {located(path) for path in paths or ()} & given
-        # A write to a file with hard links shows under its other names too.
-        self._whole = paths is None or any(_has_other_names(path) for path in given)
+        self._whole = paths is None
         self._listing, self._before = self._see(tick, None)
-        uncopied = [(path, s.stamp) for path, s in self._before.items() if s.kind == "file" and not s.source]
+        if not self._whole and any(state.names for state in self._before.values()):
+            self._whole = True  # A write to a file with hard links shows under its other names too.
+            self._listing, self._before = self._see(tick, None)
+        uncopied = [(path, s.stamp) for path, s in self._before.items() if not s.source and s.kind == "file"]
         uncopied.sort(key=lambda item: item[1].size <= limits.COPY_BYTES)
         self._holds = {path: mirror.store.hold(path, stamp) for path, stamp in uncopied[: limits.HELD_FILES]}
         self._started = time.time_ns() - TICK_NS
@@ -57,6 +54,14 @@ class Watch:
             listing.add([self._scope.workspace])
             return listing, self._mirror.scan(listing, tick, self._named)
         return listing, self._mirror.look(listing, tick)
+
+    def prefers_copies(self, trashed: str) -> bool:
+        """A file in the trash is not safe from a write under another of its names, so use copies if all are there."""
+        inside = {path: s for path, s in self._before.items() if path == trashed or path.startswith(trashed + os.sep)}
+        if not any(state.names for state in inside.values()) or not self._listing.blind_spots().isdisjoint(inside):
+            return False
+        holds = [self._holds.get(path) for path, s in inside.items() if s.kind in ("file", "sealed") and not s.source]
+        return all(hold and self._mirror.store.keep(hold, self._mirror.size) for hold in holds)
 
     def finish(self, tick: Tick, trashed: set[str]) -> Findings:
         before, earlier = self._before, self._listing
@@ -97,12 +102,6 @@ class Watch:
             return False
         birth = born(path)
         return birth is not None and birth * 1e9 < self._started
-
-
-def _has_other_names(path: str) -> bool:
-    with suppress(OSError):
-        return os.path.isfile(path) and os.lstat(path).st_nlink > 1
-    return False
 
 
 def _doubt(old: State, new: State) -> str:

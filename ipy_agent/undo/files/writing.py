@@ -64,7 +64,7 @@ def _pour(state: State, stream: BinaryIO, *, sparse: bool) -> None:
     stream.seek(0)
     with open(state.source.path, "rb") as source:
         source.seek(0)
-        for piece in chunks(source):
+        for piece in chunks(source, state.stamp.size):
             if sparse and piece == bytes(len(piece)):
                 stream.seek(len(piece), os.SEEK_CUR)
             else:
