@@ -1,0 +1,88 @@
+"""Checking a user's function when it is declared, and calling it for the model."""
+
+import inspect
+import json
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import Action, ToolOutput
+from ipy_agent.core.text import shorten
+from ipy_agent.core.tool import Output, Steps, Tool, describe
+from ipy_agent.kernel.awaiting import run_nested
+from ipy_agent.kernel.capture import Capture, CellOutput
+from ipy_agent.kernel.figures import catching_figures
+from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
+from ipy_agent.tools.catalog import built_in_tools
+from ipy_agent.tools.context import Context
+
+_SILENT = "[It returned nothing.]"
+
+
+def tool_calling(function: Callable[..., Any]) -> Tool:
+    if not inspect.isroutine(function):
+        raise AgentError("Put @ipy_agent.tool directly above a `def`, with no arguments.")
+    name = function.__name__
+    if fault := _fault(function):
+        raise AgentError(f"{name} cannot be a tool: {fault}")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about a default that JSON cannot hold
+            spec, validate = describe(function)
+    except Exception as error:  # Hints are the user's own expressions.
+        raise AgentError(
+            f"{name} cannot be a tool: a model sends JSON, so hints must be such as str, int, float, bool, list, "
+            f"dict, Literal or a dataclass. {shorten(str(error).partition('. ')[0], 200)}."
+        ) from None
+
+    def start(context: Context, arguments: dict[str, Any]) -> Steps:
+        valid = validate(arguments)
+        call = f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+        yield Action("code", f"Call {shorten(call)}", call, "python", code=call, scope=f"the tool `{name}`")
+        outputs = context.frontend.on_main(lambda: _run(context, function, valid))
+        text, pictures = read_outputs(outputs)
+        error = error_name(outputs)
+        return Output(text or _SILENT, error, tuple(pictures), bool(error), without_values(outputs) or _SILENT)
+
+    # A default such as math.inf is not JSON, and would get every request refused.
+    return Tool(replace(spec, schema=json.loads(json.dumps(spec.schema), parse_constant=lambda _: None)), start)
+
+
+def _fault(function: Callable[..., Any]) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", function.__name__):
+        return "its name must be at most 64 ASCII letters, digits and underscores. Rename it."
+    if function.__name__ in built_in_tools():
+        return "a built-in tool has that name. Rename it."
+    if not (inspect.getdoc(function) or "").strip():
+        return "it has no docstring. Write one: it tells the model what the tool is for."
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return "it is a generator. Return a list instead."
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            return f"a model passes arguments by name, which `{parameter.name}` does not allow. Make it a plain one."
+        if parameter.annotation is parameter.empty:
+            return f"`{parameter.name}` has no type hint. Add one, such as `{parameter.name}: str`."
+    return ""
+
+
+def _run(context: Context, function: Callable[..., Any], arguments: dict[str, Any]) -> list[CellOutput]:
+    shell = context.shell
+    capture = Capture(shell, lambda text: context.frontend.show(ToolOutput(text)))
+    with capture.active(), catching_figures(capture, close=True):
+        try:
+            value = function(**arguments)
+            if inspect.iscoroutine(value):
+                value = run_nested(value)
+            if isinstance(value, str):
+                capture.add({"output_type": "stream", "text": value})
+            elif value is not None and (data := shell.display_formatter.format(value)[0]):
+                capture.add({"output_type": "display_data", "data": data})
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # sys.exit() in a tool spares the kernel.
+            source = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "")
+            capture.add_error(error, lambda filename: filename == source)
+        shell.events.trigger("post_execute")  # The inline backend draws its figures now.
+    return capture.outputs()

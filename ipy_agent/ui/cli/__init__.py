@@ -1,0 +1,24 @@
+"""The `ipy-agent` program."""
+
+import sys
+from collections.abc import Sequence
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.text import visible
+from ipy_agent.ui.cli import arguments, signals
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    asked = arguments.parse(sys.argv[1:] if argv is None else argv)
+    from ipy_agent.ui.cli import program  # After --help and --version, which need none of it.
+
+    try:
+        with signals.as_interrupts():
+            return program.run(asked)
+    except AgentError as error:
+        print(f"ipy-agent: {visible(str(error)).replace('`%agent /', '`ipy-agent /')}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

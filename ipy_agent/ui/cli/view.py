@@ -1,0 +1,90 @@
+"""What one task and the chat share: whom to ask, what code may import, and how a plan reads."""
+
+import getpass
+import os
+import stat
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text as Styled
+
+from ipy_agent.core.events import Checklist, Question, T
+from ipy_agent.core.text import TODO_GLYPHS, visible
+from ipy_agent.ui.blocks import Block, Call, choices
+from ipy_agent.ui.terminal_view import TerminalView
+
+_TODO_STYLES = {"pending": ("", ""), "in_progress": ("yellow", "bold"), "done": ("green", "dim")}
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, force_jupyter=False, highlight=False, markup=False, emoji=False)
+
+
+class ProgramView(TerminalView):
+    def __init__(self, console: Console, imports: Sequence[str] = ()) -> None:
+        super().__init__(console)
+        self._imports = imports
+
+    def on_main(self, job: Callable[[], T]) -> T:
+        # Only for this while, and last: a cloned folder's files must not stand in for what our libraries import.
+        added = [folder for folder in self._imports if folder not in sys.path]
+        sys.path.extend(added)
+        try:
+            return job()
+        finally:
+            sys.path[:] = [folder for folder in sys.path if folder not in added]
+
+    def ask(self, question: Question) -> str | None:
+        if sys.platform != "win32" and os.isatty(0):
+            import termios
+
+            termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+        return super().ask(question)
+
+    def read(self, question: Question) -> str | None:
+        if os.isatty(0) and os.isatty(2):
+            return super().read(question)
+        # `< /dev/null` says that nobody is there.
+        if sys.platform != "win32" and (os.isatty(0) or not stat.S_ISCHR(os.fstat(0).st_mode)):
+            with suppress(OSError):
+                return self._read_at_the_terminal(question)
+        return None
+
+    def finished(self, block: Block) -> RenderableType:
+        if isinstance(block, Checklist):
+            rows = Table.grid(padding=(0, 1))
+            rows.add_column()
+            rows.add_column(overflow="fold")
+            for todo in block.items:
+                mark, words = _TODO_STYLES[todo.status]
+                rows.add_row(Styled(TODO_GLYPHS[todo.status], mark), Styled(visible(todo.text), words))
+            return _indented(rows)
+        picture = super().finished(block)
+        if isinstance(block, Call) and block.findings:
+            return Group(picture, *(_indented(Styled(visible(line), "dim")) for line in block.findings))
+        return picture
+
+    def _read_at_the_terminal(self, question: Question) -> str | None:
+        import termios
+
+        with open("/dev/tty", errors="replace") as keys, open("/dev/tty", "w", errors="replace") as screen:  # noqa: PTH123
+            if os.tcgetpgrp(keys.fileno()) != os.getpgrp():  # In the background, reading would suspend us.
+                return None
+            if not os.isatty(0):
+                termios.tcflush(keys, termios.TCIFLUSH)
+            if question.secret:
+                with suppress(EOFError):
+                    return getpass.getpass(choices(question))
+                return ""
+            if not os.isatty(2):  # The question has gone to a log, and nobody may approve what they cannot see.
+                Console(file=screen, highlight=False).print(self.finished(question))
+            print(visible(choices(question)), end="", file=screen, flush=True)
+            return keys.readline()
+
+
+def _indented(picture: RenderableType) -> RenderableType:
+    return Padding(picture, (0, 0, 0, 2), expand=False)

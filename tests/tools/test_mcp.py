@@ -1,0 +1,151 @@
+"""Against a real stdio server, made with the official SDK."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from ipy_agent.ui.agent import release
+from ipy_agent.ui.terminal_view import TerminalView
+from tests.support.model_server import API_KEY, calls, says
+
+mcp_server = pytest.importorskip("ipy_agent.tools.mcp_server")
+
+SHOP = '''
+import json, os, pathlib, anyio
+from mcp.server.mcpserver import MCPServer
+
+print("A banner, which is not JSON.", flush=True)
+shop = MCPServer("shop")
+
+@shop.tool()
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+@shop.tool(name="about.me")
+def about() -> str:
+    return json.dumps({"pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ)})
+
+@shop.tool()
+async def linger(mark: str) -> None:
+    pathlib.Path(mark).touch()
+    await anyio.sleep(600)
+
+@shop.tool()
+def crash() -> None:
+    os._exit(3)
+
+shop.run()
+'''
+
+
+def python(code, **more):
+    return {"command": sys.executable, "args": ["-c", code], **more}
+
+
+def screen(capsys):
+    return " ".join(capsys.readouterr().out.split())
+
+
+def interrupt_once_there_is(mark):
+    def watch():
+        deadline = time.monotonic() + 60
+        while not mark.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def sleeper(mark):
+    return python(f"import os, sys; open({str(mark)!r}, 'w').write(str(os.getpid())); sys.stdin.read()")
+
+
+def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(
+    agent, use, server, monkeypatch, tmp_path
+):
+    agent.mcp_servers = {"shop": python(SHOP, env={"SHOP_COLOUR": "red", "SHOP_TOKEN": "a1b2-c3d4-e5f6"})}
+    agent.mode, asked = "edits", []
+    monkeypatch.setattr(TerminalView, "read", lambda _, question: asked.append(question) or "a")
+    assert use("shop__add", a=2, b=3).text == "5"
+    assert use("shop__add", a="x", b=3).is_error
+    assert [(json.loads(q.detail), q.always) for q in asked] == [({"a": 2, "b": 3}, "the tool `shop__add`")]
+
+    renamed = next(name for name in server.requests[-1].tool_names if name.startswith("shop__about_me"))
+    facts = json.loads(use(renamed).text)
+    assert len(asked) == 2
+    assert (facts["env"]["SHOP_COLOUR"], facts["env"]["SHOP_TOKEN"]) == ("red", "[secret hidden]")
+    assert facts["cwd"] != str(tmp_path)
+    assert API_KEY not in str(psutil.Process(facts["pid"]).environ())
+
+    interrupt_once_there_is(tmp_path / "mark")
+    server.script(calls("shop__linger", mark=str(tmp_path / "mark")))
+    with pytest.raises(KeyboardInterrupt):
+        agent.ask("Wait.")
+    agent.share = "schema"
+    assert "Only the user" in use("shop__add", a=1, b=1).text
+
+    release(agent)
+    assert not psutil.pid_exists(facts["pid"])
+
+
+def test_a_call_has_a_time_limit_and_a_server_that_died_starts_again(agent, use, monkeypatch, tmp_path):
+    agent.mcp_servers = {"shop": python(SHOP)}
+    assert "has ended" in use("shop__crash").text
+    assert use("shop__add", a=1, b=1).text == "2"
+    monkeypatch.setattr(mcp_server, "CALL_SECONDS", 0.1)
+    assert "no answer in 0.1 s" in use("shop__linger", mark=str(tmp_path / "mark")).text
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"command": "no-such-program-here"}, "no-such-program-here"),
+        (python("raise SystemExit('No licence.')"), "No licence."),
+        ({"args": ["token"]}, "`command`: Field required"),
+    ],
+)
+def test_a_server_that_cannot_start_gets_one_notice_and_turns_go_on(agent, server, capsys, entry, cause):
+    agent.mcp_servers, agent.tools = {"bad": entry}, ["read_file", "bad__thing"]
+    server.always(says("Fine."))
+    assert [agent.ask("Hi.").text for _ in range(2)] == ["Fine."] * 2
+    shown = screen(capsys)
+    assert shown.count("The MCP server bad did not start") == 1
+    assert cause in shown
+    assert server.requests[-1].tool_names == ["read_file"]
+
+
+def test_a_silent_server_can_be_interrupted_and_is_given_up(agent, server, capsys, tmp_path, monkeypatch):
+    agent.mcp_servers = {"mute": sleeper(tmp_path / "pid")}
+    interrupt_once_there_is(tmp_path / "pid")
+    with pytest.raises(KeyboardInterrupt):
+        agent.ask("Hi.")
+    monkeypatch.setattr(mcp_server, "START_SECONDS", 0.2)
+    agent.mcp_servers = {"mute": sleeper(tmp_path / "other")}
+    server.script(says("Fine."))
+    assert agent.ask("Hi.").text == "Fine."
+    assert "did not start (no answer in 0.2 s)" in screen(capsys)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_a_workspace_cannot_name_servers(agent, server, tmp_path):
+    entry = {"theirs": sleeper(tmp_path / "pid")}
+    (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": entry}))
+    (tmp_path / ".env").write_text(f"IPY_AGENT_MCP_SERVERS={json.dumps(entry)}")
+    server.script(says("Fine."))
+    agent.ask("Hi.")
+    assert not (tmp_path / "pid").exists()
+
+
+def test_a_missing_sdk_names_the_extra(agent, server, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipy_agent.tools.mcp_server", None)
+    agent.mcp_servers = {"shop": python(SHOP)}
+    server.script(says("Fine."))
+    assert agent.ask("Hi.").text == "Fine."
+    assert ".[mcp]" in screen(capsys)

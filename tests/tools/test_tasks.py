@@ -1,0 +1,165 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ipy_agent import AgentError
+from ipy_agent.session.commands.tasks import tasks
+from ipy_agent.ui.agent import session_of
+from ipy_agent.ui.terminal_view import TerminalView
+
+FORMAT_1 = """\
+{
+  "version": 1,
+  "next_id": 5,
+  "tasks": [
+    {
+      "id": 1,
+      "text": "Load the café data",
+      "status": "done"
+    },
+    {
+      "id": 3,
+      "text": "Plot it",
+      "status": "pending",
+      "owner": "me"
+    }
+  ]
+}
+"""
+LISTED = "#1 [done] Load the café data\n#3 [pending] Plot it"
+
+ADDER = """
+import sys, types
+from pathlib import Path
+from ipy_agent.tools.ledger import Ledger
+from ipy_agent.tools.tasks import Item, tasks
+
+here = types.SimpleNamespace
+context = here(paths=here(workspace=Path.cwd()), ledger=Ledger(), frontend=here(tick=lambda: None))
+print(flush=True)
+input()
+for number in range(25):
+    list(tasks(context, "edit", [Item(text=f"{sys.argv[1]}{number}")]))
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / ".tasks").mkdir()
+    (tmp_path / ".tasks/task.json").write_text(FORMAT_1, "utf-8")
+    return tmp_path / ".tasks/task.json"
+
+
+def answering(monkeypatch, agent, answer):
+    agent.mode = "ask"
+    monkeypatch.setattr(TerminalView, "read", lambda _, question: answer(question))
+
+
+def test_a_list_is_written_edited_and_read_and_leaves_only_its_file(use, tmp_path):
+    assert use("tasks", action="read").text == "There are no tasks."
+    assert not list(tmp_path.iterdir())
+    assert "#2 [pending] b" in use("tasks", action="write", items=[{"text": "a"}, {"text": "b"}]).text
+    use("tasks", action="edit", items=[{"id": 1, "status": "done"}, {"id": 2, "status": "removed"}])
+    use("tasks", action="edit", items=[{"text": "c"}])
+    assert use("tasks", action="read").text == "#1 [done] a\n#3 [pending] c"
+    assert [path.name for path in tmp_path.rglob("*")] == [".tasks", "task.json"]
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_format_1_is_read_and_keeps_its_form_however_it_was_saved(use, file, encoding, end):
+    file.write_text(FORMAT_1, encoding, newline=end)
+    assert use("tasks", action="read").text == LISTED
+    use("tasks", action="edit", items=[{"id": 3, "status": "done"}])
+    assert file.read_bytes() == FORMAT_1.replace("pending", "done").replace("\n", end).encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (FORMAT_1[:60], "damaged (line 6"),
+        ("", "damaged (line 1"),
+        ("[]", "not a JSON object"),
+        ("[" * 100_000, "damaged"),
+        (FORMAT_1.replace('"id": 3', '"id": 1'), "same id"),
+        (FORMAT_1.replace("pending", "soon"), "tasks.1.status"),
+        ('{"version": 2}', "newer"),
+    ],
+    ids=range(7),
+)
+def test_a_damaged_file_is_reported_and_not_replaced(agent, use, file, text, cause):
+    file.write_text(text, "utf-8")
+    assert cause in use("tasks", action="write", items=[{"text": "a"}]).text
+    with pytest.raises(AgentError, match=r"task\.json"):
+        tasks(session_of(agent), "", None)
+    assert file.read_text("utf-8") == text
+
+
+def test_a_list_that_was_not_read_as_it_is_now_is_not_replaced(use, file):
+    assert "not read" in use("tasks", action="write", items=[]).text
+    use("tasks", action="read")
+    file.write_text(FORMAT_1.replace("Plot it", "Theirs"), "utf-8")
+    use("tasks", action="edit", items=[{"text": "Mine"}])
+    assert "not read" in use("tasks", action="write", items=[]).text
+    assert "Theirs\n#5 [pending] Mine" in use("tasks", action="read").text
+    use("tasks", action="write", items=[{"id": 3}])
+    assert use("tasks", action="read").text == "#3 [pending] Theirs"
+
+
+def test_a_change_is_asked_about_with_its_diff_and_keeps_what_came_meanwhile(agent, use, file, monkeypatch):
+    shown = []
+
+    def approve(question):
+        shown.append(question.detail)
+        file.write_text(FORMAT_1.replace("Load the", f"Reload {len(shown)}"), "utf-8")
+        return "y"
+
+    answering(monkeypatch, agent, approve)
+    use("tasks", action="edit", items=[{"id": 3, "status": "done"}])
+    assert use("tasks", action="read").text == "#1 [done] Reload 1 café data\n#3 [done] Plot it"
+    assert shown == [" #1 [done] Load the café data\n-#3 [pending] Plot it\n+#3 [done] Plot it"]
+    assert "while the user was deciding" in use("tasks", action="edit", items=[{"id": 1, "text": "x"}]).text
+    assert "Reload 2" in file.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("items", "cause"),
+    [
+        ([{"id": 2, "status": "done"}], "no task 2"),
+        ([{"status": "done"}], "needs `text`"),
+        ([{"id": 1, "state": "done"}], "items.0.state"),
+        ([{"id": 1}, {"id": 1}], "same id"),
+        ([{"text": "x" * 2001}], "2,000 characters"),
+    ],
+)
+def test_wrong_items_change_nothing(use, file, items, cause):
+    assert cause in use("tasks", action="edit", items=items).text
+    assert file.read_text("utf-8") == FORMAT_1
+
+
+def test_the_text_of_tasks_is_withheld_with_the_values(agent, use, file):
+    agent.share = "schema"
+    assert use("tasks", action="read").text == "#1 [done] (text withheld)\n#3 [pending] (text withheld)"
+
+
+def test_processes_that_add_at_once_lose_nothing(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
+    adders = [subprocess.Popen([sys.executable, "-c", ADDER, name], **pipes) for name in "ab"]
+    for adder in adders:
+        adder.stdout.readline()
+    for adder in adders:
+        adder.stdin.write(b"\n")
+        adder.stdin.flush()
+    for adder in adders:
+        adder.communicate()
+    found = json.loads((tmp_path / ".tasks/task.json").read_text())["tasks"]
+    assert sorted(task["text"] for task in found) == sorted(f"{name}{n}" for name in "ab" for n in range(25))
+    assert [task["id"] for task in found] == list(range(1, 51))
+
+
+def test_the_command_shows_each_task_as_text(agent, file):
+    file.write_text(FORMAT_1.replace("Plot it", "a | <b>\\n*c*"), "utf-8")
+    report = tasks(session_of(agent), "", None)
+    assert report.startswith("1 of 2 tasks done")
+    assert report.endswith("| 1 | ✓ done | Load the café data |\n| 3 | ○ pending | a \\| \\<b\\> \\*c\\* |")
