@@ -29,6 +29,20 @@ def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
             return node.id if isinstance(node, ast.Name) else None
 
 
+def _as_python(source: str) -> str:
+    transform = TransformerManager().transform_cell
+    if source.lstrip().startswith("%%"):
+        return transform(source)
+    lines = []
+    for line, escaped in logical_lines(source):
+        if _PROMPT.match(line):  # IPython would take one that ends in `?` for a call for help.
+            line = f"{indentation(line)}pass\n"
+        elif escaped:  # One at a time, or IPython reads the whole cell again for each.
+            line = indentation(line) + transform(line.lstrip())
+        lines.append(line)
+    return transform("".join(lines))
+
+
 class Scope(ast.NodeVisitor):
     def __init__(self, bound: Iterable[str] = ()) -> None:
         self.bound = set(bound)
@@ -44,10 +58,8 @@ class Scope(ast.NodeVisitor):
         self._walruses: set[str] = set()
 
     def read_cell(self, source: str) -> None:
-        # IPython would take a prompt that ends in `?` for a call for help.
-        lines = (f"{indentation(line)}pass\n" if _PROMPT.match(line) else line for line, _ in logical_lines(source))
         try:
-            python = TransformerManager().transform_cell("".join(lines))
+            python = _as_python(source)
         except Exception:  # Its tokenizer fails in many ways on broken code.
             return
         if tree := parsed(python):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 # Cell magics whose body is Python.
 WRAPPERS = ("time", "timeit", "capture", "prun", "debug")
 
-_ESCAPED = re.compile(r"[ \t]*(?:[\w.,*()\[\] \t]+=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|[ \t]*\?|[ \t]*[\w.*]+\?+\s*$")
+_ESCAPED = re.compile(r"[ \t]*+(?:(?:[\w.,*()\[\] \t]++=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|\?|[\w.*]+\?+\s*$)")
 _ONE_LINE_PROMPT = re.compile(r"[ \t]*%agent\b")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _PIECE = re.compile(

@@ -54,6 +54,10 @@ def test_no_source_raises_or_loses_text(source):
     assert "".join(line for line, _ in logical_lines(source)) == source
 
 
+def test_more_magics_than_ipython_takes_in_one_cell_are_read():
+    assert names_in("!ls\n" * 600 + "x = y").uses == {"y"}
+
+
 def test_code_too_deep_to_follow_has_no_names():
     assert names_in("x = " + "+".join(["a"] * 2000)) == Names()
 
