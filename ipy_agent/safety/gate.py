@@ -2,12 +2,12 @@
 
 from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action, Effect, Frontend, Question
-from ipy_agent.safety import commands
-from ipy_agent.safety.commands import CommandRules
+from ipy_agent.safety.commands import CommandRules, Verdict, judge
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
 
 _NO_RULES = CommandRules()
+_SCOPES = {"edit": "edits", "add_cell": "edits", "code": "Python code"}
 
 
 class Gate:
@@ -32,16 +32,19 @@ class Gate:
                 f"Not run: in {self.mode} mode the agent {mode.meaning}. "
                 "Do what you can within that, and tell the user what is left."
             )
-        warning = self._warning(action)
-        scopes = [scope for effect in effects if (scope := _scope(effect, action)) not in self._always]
+        verdict = judge(action, self.paths, self._rules)
+        if verdict.refusal:
+            raise Refused(verdict.refusal)
+        warning = self._warning(action, verdict)
+        scopes = [scope for scope in _scopes(effects, action, verdict) if scope not in self._always]
         if warning or scopes:
             offered = [] if warning or not all(scopes) else scopes
             if self._ask(Question(action.title, action.detail, action.language, warning, " and ".join(offered))):
                 self._always.update(offered)
 
-    def _warning(self, action: Action) -> str:
+    def _warning(self, action: Action, verdict: Verdict) -> str:
         concerns = [self.paths.concern(path, writing=action.effect != "read") for path in action.paths]
-        return " ".join(filter(None, [*concerns, action.warning]))
+        return " ".join(filter(None, [*concerns, *verdict.warnings, action.warning]))
 
     def _ask(self, question: Question) -> bool:
         """Return whether the answer was "always"."""
@@ -60,17 +63,11 @@ class Gate:
         raise Refused(f"Not run: the user declined, and said: {answer.strip()}")
 
 
-def _scope(effect: Effect, action: Action) -> str:
-    """What an answer of "always" would cover, in words for the user; "" if it is not on offer."""
-    if action.scope:
-        return action.scope
-    match effect:
-        case "edit" | "add_cell":
-            return "edits"
-        case "code":
-            return "Python code"
-        case "command":
-            program = commands.scope(action.command)
-            return program and f"`{program}`"
-        case _:
-            return ""
+def _scopes(effects: list[Effect], action: Action, verdict: Verdict) -> list[str]:
+    """What an answer of "always" would have to cover, in words for the user; "" for what it cannot."""
+    scopes = [
+        action.scope or _SCOPES.get(effect, "") for effect in effects if not (effect == "command" and action.command)
+    ]
+    if "command" in effects or "code" in effects:
+        scopes += verdict.scopes  # Leave to run Python is no leave for the commands in it.
+    return list(dict.fromkeys(scopes))

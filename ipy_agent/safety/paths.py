@@ -3,8 +3,10 @@
 import fnmatch
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import platformdirs
@@ -27,12 +29,12 @@ _CONTROL_FILES = _names(
     ".gitconfig .pre-commit-config.yaml ipython_config.* ipython_kernel_config.* jupyter_*config.* kernel.json "
     "sitecustomize.py usercustomize.py AGENTS.md CLAUDE.md"
 )
-_CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart labextensions")
+_CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart labextensions site-packages")
 
 
 def resolve(path: str | Path) -> Path:
     """Follow `~` and every link. Relative paths start at the kernel's current folder."""
-    return Path(os.path.realpath(Path(path).expanduser()))
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path's raises on a file called `~x`.)
 
 
 def settings_folder() -> Path:
@@ -56,6 +58,8 @@ def start_up_folders() -> list[Path]:
 
 def holds_secrets(path: Path) -> bool:
     if _SECRET_FILES.match(path.name) and not _NOT_SECRET.match(path.name):
+        return True
+    if path.name == "environ" and path.is_relative_to("/proc"):
         return True
     return any(map(_SECRET_FOLDERS.match, path.parts))
 
@@ -85,13 +89,23 @@ class PathRules:
         return bool(
             _CONTROL_FILES.match(path.name)
             or any(map(_CONTROL_FOLDERS.match, self._own_parts(path)))
-            or (path.suffix == ".pth" and path.parent.name == "site-packages")
+            or _would_shadow_a_package(path)
             or _within(path, start_up_folders())
         )
 
     def _own_parts(self, path: Path) -> tuple[str, ...]:
         """The names of the folders around the workspace say nothing about a file in it."""
         return (path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path).parts
+
+
+def _would_shadow_a_package(path: Path) -> bool:
+    """The kernel imports from its current folder first, so a new `psutil.py` there would run unasked."""
+    module = path.parent if path.name == "__init__.py" else path
+    if path.suffix != ".py" or module.parent != resolve(".") or os.path.lexists(path):
+        return False
+    installed = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    found = PathFinder.find_spec(module.stem, installed)
+    return bool(found and found.origin)
 
 
 def _within(path: Path, folders: Iterable[Path]) -> bool:

@@ -18,14 +18,14 @@ _WAY_OUT = 'To run commands unconfined: `%config Agent.sandbox = "off"`.'
 
 class Sandbox:
     def __init__(self, setting: str, workspace: Path, private_folder: Path) -> None:
-        self.on = setting != "off"
+        self._on = setting != "off"
         self._offline = setting == "offline"
         self._paths = PathRules(resolve(workspace))
         self._private_folder = private_folder
 
     def wrapped(self, command: str) -> str:
         """The shell command to run in place of `command`."""
-        if not self.on:
+        if not self._on:
             return command
         try:
             return f"exec {shlex.join([*self._tried_launcher(), command])}"
@@ -33,7 +33,7 @@ class Sandbox:
             raise ToolError(f"Not run. {error} Tell the user, and do not run it another way.") from None
 
     def state(self) -> str:
-        if not self.on:
+        if not self._on:
             return "The sandbox is off, so commands run with all your rights."
         self._tried_launcher()
         network = "have no network" if self._offline else "can use the network"
@@ -48,7 +48,7 @@ class Sandbox:
         search = os.pathsep.join(folders)
         if not (bwrap := shutil.which("bwrap", path=search)):
             raise AgentError(
-                f"The sandbox is on, but bubblewrap is missing. Install it, as with `apt install bubblewrap`. {_WAY_OUT}"
+                f"The sandbox is on, but bubblewrap is missing. Install the `bubblewrap` package. {_WAY_OUT}"
             )
         try:
             launcher = [bwrap, *self._options(), "--", shutil.which("bash", path=search) or "/bin/sh", "-c"]

@@ -24,7 +24,7 @@ def run_command(
 
 def execute(context: Context, command: str, timeout: float) -> Output:
     """Run a command that the gate has let through."""
-    finished = process.run(command, context.environment(), timeout, context.frontend)
+    finished = process.run(context.sandbox.wrapped(command), context.environment(), timeout, context.frontend)
     importlib.invalidate_caches()  # A package may have just been installed.
     text = as_on_screen(finished.output).rstrip("\n")
     if finished.exit_code == 0:

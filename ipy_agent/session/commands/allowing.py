@@ -25,9 +25,7 @@ def allow(session: Session, arguments: str, _caller: Caller) -> str:
     if folder.is_relative_to(workspace):
         return f"{shown} is in the workspace, so the agent can already read it."
     save_allowed(workspace, [*opened, folder])
-    return (
-        f"From this workspace, the agent may now read {shown}. It still asks to write there, or to read secret files."
-    )
+    return f"From this workspace, the agent may now read {shown}. Writing there, and secret files, still ask."
 
 
 def _listing(opened: list[Path]) -> str:

@@ -1,0 +1,3 @@
+from tests.support.gate import project
+
+__all__ = ["project"]

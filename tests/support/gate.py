@@ -1,0 +1,58 @@
+"""A gate and a user, with no tool behind them: nothing that is judged here can run."""
+
+import pytest
+
+from ipy_agent.core.errors import Refused
+from ipy_agent.core.events import Action
+from ipy_agent.safety.commands import CommandRules
+from ipy_agent.safety.gate import Gate
+from ipy_agent.safety.paths import PathRules
+
+FILES = (
+    "project/.env project/.env.example project/.git/config project/.git/hooks/pre-commit project/.gitignore "
+    "project/notes.txt project/a.csv project/b.csv project/data/a.csv project/keys/server.pem project/run.py "
+    ".ssh/id_rsa .aws/credentials .bashrc diary.txt other/file.txt"
+)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The workspace, which is the current folder, in a made-up home folder."""
+    home = tmp_path.resolve() / "home"
+    for name in FILES.split():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("text")
+    workspace = home / "project"
+    (workspace / "out").symlink_to(home / "other")
+    (workspace / "house").symlink_to(home)
+    (workspace / "innocent.txt").symlink_to(home / ".ssh/id_rsa")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(workspace)
+    return workspace
+
+
+def command(text):
+    return Action("command", "Run", text, "bash", command=text)
+
+
+def code(text):
+    return Action("code", "Python", text, "python", code=text)
+
+
+class Guarded:
+    def __init__(self, workspace, mode="auto", **rules):
+        self.gate = Gate(mode, PathRules(workspace), set(), self, CommandRules(**rules))
+        self.question, self.refusal, self._answer = None, "", "y"
+
+    def ask(self, question):
+        self.question = question
+        return self._answer
+
+    def verdict(self, action, answer="y"):
+        self.question, self._answer = None, answer
+        try:
+            self.gate.check(command(action) if isinstance(action, str) else action)
+        except Refused as refusal:
+            self.refusal = str(refusal)
+            return "declined" if self.question else "refused"
+        return "asks" if self.question else "runs"
