@@ -93,7 +93,8 @@ class Session:
         self.outbound.secrets.learn_surroundings([Path(self.settings.workspace), Path()])
 
     def gate(self, mode: str, frontend: Frontend) -> Gate:
-        rules = CommandRules(self.settings.allow_commands, self.settings.deny_commands)
+        settings = self.settings
+        rules = CommandRules(settings.allow_commands, settings.deny_commands, sandboxed=settings.sandbox != "off")
         return Gate(mode, self.path_rules(), self.always, frontend, rules)
 
     def sandbox(self) -> Sandbox:

@@ -43,7 +43,7 @@ class Worker:
         self.gate = session.gate(options.mode or settings.mode, frontend)
         self.record = session.undoing.open(frontend)
         desk = session.desk(caller, self.record.cells.saw)
-        self.record.recorder.files.ignore([*desk.own_files, *desk.other_files])  # Jupyter saves those.
+        self.record.recorder.leave_to_the_page([*desk.own_files, *desk.other_files])
         self.context = Context(
             frontend=frontend,
             shell=session.shell,

@@ -1,7 +1,8 @@
 """Keeping what each action changes, so that its turn can be undone."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ipy_agent.core.events import Action, Host
 from ipy_agent.core.tool import Output
@@ -12,17 +13,21 @@ from ipy_agent.undo.variables import VariableRecord
 
 @dataclass(frozen=True)
 class Recorder:
-    """Changes to open notebooks are recorded where they are made."""
-
     files: FileRecord
     variables: VariableRecord
     frontend: Host
+    open_notebooks: set[Path] = field(default_factory=set)
+
+    def leave_to_the_page(self, notebooks: Collection[Path]) -> None:
+        """Jupyter saves these files whenever it likes, and their cells are recorded one by one."""
+        self.open_notebooks.update(notebooks)
+        self.files.ignore(notebooks)
 
     def warned(self, action: Action) -> Action:
         """`action`, with a warning if it is plain beforehand that it will be beyond undo."""
         if action.effect in ("read", "add_cell") or action.warning:
             return action
-        paths = action.paths or overwritten_paths(action)
+        paths = [path for path in action.paths if path not in self.open_notebooks] or overwritten_paths(action)
         warnings = [self.files.beyond_undo(paths) if paths else ""]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))

@@ -1,6 +1,7 @@
 """run_command."""
 
 import importlib
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -27,10 +28,12 @@ def execute(context: Context, command: str, timeout: float) -> Output:
     finished = process.run(context.sandbox.wrapped(command), context.environment(), timeout, context.frontend)
     importlib.invalidate_caches()  # A package may have just been installed.
     text = as_on_screen(finished.output).rstrip("\n")
+    shown = "[Output that only the user can see.]" if text else "[No output.]"
+    output = Output(text or shown, bare=shown)
     if finished.exit_code == 0:
-        return Output(text or "[No output.]")
+        return output
     if finished.exit_code is None:
-        note = f"[Timed out after {timeout:g} s, and was killed. If it needs longer, pass a larger timeout.]"
-        return Output(f"{text}\n{note}".lstrip("\n"), "timed out", failed=True)
+        note = f"Timed out after {timeout:g} s, and was killed. If it needs longer, pass a larger timeout."
+        return replace(output.noting(note), summary="timed out", failed=True)
     status = f"exit code {finished.exit_code}"
-    return Output(f"{text}\n[{status}]".lstrip("\n"), status, failed=True)
+    return replace(output.noting(status), summary=status, failed=True)

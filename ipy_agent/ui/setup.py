@@ -4,6 +4,8 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
+from jupyter_core.paths import jupyter_data_dir
+
 from ipy_agent.core.errors import AgentError
 
 _OURS = Path(__file__).with_name("labextension")
@@ -12,10 +14,6 @@ _FOR_THE_PANEL = {"anywidget": "anywidget", "jupyterlab_widgets": "@jupyter-widg
 
 def install_for_user() -> str:
     """Copy the extensions into the user's own Jupyter folder, and say what was done."""
-    try:
-        from jupyter_core.paths import jupyter_data_dir
-    except ImportError:
-        raise AgentError("Jupyter is not installed in this environment. Install ipykernel, and try again.") from None
     folder = Path(jupyter_data_dir(), "labextensions")
     sources = {"ipy-agent": _OURS} | {name: _shipped_by(package, name) for package, name in _FOR_THE_PANEL.items()}
     try:

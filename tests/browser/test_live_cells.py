@@ -162,16 +162,17 @@ def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter,
 
 
 def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the_page(open_notebook, server):
-    big = "display({'text/plain': 'big 🐧', 'application/x-test': 'é' * 4_000_000}, raw=True)"
+    big = "display({'text/plain': 'big 🐧', 'application/x-test': 'é' * 5_500_000}, raw=True)"
     tab = open_notebook(big, "%%agent\nGo.")
     write_notebook(tab.folder / "other.ipynb", ["x = 1"])
     on_disk = (tab.folder / "other.ipynb").read_bytes()
     tab.js(
         """window.other = await jupyterapp.commands.execute("docmanager:open", {
-            path: panel.context.path.replace("analysis", "other"), kernelPreference: { shouldStart: false, canStart: false },
-            options: { activate: false } });
+            path: panel.context.path.replace("analysis", "other"), kernelPreference: { canStart: false } });
         await other.context.ready;"""
     )
+    tab.page.get_by_role("tab", name="analysis.ipynb").click()
+    tab.until(lambda: len(tab.cells()) == 2)
     server.script(calls("read_notebook", cell_ids=["c0"]), calls("read_file", path="other.ipynb"))
     server.script(calls("edit_cell", path="other.ipynb", cell_id="c0", source="x = 2"), says("Done."))
     tab.run("c0", "c1")

@@ -68,7 +68,9 @@ class Jupyter:
         ]
         with Path(home, "server.log").open("w") as log:
             command = [sys.executable, "-m", "jupyterlab", *options, *arguments]
-            self._process = subprocess.Popen(command, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+            self._process = subprocess.Popen(
+                command, cwd=self.root, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
+            )
         until(self._is_up, "the Jupyter server")
 
     def __enter__(self):
@@ -134,7 +136,8 @@ class Tab:
 
     def await_kernel(self):
         self.page.wait_for_function(
-            """() => window.jupyterapp?.shell.currentWidget?.context?.isReady && !document.querySelector("#jupyterlab-splash")
+            """() => window.jupyterapp?.shell.currentWidget?.context?.isReady
+                && !document.querySelector("#jupyterlab-splash")
                 && jupyterapp.shell.currentWidget.sessionContext?.session?.kernel?.connectionStatus === "connected" """
         )
 
@@ -203,8 +206,8 @@ class Tab:
         self.js("await kernel.interrupt()")
 
     def save(self):
-        self.js("await panel.context.save()")
-        return nbformat.read(self.file, nbformat.NO_CONVERT)
+        name = self.js("await panel.context.save(); return panel.context.path.split('/').pop()")
+        return nbformat.read(self.folder / name, nbformat.NO_CONVERT)
 
     def reload(self):
         self.page.reload()

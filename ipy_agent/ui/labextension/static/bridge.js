@@ -32,9 +32,8 @@ export function connect(kernel, operations) {
     } catch (error) {
       reply = { error: error.message };
     }
-    // In ASCII, so that a cut between pieces cannot split a character.
-    const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-    const text = JSON.stringify(reply).replace(/[\u0080-\uffff]/g, escape);
+    // With surrogates spelt out, a cut between pieces cannot split a character.
+    const text = JSON.stringify(reply).replace(/[\ud800-\udfff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16)}`);
     for (let start = 0; start < text.length; start += PIECE) {
       const last = start + PIECE >= text.length;
       const value = `${CHANNEL}:${request.id}:${Number(last)}:${text.slice(start, start + PIECE)}`;
