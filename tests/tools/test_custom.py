@@ -8,7 +8,12 @@ from dataclasses import dataclass
 import pytest
 
 import ipy_agent
+from ipy_agent.kernel.notebook.place import Place
+from ipy_agent.session.caller import Caller
+from ipy_agent.session.dispatch import submit
+from ipy_agent.session.options import Options
 from ipy_agent.tools import custom
+from ipy_agent.ui.agent import session_of
 from ipy_agent.ui.terminal_view import TerminalView
 from tests.support.model_server import calls, reply, says
 
@@ -58,6 +63,16 @@ def test_the_user_sees_the_exact_call_and_always_covers_that_tool_alone(agent, u
     assert [(q.detail, q.always) for q in asked] == [('stock(sku="a\'\\nb")', "the tool `stock`"), ("1", "Python code")]
     agent.mode = "read-only"
     assert "Not run" in use("stock", sku="c").text
+
+
+def test_what_a_function_did_to_the_data_can_be_undone(agent, use):
+    names = agent.parent.user_ns
+    exec("rows = [1]\ndef grow(n: int):\n 'Add a row.'\n rows.append(n)", names)
+    ipy_agent.tool(names["grow"])
+    use("grow", n=2)
+    assert names["rows"] == [1, 2]
+    submit(session_of(agent), "/undo", Caller(TerminalView(), Place("terminal"), Options()))
+    assert names["rows"] == [1]
 
 
 def test_async_functions_printed_output_and_structured_values_work(use):

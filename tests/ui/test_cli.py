@@ -70,7 +70,8 @@ def test_a_piped_task_that_needs_approval_fails_where_nobody_can_answer(start, s
     server.script(calls("write_file", path="a.txt", content="a"), says("I could not."))
     program = start()
     out, err = program.communicate("\ufeffWrite a.\r\n")
-    assert (program.returncode, out) == (1, "I could not.\n")
+    assert (program.returncode, out) == (1, ""), err
+    assert "I could not." in err
     assert "--mode" in err
     assert "Traceback" not in err
     assert server.requests[0].prompts[-1].strip().endswith("Write a.")

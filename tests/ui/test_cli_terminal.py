@@ -56,6 +56,7 @@ def test_a_chat_without_colour_asks_survives_ctrl_c_and_keeps_no_key(server, tmp
         screen = enter("/setkey groq some-odd-value-1")
         assert "│   ✓ Python: import mine" in screen
         assert "Interrupted" in screen
+        assert "^C" not in screen
         enter("help")
         assert "/cost" in enter("Hi.")
         assert "│ Still here." in enter("exit")

@@ -1,5 +1,6 @@
 """The `ipy-agent` program."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     asked = arguments.parse(sys.argv[1:] if argv is None else argv)
     from ipy_agent.ui.cli import program  # After --help and --version, which need none of it.
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale can spell a report.
     try:
         with signals.as_interrupts():
             return program.run(asked)

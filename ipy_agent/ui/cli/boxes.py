@@ -11,9 +11,16 @@ from rich.text import Text as Styled
 from ipy_agent.core.events import Checklist, Question
 from ipy_agent.core.text import visible
 from ipy_agent.ui.blocks import Block, Call, Text
-from ipy_agent.ui.cli.view import ProgramView
+from ipy_agent.ui.cli.view import ProgramView, echoing
 
-_COLOURS = {"You": "cyan", "Tools": "magenta", "Agent": "green", "Approve?": "yellow", "Error": "red"}
+_COLOURS = {
+    "You": "cyan",
+    "Tools": "magenta",
+    "Cell": "magenta",
+    "Agent": "green",
+    "Approve?": "yellow",
+    "Error": "red",
+}
 
 
 class BoxedView(ProgramView):
@@ -34,18 +41,15 @@ class BoxedView(ProgramView):
         self._turn_to("")
 
     def draw(self, block: Block, *, final: bool) -> None:
-        asking = isinstance(block, Question) or (isinstance(block, Call) and block.question is not None)
-        if asking:
-            self._wanted = "Approve?"
-        else:
-            self._wanted = "Agent" if isinstance(block, Text) else "Tools" * isinstance(block, Call | Checklist)
+        self._wanted = _box_for(block, final)
         super().draw(block, final=final)
-        if asking or (isinstance(block, Call) and block.in_place and not final):
+        if self._wanted in ("Approve?", "Cell"):
             self.close_box()  # The user is about to type, or the cell to print.
 
     def read(self, question: Question) -> str | None:
         self.close_box()
-        return super().read(question)
+        with echoing(True):
+            return super().read(question)
 
     def _print(self, picture: RenderableType | None) -> None:
         super()._print(None)
@@ -69,6 +73,18 @@ class BoxedView(ProgramView):
         if box:
             self.console.print(_Edge(box, "╭╮"))
         self._open_box = box
+
+
+def _box_for(block: Block, final: bool) -> str:
+    match block:
+        case Question() | Call(question=Question()):
+            return "Approve?"
+        case Call(in_place=True) if not final:
+            return "Cell"
+        case Call() | Checklist():
+            return "Tools"
+        case _:
+            return "Agent" if isinstance(block, Text) else ""
 
 
 @dataclass

@@ -20,7 +20,7 @@ from ipy_agent.session.session import Session
 from ipy_agent.ui.cli.boxes import BoxedView
 from ipy_agent.ui.cli.signals import told_to_exit
 from ipy_agent.ui.cli.typed import line_reader, without_secrets
-from ipy_agent.ui.cli.view import console
+from ipy_agent.ui.cli.view import console, echoing
 
 _KEYS = {
     "help, exit": "Show this list; leave (also Ctrl+D).",
@@ -57,7 +57,8 @@ def _send(session: Session, line: str, view: BoxedView) -> None:
     view.say("You", without_secrets(line, session.outbound.text))
     try:
         options, text = split_options(line.removeprefix("%agent "))
-        submit(session, text, Caller(view, Place("terminal"), options))
+        with echoing(False):
+            submit(session, text, Caller(view, Place("terminal"), options))
     except AgentError as error:
         view.say("Error", _for_here(session.outbound.text(str(error))))
     finally:

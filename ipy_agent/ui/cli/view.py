@@ -4,8 +4,8 @@ import getpass
 import os
 import stat
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -22,6 +22,24 @@ _TODO_STYLES = {"pending": ("", ""), "in_progress": ("yellow", "bold"), "done": 
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, force_jupyter=False, highlight=False, markup=False, emoji=False)
+
+
+@contextmanager
+def echoing(on: bool) -> Iterator[None]:
+    """An echoed key, such as ^C, moves the cursor, and a live area then leaves a line behind."""
+    if sys.platform == "win32":
+        yield
+        return
+    import termios
+
+    before, wanted = termios.tcgetattr(0), termios.tcgetattr(0)
+    wanted[3] = wanted[3] | termios.ECHO if on else wanted[3] & ~termios.ECHO
+    termios.tcsetattr(0, termios.TCSANOW, wanted)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The window may be gone.
+            termios.tcsetattr(0, termios.TCSANOW, before)
 
 
 class ProgramView(TerminalView):
