@@ -14,6 +14,7 @@ from ipy_agent.undo.files import FileKeeper, limits, system
 from ipy_agent.undo.trash import Trash
 
 LARGE = 100
+TANGLED_LINKS = [40, 56, 61, 108, 197, 252, 364, 380, 530, 586, 611]
 
 
 def tree(root):
@@ -94,7 +95,7 @@ class Mischief:
                     self.command()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", "25"))))
+@pytest.mark.parametrize("seed", [*range(int(os.environ.get("UNDO_SEEDS", "15"))), *TANGLED_LINKS])
 def test_random_turns_are_undone_and_redone_exactly(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(limits, "COPY_BYTES", LARGE)
     root = tmp_path / "work"

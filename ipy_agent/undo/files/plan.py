@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -28,6 +29,8 @@ def look(mirror: Mirror, paths: Iterable[str]) -> tuple[dict[str, State], set[st
     """The present states, and the paths that cannot be seen."""
     listing = Listing()
     listing.add(sorted(paths))
+    if linked := {stamp.inode for stamp in listing.stamps.values() if stamp.links > 1 and stat.S_ISREG(stamp.mode)}:
+        listing.add(path for path, state in mirror.last.items() if state.stamp.inode in linked)
     spellings = Counter(path.casefold() for path in listing.stamps)
     absent: set[str] = set()
     for path in list(listing.stamps):
@@ -67,15 +70,27 @@ class Plan:
             else:
                 if differs(self.now.get(path), target) or self._lacks_a_link(path, target):
                     self.targets[path] = target
+        self._gather_names()
         while self._drop_the_impossible():
             pass
+
+    def _gather_names(self) -> None:
+        """A file's names may have been recorded in different steps, each of which saw only some of them."""
+        groups: dict[Hashable, dict[str, State]] = defaultdict(dict)
+        for path, target in self.targets.items():
+            if target and target.kind == "file":
+                groups[target.stamp.version][path] = target
+        for group in groups.values():
+            if seen := {name for names in {target.names for target in group.values()} for name in names}:
+                names = tuple(sorted(seen | group.keys()))
+                self.targets |= {path: replace(target, names=names) for path, target in group.items()}
 
     def needs_no_copy(self, path: str) -> bool:
         return path not in self.targets or path in self.moves or _same_file(self.now.get(path), self.targets[path])
 
     def _lacks_a_link(self, path: str, target: State | None) -> bool:
         names = target.names if target else ()
-        return any(name in self.now and self.now[name].stamp.inode != self.now[path].stamp.inode for name in names)
+        return any(name not in self.now or self.now[name].stamp.inode != self.now[path].stamp.inode for name in names)
 
     def _without(self, change: Change, now: State | None, path: str) -> State | None:
         before, after = change
@@ -158,7 +173,7 @@ class Plan:
             return remarks.ONLY_COPY
         if state.source is None:
             store = self._mirror.store
-            hold = store.hold(path, state.stamp) if os.access(path, os.R_OK) else None
+            hold = store.hold(path, state.stamp)
             kept = hold if hold and store.keep(hold, self._mirror.size) else store.copy(path, state.stamp)
             if kept is None:
                 return remarks.CANNOT_KEEP

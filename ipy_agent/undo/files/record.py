@@ -81,7 +81,8 @@ class FileRecord:
             changes = edits.setdefault(path, [])
             if changes and alike(changes[-1].after, change.before):
                 change = Change(changes.pop().before, change.after)
-            if differs(*change):
+            old, new = change
+            if differs(old, new) or (old and new and old.names != new.names):
                 changes.append(change)
             if not changes:
                 del edits[path]

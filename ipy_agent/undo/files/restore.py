@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from ipy_agent.undo.files import remarks
@@ -33,7 +33,6 @@ class _Restoration:
         self._now = dict(plan.now)
         self._pending = set(plan.targets)
         self._staged: dict[str, str] = {}  # for the path that a moving file comes from, where it waits
-        self._placed: dict[Hashable, str] = {}
 
     def run(self) -> None:
         plan = self._plan
@@ -130,7 +129,6 @@ class _Restoration:
             self._put(path, target, twin)
         if target.kind == "file":
             self._mirror.restored(stamp_of(os.lstat(path)), target)
-            self._placed[target.stamp.version] = path
         self._now[path] = target
         self._pending.remove(path)
 
@@ -160,12 +158,7 @@ class _Restoration:
 
     def _twin(self, path: str, target: State) -> str | None:
         """Another name of the same file, which already is as it should be."""
-        if target.kind != "file":
-            return None
-        names = list(target.names)
-        if (placed := self._placed.get(target.stamp.version)) and (names or self._now[placed].names):
-            names.insert(0, placed)
-        for name in names:
+        for name in target.names:
             if name not in self._pending and alike(self._now.get(name), target):
                 return name
         return None

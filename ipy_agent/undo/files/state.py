@@ -122,5 +122,7 @@ def alike(one: State | None, other: State | None) -> bool:
 def differs(one: State | None, other: State | None) -> bool:
     """Stricter than `not alike`: making or breaking a hard link counts too."""
     if one and other and one.kind == "file" and alike(one, other):
-        return one.stamp.inode != other.stamp.inode and max(one.stamp.links, other.stamp.links) > 1
+        old, new = one.stamp, other.stamp
+        reused = old.version != new.version and old.links != new.links  # A new file may get a deleted one's inode.
+        return (old.inode != new.inode or reused) and max(old.links, new.links) > 1
     return not alike(one, other)

@@ -140,7 +140,7 @@ class Store:
     def hold(self, path: str, stamp: Stamp) -> Hold | None:
         """This costs nothing while the file has a name. Call `keep` once it has none."""
         with suppress(OSError):
-            if self.holds_to_spare() and is_local(stamp.device):
+            if self.holds_to_spare() and is_local(stamp.device) and os.access(path, os.R_OK):
                 self._holds.add(hold := Hold(path, stamp))
                 return hold
         return None
