@@ -12,14 +12,12 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from benchmarks.evaluation.console import Console
 from benchmarks.evaluation.limit import OUT_OF_TIME, Limit, OutOfTime
 from benchmarks.evaluation.questions import Question
-from benchmarks.evaluation.results import Arm, Replay, Result, Setup
+from benchmarks.evaluation.replay import NO_ANSWER, replay
+from benchmarks.evaluation.results import Arm, Result, Setup
 from benchmarks.evaluation.trace import Trace
 from ipy_agent import AgentError
-from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.verify import verify
 from ipy_agent.kernel.verify.fresh import Died, FreshKernel
 
 ROOT = Path(__file__).parents[2]
@@ -46,14 +44,14 @@ def attempt(question: Question, arm: Arm, setup: Setup, local_address: dict[str,
         if trace.outage or (error != OUT_OF_TIME and not trace.transcript):
             raise AgentError(trace.outage or error)
         answer = "" if error else trace.answer
-        replay, why = _replay(trace.cells, folder, environment, setup) if not error else ("no answer", "")
+        again, why = NO_ANSWER if error else replay(trace.cells, folder, environment, setup.seconds)
     result = Result(
         id=question.id,
         arm=arm,
         right=question.is_answered_by(answer),
         answer=answer,
         error=error,
-        replay=replay,
+        replay=again,
         steps=trace.steps,
         usage=trace.usage,
         seconds=round(seconds, 1),
@@ -86,19 +84,6 @@ def _run(kernel: FreshKernel, source: str) -> str:
     return "" if reply["status"] == "ok" else f"{reply.get('ename')}: {reply.get('evalue')}"
 
 
-def _replay(cells: list[Cell], folder: Path, environment: dict[str, str], setup: Setup) -> tuple[Replay, str]:
-    """Every cell that was left is run, failed ones included, as Restart and Run All would."""
-    if not any(cell.cell_type == "code" and cell.execution_count for cell in cells):
-        return "no cell", ""
-    try:
-        verdict = verify(cells, folder=folder, frontend=Console(Limit(setup.seconds).check), environment=environment)
-    except OutOfTime:
-        return "fails", f"In a fresh kernel: {OUT_OF_TIME}"
-    if not verdict.total:
-        return "no cell", ""
-    return "same" if verdict.ok else "differs" if verdict.ran else "fails", verdict.report(values=True)
-
-
 def _environment(private: Path, folder: Path, model: str) -> dict[str, str]:
     return {
         **os.environ,
@@ -123,7 +108,7 @@ def _kernel(
     client = manager.blocking_client()
     try:
         client.start_channels(stdin=False, hb=False)
-        kernel = FreshKernel(manager.provisioner.process, client, tick)
+        kernel = FreshKernel(manager.provisioner.process, client, tick)  # type: ignore[union-attr]
         try:
             kernel.wait_until_ready()
         except Died as death:

@@ -1,10 +1,13 @@
 import json
+import os
 import re
 
 import pytest
 
 from benchmarks.evaluation import questions, report
 from benchmarks.evaluation.__main__ import main
+from benchmarks.evaluation.replay import replay
+from ipy_agent.kernel.notebook.cell import Cell
 from tests.support.model_server import calls, fails, says
 
 MODEL = "anthropic:claude-sonnet-4-5"
@@ -139,20 +142,19 @@ def test_the_agent_and_the_bare_loop_get_the_same_question_and_only_cells_run_ag
     assert TOTAL in (out / "transcripts/1-agent.txt").read_text()
 
 
-def test_a_cell_that_gives_another_output_does_not_run_again(evaluate, server, out):
-    server.script(calls("insert_cell", source="import os; os.getpid()"), says("@total[3]"))
+def test_an_analysis_with_no_cell_that_ran_or_with_another_output_does_not_run_again(tmp_path):
+    unrun = [Cell("a", "markdown", "The total is 417."), Cell("b", "code", "print(417)")]
+    other = Cell("c", "code", "print(417)", 1, [{"output_type": "stream", "name": "stdout", "text": "418"}])
 
-    table = evaluate()
-
-    assert table["Right"] == table["Runs again"] == ["0 of 1 (0%)"]
-    assert json.loads((out / "results.jsonl").read_text())["replay"] == "differs"
+    assert replay([], tmp_path, os.environ, 600)[0] == replay(unrun, tmp_path, os.environ, 600)[0] == "no cell"
+    assert replay([other], tmp_path, os.environ, 600)[0] == "differs"
 
 
 def test_endless_code_is_stopped_at_the_limit(evaluate, server, out, monkeypatch):
     monkeypatch.setattr("benchmarks.evaluation.limit.WALL_FACTOR", 100)
     server.script(calls("run_python", code="while True: pass"))
 
-    table = evaluate("--seconds", "4")
+    table = evaluate("--seconds", "3")
 
     assert table["Stopped with no answer"] == ["1 of 1 (100%)"]
     assert "time limit" in (out / "transcripts/1-agent.txt").read_text()
@@ -172,10 +174,8 @@ def test_a_run_resumes_past_half_a_line_and_counts_only_whole_pairs(evaluate, se
 
     assert evaluate("--bare", "--minutes", "-1")["Right"] == ["1 of 1 (100%)", "0 of 1 (0%)"]
     assert (out / "results.jsonl").read_text() == whole
-
-    server.script(says("@total[417]"))
-    assert evaluate("--bare")["Right"] == ["2 of 2 (100%)", "1 of 2 (50%)"]
-    assert len(server.requests) == 1
+    assert evaluate()["Right"] == ["2 of 2 (100%)"]
+    assert not server.requests
 
 
 def test_results_made_another_way_are_not_mixed_in(evaluate, data, out):
