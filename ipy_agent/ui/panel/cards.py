@@ -23,11 +23,12 @@ def answer(markdown: str) -> str:
 
 
 def failure(message: str) -> str:
-    return _entry("failure", _markdown(message.replace("\n", "  \n")))
+    return _entry("failure", _markdown(message.replace("`%agent /", "`/").replace("\n", "  \n")))
 
 
 def note(block: Note) -> str:
-    return _entry(f"note ipa-{block.level}", f"<small>{_text(block.text)}</small>")
+    parts = " · ".join(f"<span>{_text(part)}</span>" for part in block.text.split(" · "))  # A line breaks between them.
+    return _entry(f"note ipa-{block.level}", f"<small>{parts}</small>")
 
 
 def thinking(block: Thinking, *, final: bool) -> str:

@@ -14,7 +14,8 @@ from ipy_agent.kernel.variables import suggestions, survey
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session.session import Session
 from ipy_agent.session.turn import MAX_PROMPT
-from ipy_agent.ui.panel import completions
+from ipy_agent.ui.blocks import Note
+from ipy_agent.ui.panel import cards, completions
 from ipy_agent.ui.panel.chat import Chat
 from ipy_agent.ui.panel.transcript import Json, Transcript
 from ipy_agent.ui.panel.view import PanelView
@@ -24,6 +25,7 @@ MIME = "application/vnd.ipy-agent.panel+json"  # drawn by labextension/static/do
 _WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _IN_AN_OUTPUT = 60_000  # characters of the transcript, where the kernel must send them to have them saved
 _PLAIN = "The agent's chat panel. Run this cell in a notebook to use it."
+_SETUP = "To dock the panel and have the agent add real cells, run `ipy-agent setup`, then reload the page."
 _NEWS_FOR_THE_HEADER = (events.TurnStarted, events.ToolStarted, events.Checklist, events.Report, events.TurnEnded)
 
 
@@ -43,7 +45,7 @@ class Panel:
         self._rewrite()
         session.onlookers.append(self._chat.show)
         session.settings.observe(self._refresh, ["model", "mode"])
-        self._shell.events.register("post_run_cell", self._suggest)
+        self._shell.events.register("post_run_cell", self._cell_ran)
 
     @property
     def closed(self) -> bool:
@@ -53,6 +55,8 @@ class Panel:
         place = place_of_request(self._shell)
         live = place.kind == "live"
         self._chat.place = Place("live", place.client) if live else Place("no page")
+        if place.kind in ("no extension", "other version"):
+            self._transcript.put(cards.note(Note(_SETUP, "warning")))
         self._refresh()
         self._suggest()
         view = {"version_major": 2, "version_minor": 0, "model_id": self._id}
@@ -66,7 +70,7 @@ class Panel:
     def close(self) -> None:
         self._session.onlookers.remove(self._chat.show)
         self._session.settings.unobserve(self._refresh, ["model", "mode"])
-        self._shell.events.unregister("post_run_cell", self._suggest)
+        self._shell.events.unregister("post_run_cell", self._cell_ran)
         self._chat.stop()
         self._chat.main.close()
         self._widget.stop_listening()
@@ -118,7 +122,12 @@ class Panel:
             todos=[{"text": visible(todo.text), "status": todo.status} for todo in self._session.conversation.todos],
         )
 
-    def _suggest(self, _result: object = None) -> None:
+    def _cell_ran(self, _result: object) -> None:
+        if self._transcript.state.get("problem"):  # The cell may have set a key.
+            self._refresh()
+        self._suggest()
+
+    def _suggest(self) -> None:
         if self._transcript.state.get("fresh"):
             self._transcript.set(suggestions=[visible(prompt) for prompt in suggestions(survey(self._shell))])
 

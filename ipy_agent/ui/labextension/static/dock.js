@@ -22,6 +22,7 @@ export function hostPanels(app, tracker, rendermime, Widget) {
       }
       this.transcript = rendermime.createRenderer("text/html"); // It cleans what an untrusted notebook holds.
       this.transcript.addClass("ipy-agent-transcript");
+      Object.assign(this.transcript.node.style, { maxHeight: "540px", overflow: "auto" });
       this.node.append(this.transcript.node);
       return this.transcript.renderModel(model).then(() => rendermime.latexTypesetter?.typeset(this.node));
     }
@@ -139,13 +140,8 @@ function createDock(app, panel, Widget) {
         widget.title.caption = `Agent: ${panel.title.label}`;
         widget.node.append(element);
         widget.disposed.connect(() => side === widget && closedByUser());
-        // The side bar opens as wide as it must. After that the user may make it narrower.
-        widget.node.style.minWidth = `min(${OPENING_WIDTH}, 45vw)`;
         app.shell.add(widget, "right", { rank: 0 });
-        setTimeout(() => {
-          widget.node.style.minWidth = "";
-          widget.parent?.fit();
-        }, 1000);
+        widen(app.shell.rightHandler?.panel ?? widget); // Notebook 7 does not size its side bar by what is in it.
       }
       if (!side.isVisible) app.shell.activateById(side.id);
     },
@@ -155,4 +151,14 @@ function createDock(app, panel, Widget) {
       dispose();
     },
   };
+}
+
+/** A side bar opens as wide as it must. After that the user may make it narrower. */
+function widen(widget) {
+  const demand = (width) => {
+    widget.node.style.minWidth = width;
+    widget.parent?.fit();
+  };
+  demand(`min(${OPENING_WIDTH}, 45vw)`);
+  setTimeout(demand, 1000, "");
 }

@@ -39,7 +39,7 @@ export function createComposer(state, send, say) {
   }
 
   function submit() {
-    const text = box.value.trim();
+    const text = box.value.trim().replace(/^%%?agent\s+/, ""); // as copied from a hint, or typed by habit
     focus();
     if (!text || !state.connected) return;
     if (text.length > state.longest) {
@@ -85,7 +85,7 @@ export function createComposer(state, send, say) {
     stopButton.hidden = !state.busy;
     box.disabled = sendButton.disabled = Boolean(state.closed);
     if (state.closed) box.placeholder = "Closed. Run %agent /panel again.";
-    else box.placeholder = state.busy ? "Add something for its next step" : "Ask, or type / or @";
+    else box.placeholder = state.busy ? "Add to this turn" : "Ask, or type / or @";
     queue.replaceChildren(...(state.queue ?? []).map(({ id, text }) => {
       const withdraw = iconButton("close", "Withdraw", () => {
         send({ kind: "withdraw", id });

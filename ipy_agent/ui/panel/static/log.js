@@ -60,8 +60,8 @@ export function createLog(page, above, below) {
   }
 
   function replace(all) {
-    const kept = new Set(all.map(([id]) => id));
-    for (const id of entries.keys()) if (!kept.has(id)) drop(id);
+    // A page that joins in mid-turn gets later entries before it gets the whole.
+    if (![...entries.keys()].every((id, index) => all[index]?.[0] === id)) [...entries.keys()].forEach(drop);
     for (const [id, html] of all) if (entries.get(id)?.html !== html) put(id, html);
   }
 

@@ -40,7 +40,11 @@ function createChat(model) {
   const question = createQuestion(link.send, composer.focus);
   const activity = make(".activity", { role: "status" });
   const log = createLog(page, welcome.element, [question.element, activity]);
-  const attributes = { "aria-label": "Agent chat", "data-lm-suppress-shortcuts": "true" };
+  const attributes = {
+    "aria-label": "Agent chat",
+    // On the focused element itself: shortcuts are matched from there outwards, and Notebook 7 does that first.
+    onfocusin: ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"),
+  };
   const element = make("section.chat", attributes, header.element, log.element, composer.element);
   for (const kind of KEPT_FROM_THE_NOTEBOOK) element.addEventListener(kind, (event) => event.stopPropagation());
   const seating = createSeating(element, (docked) => {
@@ -54,6 +58,7 @@ function createChat(model) {
     const hasFocus = element.contains(document.activeElement);
     for (const part of [header, composer, welcome, question, log]) part.update(state, hasFocus);
     if (activity.textContent !== activityOf(state)) activity.textContent = activityOf(state);
+    if (changes.question) seating.reveal();
   }
 
   const handlers = {

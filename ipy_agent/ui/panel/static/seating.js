@@ -27,9 +27,11 @@ export function createSeating(element, changed) {
     return make(".signpost", {}, text, reveal, button(".quiet", "Bring it here", bring));
   }
 
+  const undocked = () => setDocked(false);
+
   function setDocked(wanted) {
     docked = wanted;
-    if (docked) dock.open(element, () => docked && setDocked(false));
+    if (docked) dock.open(element, undocked);
     else dock?.close();
     arrange();
   }
@@ -47,6 +49,10 @@ export function createSeating(element, changed) {
     useDock(given, needed) {
       dock = given;
       if (dock.wasOpen || (needed && !seats.length)) setDocked(true);
+    },
+    reveal() {
+      if (docked) dock.open(element, undocked);
+      else if (element.contains(document.activeElement)) element.scrollIntoView({ block: "nearest" });
     },
     toggle: () => setDocked(!docked),
   };

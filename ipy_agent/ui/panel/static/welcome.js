@@ -6,26 +6,31 @@ const KEY_PROVIDERS = { anthropic: "Anthropic", openai: "OpenAI", gemini: "Gemin
 
 export function createWelcome(say) {
   const element = make(".welcome");
+  const offer = (label, text) => button(".offer", label, () => say(text));
   let shown = "";
 
-  function update({ fresh, problem, suggestions = [] }) {
-    element.hidden = !fresh && !problem;
+  const greeting = (suggestions) => [
+    icon("spark"),
+    make("h2", {}, "What shall we look at?"),
+    make("p", {}, "The agent works in this kernel, with your variables, and leaves ordinary cells behind."),
+    ...suggestions.map((prompt) => offer(prompt, prompt)),
+  ];
+
+  function setUp(problem) {
+    const pieces = problem.replaceAll("`%agent /", "`/").split("`");
+    return [
+      make("h2", {}, "Connect a model"),
+      ...Object.entries(KEY_PROVIDERS).map(([name, label]) => offer(`Set a key for ${label}`, `/setkey ${name}`)),
+      make("p.problem", {}, ...pieces.map((piece, index) => index % 2 ? make("code", {}, piece) : piece)),
+    ];
+  }
+
+  function update({ fresh, problem, question, suggestions = [] }) {
+    element.hidden = Boolean(question) || (!fresh && !problem);
     const wanted = JSON.stringify([problem, suggestions]);
     if (wanted === shown) return;
     shown = wanted;
-    const offer = (label, text) => button(".offer", label, () => say(text));
-    const [title, text, offers] = problem
-      ? [
-        "Connect a model",
-        problem.split("`").map((piece, index) => index % 2 ? make("code", {}, piece) : piece),
-        Object.entries(KEY_PROVIDERS).map(([name, label]) => offer(`Set a key for ${label}`, `/setkey ${name}`)),
-      ]
-      : [
-        "What shall we look at?",
-        ["The agent works in this kernel, with your variables, and leaves ordinary cells behind."],
-        suggestions.map((prompt) => offer(prompt, prompt)),
-      ];
-    element.replaceChildren(icon("spark"), make("h2", {}, title), make("p", {}, ...text), ...offers);
+    element.replaceChildren(...problem ? setUp(problem) : greeting(suggestions));
   }
 
   return { element, update };
