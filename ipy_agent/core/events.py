@@ -60,6 +60,10 @@ class Difference:
     what: str  # such as "created", "+3 −1" or "changed in place"
     diff: str = ""
 
+    @property
+    def is_new(self) -> bool:
+        return self.what.startswith(("created", "added"))
+
 
 @dataclass(frozen=True)
 class Todo:

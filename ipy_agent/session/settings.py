@@ -46,7 +46,7 @@ class Settings(Configurable):
         key_trait=Unicode(),
         value_trait=Dict(),
         config=True,
-        help="Name → `command`, `args` and `env` of an MCP server whose tools are offered too.",
+        help="Name → `command`, `args`, `env` and `cwd` of an MCP server whose tools are offered too.",
     )
     check_command = Unicode(
         config=True, help="What `check_project` runs. Unset: the usual check for a Python, Node or Make project."

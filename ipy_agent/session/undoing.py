@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Host, Notice, TurnChanged
+from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.text import count, inline_code, literal, shorten
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.notebook.desk import Desk
@@ -53,16 +53,18 @@ class Undoing:
 
     def open(self, frontend: Host) -> OpenRecord:
         """Takes no snapshot: that waits for the first action that could change something."""
-        return OpenRecord(Recorder(self._files().record(), self._variables.record(), frontend), CellRecord(self._pages))
+        files = self._files().record()
+        files.ignore([state_folder()])  # It may lie in the workspace, if that is a home folder.
+        return OpenRecord(Recorder(files, self._variables.record(), frontend), CellRecord(self._pages))
 
     def close(self, record: OpenRecord, before: Bookmark, prompt: str, cell_id: str, *, failed: bool) -> None:
         """Keep the turn, and tell the user what it changed."""
         self.journal.add(Entry(prompt, cell_id, record.by_kind | {"conversation": before}, failed))
         recorder = record.recorder
         found = {kind: part.differences() for kind, part in record.by_kind.items()}
-        if tallies := [count(len(found[kind]), noun) for kind, noun in _NOUNS.items() if found[kind]]:
+        if summary := _summary(found):
             listed = tuple(item for kind in _NOUNS for item in found[kind][:_MAX_DIFFERENCES])
-            recorder.frontend.show(TurnChanged(f"Changed {_joined(tallies)}. /undo takes this turn back.", listed))
+            recorder.frontend.show(TurnChanged(f"{summary} /undo takes this turn back.", listed))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
 
@@ -114,6 +116,15 @@ def _report(verb: str, outcome: Outcome) -> str:
     if len(outcome.left) > _MAX_DIFFERENCES:
         lines.append(f"- **Not restored:** {len(outcome.left) - _MAX_DIFFERENCES:,} more.")
     return "\n".join(lines).strip()
+
+
+def _summary(found: dict[str, list[Difference]]) -> str:
+    sentences = []
+    for verb, is_new in (("Added", True), ("Changed", False)):
+        numbers = {noun: sum(item.is_new == is_new for item in found[kind]) for kind, noun in _NOUNS.items()}
+        if tallies := [count(number, noun) for noun, number in numbers.items() if number]:
+            sentences.append(f"{verb} {_joined(tallies)}.")
+    return " ".join(sentences)
 
 
 def _joined(parts: list[str]) -> str:

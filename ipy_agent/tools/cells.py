@@ -1,5 +1,6 @@
 """read_notebook, insert_cell, edit_cell, delete_cell and run_cell."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -69,7 +70,7 @@ def insert_cell(
         _among(notebook.cells(), after)
     runs = run and _can_run(context, notebook, cell_type)
     effect: Effect = "code" if runs else "edit" if notebook.files else "add_cell"
-    yield _action(context, notebook, effect, f"Cell: {shorten(source)}", source, _language(cell_type), runs and source)
+    yield _action(context, notebook, effect, f"Cell: {_gist(source)}", source, _language(cell_type), runs and source)
     cell_id = notebook.insert(source, cell_type, after or None)
     context.cells_seen[notebook.files, cell_id] = source
     if runs:
@@ -86,7 +87,7 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     source = _prepared(unmasked(source, cell.source, context.mask), cell.cell_type, cell.source)
     runs = run and _can_run(context, notebook, cell.cell_type)
     changes = diff(cell.source, source, whole=runs)
-    title = f"Edit cell: {shorten(source)}"
+    title = f"Edit cell: {_gist(source)}"
     action = _action(context, notebook, "code" if runs else "edit", title, changes, "diff", runs and source)
     yield replace(action, also="edit") if runs and not cell.by_agent else action
     cell_id = notebook.edit(cell, source)
@@ -103,7 +104,8 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
     """Delete a cell."""
     notebook = _notebook(context, path)
     _, cell = _for_change(context, notebook, cell_id)
-    yield _action(context, notebook, "delete", f"Delete cell: {shorten(cell.source)}", diff(cell.source, ""), "diff")
+    action = _action(context, notebook, "edit", f"Delete cell: {_gist(cell.source)}", diff(cell.source, ""), "diff")
+    yield replace(action, also="delete")
     notebook.delete(cell)
     return Output.plain(f"Deleted cell {cell_id}. Any variables that it made are still in the kernel.")
 
@@ -114,7 +116,7 @@ def run_cell(context: Context, /, cell_id: str) -> Steps:
     cell = _among(notebook.cells(), cell_id)
     if cell.cell_type != "code" or cell.id == context.desk.place.cell_id:
         raise ToolError(f"Cell {cell_id} holds text or the current prompt, so there is nothing to run.")
-    yield _action(context, notebook, "code", f"Run cell: {shorten(cell.source)}", cell.source, "python", cell.source)
+    yield _action(context, notebook, "code", f"Run cell: {_gist(cell.source)}", cell.source, "python", cell.source)
     return run_as_cell(context, cell.id, cell.source)
 
 
@@ -157,6 +159,11 @@ def _prepared(source: str, cell_type: str, before: str = "") -> str:
 
 def _can_run(context: Context, notebook: Notebook, cell_type: str) -> bool:
     return cell_type == "code" and notebook is context.desk.own and context.mode != "suggest"
+
+
+def _gist(source: str) -> str:
+    """A title's worth, from past the imports, which say little."""
+    return shorten(re.sub(r"\A(\s*(import|from) .*\n)+", "", source[:5000]).strip() or source)
 
 
 def _language(cell_type: str) -> Language:

@@ -25,10 +25,10 @@ class Recorder:
 
     def warned(self, action: Action) -> Action:
         """`action`, with a warning if it is plain beforehand that it will be beyond undo."""
-        if action.effect in ("read", "add_cell") or action.warning:
+        if action.effect in ("read", "add_cell", "delete"):  # delete_file knows what the trash can hold.
             return action
         paths = [path for path in action.paths if path not in self.open_notebooks] or overwritten_paths(action)
-        warnings = [self.files.beyond_undo(paths) if paths else ""]
+        warnings = [action.warning, self.files.beyond_undo(paths, by_file_tool=bool(action.paths)) if paths else ""]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
         return replace(action, warning=" ".join(filter(None, warnings)))
@@ -43,5 +43,7 @@ class Recorder:
             return self.frontend.on_main(run_code)
         if action.effect == "read" or not (action.effect == "command" or action.paths):
             return finish()
-        with self.files.step(None if action.effect == "command" else action.paths, self.frontend.tick):
+        to_the_trash = action.effect == "delete" and not action.warning  # The record learns of it there.
+        paths = None if action.effect == "command" else () if to_the_trash else action.paths
+        with self.files.step(paths, self.frontend.tick):
             return finish()

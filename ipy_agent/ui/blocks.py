@@ -52,7 +52,7 @@ def footer(ended: TurnEnded) -> Note:
         turn.model.partition(":")[2] or turn.model,
     ]
     if not turn.steps:
-        parts.clear()
+        parts = parts[3:4]  # Only the time says anything.
     if ended.outcome != "answered":
         parts.insert(0, "Interrupted" if ended.outcome == "interrupted" else "Stopped")
     return Note(" · ".join(filter(None, parts)))

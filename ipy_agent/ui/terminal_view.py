@@ -12,16 +12,18 @@ from rich.padding import Padding
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text as Styled
 
-from ipy_agent.core.events import Question, Waiting
-from ipy_agent.core.text import GLYPHS, as_on_screen, clip, shorten, visible
+from ipy_agent.core.events import Checklist, Question, Waiting
+from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
 from ipy_agent.ui import plain
 from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, choices
 from ipy_agent.ui.view import View
 
 _COLOURS = {"running": "blue", "ok": "green", "failed": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "dim"}
+_TODO_STYLES = {"pending": ("", ""), "in_progress": ("yellow", "bold"), "done": ("green", "dim")}
 _LIVE_LINES = 8
 _KEPT_DETAIL = 1500
 # rich's own parser takes `List<int>` and `<NA>` for HTML, and drops them.
@@ -42,7 +44,8 @@ class TerminalView(View):
             self._detailed = block
         elif isinstance(block, Call) and block.in_place and not final:
             # The cell is about to print, which a live area would trample.
-            self._print(None if self._detailed is block else _detail(block.detail, block.language))
+            cell = Group(Styled(f"{GLYPHS['running']} Cell", "blue"), _detail(block.detail, block.language))
+            self._print(None if self._detailed is block else cell)
             self._detailed = block
         elif final:
             self._print(self.finished(block))
@@ -62,18 +65,30 @@ class TerminalView(View):
             case Text():
                 return Padding(_markdown(block), (0, 0, 1, 0), expand=False)
             case Call():
-                line = Styled.assemble((GLYPHS[block.status], _COLOURS.get(block.status, "yellow")), " ", _title(block))
-                if block.language == "diff" and block.status == "ok" and self._detailed is not block:
-                    return Group(line, _detail(clip(block.detail, _KEPT_DETAIL), "diff"))
-                # Nothing unfolds here, so a failure keeps the lines that explain it.
-                if block.status == "failed" and block.output.strip() != block.summary:
-                    return Group(line, *_last_lines(block.output))
-                return line
+                findings = [_indented(Styled(visible(line), "dim")) for line in block.findings]
+                return Group(*self._finished_call(block), *findings)
+            case Checklist(items):
+                rows = Table.grid(padding=(0, 1))
+                rows.add_column()
+                rows.add_column(overflow="fold")
+                for todo in items:
+                    mark, words = _TODO_STYLES[todo.status]
+                    rows.add_row(Styled(TODO_GLYPHS[todo.status], mark), Styled(visible(todo.text), words))
+                return _indented(rows)
             case Question():
                 return _question(block)
             case _:
                 warning = isinstance(block, Note) and block.level == "warning"
                 return Styled(plain.render(block), "yellow" if warning else "dim")
+
+    def _finished_call(self, call: Call) -> list[RenderableType]:
+        line = Styled.assemble((GLYPHS[call.status], _COLOURS.get(call.status, "yellow")), " ", _title(call))
+        if call.language == "diff" and call.status == "ok" and self._detailed is not call:
+            return [line, _detail(clip(call.detail, _KEPT_DETAIL), "diff")]
+        # Nothing unfolds here, so a failure keeps the lines that explain it.
+        if call.status == "failed" and call.output.strip() != call.summary:
+            return [line, *_last_lines(call.output)]
+        return [line]
 
     def _animate(self, picture: RenderableType) -> None:
         if self._live:
@@ -146,7 +161,7 @@ def _detail(text: str, language: str) -> RenderableType:
         styled = Syntax("", language, theme=_THEME).highlight(text)
         styled.rstrip()
     styled.overflow, styled.no_wrap, styled.justify = "fold", False, "default"  # No tail is ever cut off.
-    return Padding(styled, (0, 0, 0, 2), expand=False)
+    return _indented(styled)
 
 
 def _question(question: Question, *, with_detail: bool = True) -> RenderableType:
@@ -157,3 +172,7 @@ def _question(question: Question, *, with_detail: bool = True) -> RenderableType
     if with_detail and question.detail and not question.title.endswith(f" {question.detail}"):
         parts.append(_detail(question.detail, question.language))
     return Group(*parts)
+
+
+def _indented(picture: RenderableType) -> RenderableType:
+    return Padding(picture, (0, 0, 0, 2), expand=False)

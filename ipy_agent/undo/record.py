@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ipy_agent.core.events import Difference as Difference
+from ipy_agent.core.events import Difference
 
 
 @dataclass

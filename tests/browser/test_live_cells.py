@@ -179,3 +179,14 @@ def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the
     assert "big 🐧" in results(server)[0].text
     assert tab.js("return other.model.sharedModel.cells[0].getSource()") == "x = 2"
     assert (tab.folder / "other.ipynb").read_bytes() == on_disk
+
+
+def test_a_page_without_the_extension_says_so_and_gets_the_working_code_as_a_cell(open_notebook, server):
+    tab = open_notebook("%%agent\nGo.", "%agent /doctor", app="notebook")
+    assert "is live" in text_of(tab.run("c1"))
+    tab.page.route("**/ipy-agent/**", lambda route: route.abort())
+    tab.reload()
+    assert "ipy-agent setup" in text_of(tab.run("c1"))
+    server.script(calls("insert_cell", source="print(6 * 7)"), says("Done."))
+    assert "42" in text_of(tab.run("c0"))
+    assert tab.sources() == ["%%agent\nGo.", "print(6 * 7)", "%agent /doctor"]

@@ -62,7 +62,7 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     before = [(cell["source"], text_of(cell)) for cell in tab.cells()]
     tab.run("c2")
     after = tab.sources()
-    assert "Changed 4 cells and 1 variable" in text_of(tab.cell("c2"))
+    assert "Added 2 cells. Changed 2 cells and 1 variable." in text_of(tab.cell("c2"))
 
     undo = tab.append("%agent /undo")
     assert "Not restored" not in text_of(tab.run(undo))

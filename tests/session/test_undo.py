@@ -58,7 +58,7 @@ def test_files_variables_and_conversation_go_back_and_forth_together(agent, serv
 def test_a_turn_that_only_reads_takes_no_snapshot(agent, server, tmp_path, private_home):
     (tmp_path / "a.txt").write_text("text")
     screen = turn(agent, server, calls("read_file", path="a.txt"), calls("list_files"))
-    assert "Changed" not in screen.text
+    assert "/undo" not in screen.text
     assert not list(private_home.rglob("undo"))
 
 

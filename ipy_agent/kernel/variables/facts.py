@@ -39,6 +39,10 @@ class Fact(NamedTuple):
         return self.type.kind
 
     @property
+    def is_shaped(self) -> bool:
+        return bool(self.shape) or self.unit == "row"
+
+    @property
     def unit(self) -> str:
         if self.kind is Kind.TEXT:
             return "character" if self.type.known_as == "str" else "byte"

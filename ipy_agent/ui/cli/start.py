@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from IPython.core.application import ENV_CONFIG_DIRS, SYSTEM_CONFIG_DIRS
 from IPython.paths import get_ipython_dir
 from traitlets import TraitError
 from traitlets.config.loader import Config, PyFileConfigLoader
@@ -22,6 +23,8 @@ from ipy_agent.ui.cli.project import active_python
 @contextmanager
 def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     """The session, and the project's folders that the agent's Python code may import from."""
+    if "IPY_AGENT_VERIFYING" in os.environ:
+        raise AgentError("A notebook that is being verified must run without a model. Tag this cell `skip-execution`.")
     os.environ.setdefault("MPLBACKEND", "Agg")  # plt.show() must not wait for a window.
     ours = list(sys.path)
     with warnings.catch_warnings(action="ignore"):
@@ -31,12 +34,15 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     sys.path[:] = ours
     if os.environ.get("NO_COLOR") or not os.isatty(2):
         shell.colors = "nocolor"
-    file = Path(get_ipython_dir(), "profile_default", "ipython_config.py")
-    shell.config.merge(Config(Agent=_configured(file)))
+    # An administrator's defaults first, so that the user's outrank them.
+    folders = [*reversed(SYSTEM_CONFIG_DIRS), *reversed(ENV_CONFIG_DIRS), Path(get_ipython_dir(), "profile_default")]
+    files = [file for folder in folders if (file := Path(folder, "ipython_config.py")).is_file()]
+    for file in files:
+        shell.config.merge(Config(Agent=_configured(file)))
     try:
         agent = current()
     except TraitError as error:
-        raise AgentError(f"{file} holds a wrong setting. {error}") from None
+        raise AgentError(f"{' or '.join(map(str, files))} holds a wrong setting. {error}") from None
     for name, value in vars(options).items():
         if value is not None:
             setattr(agent, name, value)  # As settings, so that /mode and /model can change them.
@@ -50,9 +56,7 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
 
 
 def _configured(file: Path) -> Config:
-    """Only the profile's file: IPython's own search would also run one in the current folder."""
-    if not file.is_file():
-        return Config()
+    """By name, so that no search for it can run a file in the current folder."""
     try:
         section: Config = PyFileConfigLoader(file.name, path=str(file.parent)).load_config().Agent
     except Exception as error:

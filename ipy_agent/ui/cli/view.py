@@ -1,4 +1,4 @@
-"""What one task and the chat share: whom to ask, what code may import, and how a plan reads."""
+"""What one task and the chat share: whom to ask, and what code may import."""
 
 import getpass
 import os
@@ -7,17 +7,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text as Styled
+from rich.console import Console
 
-from ipy_agent.core.events import Checklist, Question, T
-from ipy_agent.core.text import TODO_GLYPHS, visible
-from ipy_agent.ui.blocks import Block, Call, choices
+from ipy_agent.core.events import Question, T
+from ipy_agent.core.text import visible
+from ipy_agent.ui.blocks import choices
 from ipy_agent.ui.terminal_view import TerminalView
-
-_TODO_STYLES = {"pending": ("", ""), "in_progress": ("yellow", "bold"), "done": ("green", "dim")}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -72,20 +67,6 @@ class ProgramView(TerminalView):
                 return self._read_at_the_terminal(question)
         return None
 
-    def finished(self, block: Block) -> RenderableType:
-        if isinstance(block, Checklist):
-            rows = Table.grid(padding=(0, 1))
-            rows.add_column()
-            rows.add_column(overflow="fold")
-            for todo in block.items:
-                mark, words = _TODO_STYLES[todo.status]
-                rows.add_row(Styled(TODO_GLYPHS[todo.status], mark), Styled(visible(todo.text), words))
-            return _indented(rows)
-        picture = super().finished(block)
-        if isinstance(block, Call) and block.findings:
-            return Group(picture, *(_indented(Styled(visible(line), "dim")) for line in block.findings))
-        return picture
-
     def _read_at_the_terminal(self, question: Question) -> str | None:
         import termios
 
@@ -102,7 +83,3 @@ class ProgramView(TerminalView):
                 Console(file=screen, highlight=False).print(self.finished(question))
             print(visible(choices(question)), end="", file=screen, flush=True)
             return keys.readline()
-
-
-def _indented(picture: RenderableType) -> RenderableType:
-    return Padding(picture, (0, 0, 0, 2), expand=False)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ipy_agent.core.events import Difference
 from ipy_agent.undo.files import remarks
 from ipy_agent.undo.files.foresight import foresee
 from ipy_agent.undo.files.listing import Tick, hidden_by
@@ -20,7 +21,7 @@ from ipy_agent.undo.files.store import Hold
 from ipy_agent.undo.files.summary import summarise
 from ipy_agent.undo.files.trashed import Trashed
 from ipy_agent.undo.files.watch import Findings, Watch
-from ipy_agent.undo.record import Difference, Reverted
+from ipy_agent.undo.record import Reverted
 from ipy_agent.undo.trash import watching_trash
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ipy_agent.core.diff import diff, tally
+from ipy_agent.core.events import Difference
 from ipy_agent.core.text import clip
 from ipy_agent.undo.files import limits
 from ipy_agent.undo.files.scope import Scope
 from ipy_agent.undo.files.state import Change, State, differs, is_a, same_contents
-from ipy_agent.undo.record import Difference
 
 
 def summarise(net: dict[str, Change], scope: Scope, shows_diff: Callable[[Path], bool]) -> list[Difference]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ipy_agent.undo.record import Difference, Reverted
+from ipy_agent.core.events import Difference
+from ipy_agent.undo.record import Reverted
 from ipy_agent.undo.variables import forecast
 from ipy_agent.undo.variables.budget import Scope
 from ipy_agent.undo.variables.ledger import Ledger

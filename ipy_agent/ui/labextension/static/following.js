@@ -20,6 +20,7 @@ export function watchReader(panel) {
 export function follow(panel, id) {
   requestAnimationFrame(() => {
     if (performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS || !panel.isVisible) return;
+    if (panel.node.querySelector(".ipa-chat:focus-within")) return; // The user is in a panel that is not docked.
     const index = panel.content.widgets.findIndex((cell) => cell.model.id === id);
     if (index >= 0) panel.content.scrollToItem(index, "auto").catch(() => {});
   });
