@@ -3,7 +3,7 @@
 from ipy_agent.providers.catalog import KEY_VARIABLES, PROVIDERS
 from ipy_agent.providers.connection import Connection
 from ipy_agent.providers.keys import Key, find_key, known_keys, save_key
-from ipy_agent.providers.models import open_model, resolve_model, usable_models
+from ipy_agent.providers.models import open_model, require_usable, resolve_model, usable_models
 
 __all__ = [
     "KEY_VARIABLES",
@@ -13,6 +13,7 @@ __all__ = [
     "find_key",
     "known_keys",
     "open_model",
+    "require_usable",
     "resolve_model",
     "save_key",
     "usable_models",

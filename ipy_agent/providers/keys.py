@@ -1,7 +1,5 @@
 """Finding and saving API keys."""
 
-import codecs
-import io
 import json
 import os
 import re
@@ -11,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
 from ipy_agent.providers.connection import Connection
 
 FORMAT_VERSION = 1
-MAX_DOTENV_BYTES = 1_000_000
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
 SAVED = "your saved keys"
 
@@ -122,16 +120,4 @@ def _write_privately(path: Path, text: str) -> None:
 
 
 def _read_dotenv(workspace: Path) -> dict[str, str]:
-    path = workspace / ".env"
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_DOTENV_BYTES:
-            return {}
-        data = path.read_bytes()
-    except OSError:
-        return {}
-    # The bare parser logs nothing and expands no ${NAME}, which could pass one provider's key to another.
-    from dotenv.parser import parse_stream
-
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    bindings = parse_stream(io.StringIO(data.decode(encoding, "replace")))
-    return {line.key: line.value.strip() for line in bindings if line.key in KEY_VARIABLES and line.value}
+    return {name: value for name, value in read_dotenv(workspace / ".env").items() if name in KEY_VARIABLES}

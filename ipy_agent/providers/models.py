@@ -54,6 +54,13 @@ def open_model(full_name: str, connection: Connection) -> Model:
     return model
 
 
+def require_usable(full_name: str, connection: Connection) -> None:
+    """Raises AgentError for a missing key or package, at no cost in imports."""
+    provider, _, model_id = full_name.partition(":")
+    if provider != "local":
+        _endpoint(provider, model_id, connection)
+
+
 def usable_models(connection: Connection, *, ask_servers: bool = True) -> list[str]:
     """Names to offer: those with a key or a client, those that a server lists, and the local model."""
     names = [

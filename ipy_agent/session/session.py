@@ -108,10 +108,12 @@ class Session:
 
     def status(self) -> Status:
         connection, conversation = connection_of(self.settings), self.conversation
+        model = problem = ""
         try:
-            model, problem = providers.resolve_model(self.settings.model, connection), ""
+            model = providers.resolve_model(self.settings.model, connection)
+            providers.require_usable(model, connection)
         except AgentError as error:
-            model, problem = "", str(error)
+            problem = str(error)
         window = self.windows.get(model)
         room = window.characters if window else None
         used = min(size_of(conversation.history.messages) / room, 1.0) if room else None

@@ -10,6 +10,13 @@ from ipy_agent.session.models import connection_of
 from ipy_agent.session.options import Options
 from ipy_agent.session.session import Session
 
+_ASK_INSTEAD = "`/setkey` alone asks without showing it."
+_KEY_IN_HISTORY = f"Your key has been taken out of the cell, but IPython's history now holds it. {_ASK_INSTEAD}"
+_KEY_IN_CELL = (
+    "The cell and IPython's history now hold your key. Delete the cell before you save or share this notebook. "
+    + _ASK_INSTEAD
+)
+
 
 def model(session: Session, name: str, _caller: Caller) -> str:
     connection = connection_of(session.settings)
@@ -53,12 +60,6 @@ def setkey(session: Session, arguments: str, caller: Caller) -> str:
         return "No key was entered, so nothing changed."
     file = providers.save_key(provider, key.strip())
     session.outbound.secrets.learn([key.strip()])
-    if words:
-        caller.frontend.show(
-            Notice(
-                "The cell and IPython's history now hold your key. Delete the cell before you save or share "
-                "this notebook. `/setkey` alone asks without showing it.",
-                "warning",
-            )
-        )
+    if words and (caller.place.source or caller.place.kind == "terminal"):  # The panel keeps no such line.
+        caller.frontend.show(Notice(_KEY_IN_HISTORY if caller.place.kind == "live" else _KEY_IN_CELL, "warning"))
     return f"Saved the {provider} key in {inline_code(str(file))}, which only you can read."
