@@ -39,7 +39,7 @@ def run_turn(
             for call in reply.calls:
                 results.append(run_call(call))
                 history.add(results[-1])
-            watch.saw(reply.calls, results)
+            watch.saw(reply.calls, results, history.messages[len(history.messages) - len(results) :])
             queued = queued_prompts()
             for prompt in queued:
                 history.add(prompt)

@@ -1,17 +1,20 @@
 """The cells that the user ran, and their last error, so that "why did that fail?" needs nothing pasted."""
 
 import itertools
+import re
 import traceback
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import clip
 from ipy_agent.kernel.shell import Shell
 
 _KEPT = 20
 _MAX_TEXT = 20_000
 _MAX_FRAMES = 6
+_OURS = re.compile(r"\s*(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,7 @@ class Activity:
         error = result.error_before_exec or result.error_in_exec
         if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
             self.last_failure = None
-        ours = source.lstrip().startswith(("%agent", "%%agent", "%load_ext ipy_agent"))
-        if self.agents_turn or ours or not source.strip():
+        if self.agents_turn or isinstance(error, AgentError) or _OURS.match(source) or not source.strip():
             return
         self.cells.append(Ran(next(self._numbers), result.execution_count, cell_id, source, *_describe(error)))
         if error is not None and not isinstance(error, KeyboardInterrupt):

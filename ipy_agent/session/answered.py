@@ -14,7 +14,7 @@ from ipy_agent.kernel.notebook.place import Place
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.session.options import without_marker
 
-_MAGIC = re.compile(r"(\s*%%agent|(?:\s*#[^\n]*\n)*\s*%agent(?=[^\n]*\s*\Z))(?!\S)([^\n]*)")
+_MAGIC = re.compile(r"(\s*%%agent|(?:\s*#[^\n]*\n)*\s*%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z))(?!\S)([^\n]*)")
 
 
 def digest(text: str) -> str:
@@ -29,7 +29,8 @@ def holds_only_a_prompt(place: Place) -> bool:
 
 def earlier_cells(desk: Desk, cells: list[Cell]) -> list[Cell]:
     """What this prompt's cell produced when it was last asked."""
-    return [cell for cell in cells if desk.place.cell_id and cell.ours.get("prompt") == desk.place.cell_id]
+    originals = [cell for cell in cells if cell.ours.get("id") == cell.id]  # A copy is the user's own.
+    return [cell for cell in originals if desk.place.cell_id and cell.ours.get("prompt") == desk.place.cell_id]
 
 
 def revise(desk: Desk, earlier: list[Cell]) -> str:
@@ -58,7 +59,7 @@ def mark(desk: Desk, prompt: str, answer: str, earlier: list[Cell], frontend: Fr
         for cell in filter(_is_untouched_answer, earlier):
             with suppress(ToolError):
                 notebook.delete(cell)
-        notebook.edit(Cell(place.cell_id, "code", place.source), marked, show=False)
+        notebook.mark(place.cell_id, place.source, marked)
     except ToolError:
         frontend.show(Notice("This cell could not be marked as answered, so running it will ask again.", "warning"))
 
@@ -72,26 +73,6 @@ def unmark(desk: Desk) -> None:
             if source != place.source:
                 desk.own.rewrite(place.cell_id, place.source, source)
                 desk.place = replace(place, source=source)
-
-
-def comment_out(desk: Desk, command: str) -> None:
-    """Keep a command that must not happen twice from acting again when Run All comes by."""
-    if not isinstance(desk.own, LiveNotebook):
-        return
-    with suppress(ToolError):
-        for cell in desk.own.cells():
-            if cell.id == desk.place.cell_id:
-                desk.own.rewrite(cell.id, cell.source, _commented(cell.source, command))
-
-
-def _commented(source: str, command: str) -> str:
-    if command == "setkey":
-        source = re.sub(r"/setkey\b.*", "/setkey", source)
-    if source.lstrip().startswith("%%agent"):
-        return "\n".join(f"# {line}" for line in source.strip().split("\n"))
-    line = re.compile(rf"^([ \t]*)(%agent[ \t]+(?:--\S+[ \t]+(?:\S+[ \t]+)?)*/{command}\b.*)", re.MULTILINE)
-    # An indented line leaves a `pass`, so that its block stays valid.
-    return line.sub(lambda found: f"{found[1]}{'pass  ' * bool(found[1])}# {found[2]}", source)
 
 
 def _is_untouched_answer(cell: Cell) -> bool:

@@ -16,4 +16,9 @@ def submit(session: Session, text: str, caller: Caller) -> None:
         marker = f"--answered {caller.options.answered}"
         caller.frontend.show(Notice(f"Answered below. To ask again, edit the prompt or remove {marker}."))
     else:
-        take_turn(session, text, caller, answers_cell=answered.holds_only_a_prompt(caller.place))
+        alone = answered.holds_only_a_prompt(caller.place)
+        take_turn(session, text, caller, answers_cell=alone)
+        if caller.place.kind == "live" and caller.place.cell_id and not alone:
+            caller.frontend.show(
+                Notice("Run All will ask this again. In a cell of its own, a prompt is answered once.")
+            )

@@ -84,7 +84,10 @@ class Session:
         """Every prompt and command starts here."""
         self.outbound.secrets.learn(providers.known_keys(connection_of(self.settings)))
         self.learn_secrets()
-        return replace(caller, frontend=Relay(caller.frontend, self.onlookers, self.outbound.text))
+        relay = Relay(caller.frontend, self.onlookers, self.outbound.text)
+        if not self.busy:
+            self.align_sharing(relay)
+        return replace(caller, frontend=relay)
 
     def open_model(self, caller: Caller) -> Model:
         return self.model.get(caller.options.model or self.settings.model, connection_of(self.settings))

@@ -24,12 +24,8 @@ class Settings(Configurable):
         config=True,
         help="Provider → base URL. As variables: IPY_AGENT_<PROVIDER>_URL.",
     )
-    client = Instance(
-        object,
-        allow_none=True,
-        config=True,
-        help="A ready `anthropic` or `openai` SDK client, as for Bedrock, Vertex or Azure.",
-    )
+    # No part of IPython's configuration, which copies its values: a client cannot be copied.
+    client = Instance(object, allow_none=True, help="A ready SDK client, as for Bedrock, Vertex or Azure.")
     tool_protocol = Enum(
         ["native", "text"], "native", config=True, help="`text` teaches tool calls in the prompt, for models with none."
     )
@@ -79,7 +75,7 @@ class Settings(Configurable):
 
     def __init__(self, parent: Configurable | None = None, **settings: Any) -> None:
         known = self.class_traits(config=True)
-        if unknown := sorted(settings.keys() - known.keys()):
+        if unknown := sorted(settings.keys() - {*known, "client"}):
             raise TypeError(f"There is no setting called {unknown[0]}. The settings are: {', '.join(known)}.")
         if isinstance(settings.get("workspace"), Path):
             settings["workspace"] = str(settings["workspace"])

@@ -3,19 +3,20 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted, Waiting
-from ipy_agent.core.messages import Prompt, Usage
+from ipy_agent.core.messages import Reply, Usage
 from ipy_agent.safety.gate import Gate
 from ipy_agent.session import answered, briefing
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 from ipy_agent.session.worker import Worker
 from ipy_agent.undo.cells import CellRecord
+from ipy_agent.undo.journal import Entry
 
 MAX_PROMPT = 1_000_000
 
@@ -31,7 +32,6 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
     except FileNotFoundError:
         raise AgentError("The kernel's current folder has been deleted. Move to another with %cd.") from None
     with session.exclusively():
-        session.align_sharing(caller.frontend)
         if answers_cell:
             _undo_last_attempt(session, caller)
         return _take(session, prompt, caller, answers_cell)
@@ -57,14 +57,15 @@ def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> 
         frontend.show(TurnStarted(prompt))
         frontend.show(Waiting())  # The first turn imports an SDK, which takes a second.
         worker = Worker(session, caller)
-        with _recorded(session, worker, prompt, caller.place.cell_id if answers_cell else ""):
+        entry = Entry(prompt, caller.place.cell_id if answers_cell else "", asdict(caller.options), {})
+        with _recorded(session, worker, entry):
             text = _answer(session, worker, prompt, answers_cell)
         outcome = "answered"
     except KeyboardInterrupt:
         outcome = "interrupted"
         raise
     except AgentError as failure:
-        error = str(failure)
+        failure.args = (error := session.outbound.text(str(failure)),)
         raise
     except ToolError as failure:  # The page went away before the first request.
         raise AgentError(error := str(failure)) from None
@@ -77,7 +78,7 @@ def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> 
 
 
 @contextmanager
-def _recorded(session: Session, worker: Worker, prompt: str, cell_id: str) -> Iterator[None]:
+def _recorded(session: Session, worker: Worker, entry: Entry) -> Iterator[None]:
     """Enter the turn in the log and in the undo journal, however it ends."""
     conversation, desk = session.conversation, worker.context.desk
     conversation.history.settle()
@@ -91,11 +92,12 @@ def _recorded(session: Session, worker: Worker, prompt: str, cell_id: str) -> It
         raise
     finally:
         desk.hand_over()
-        steps = worker.requests.steps
-        if not steps or (steps == 1 and isinstance(conversation.history.messages[-1], Prompt)):
+        earlier = set(map(id, before.messages))
+        replied = any(isinstance(m, Reply) and id(m) not in earlier for m in conversation.history.messages)
+        if not (worker.requests.steps and replied):
             before.revert()  # Nothing came of it, and running the cell again must not send the prompt twice.
         else:
-            session.undoing.close(worker.record, before, prompt, cell_id, failed=failed)
+            session.undoing.close(worker.record, replace(entry, records={"conversation": before}, failed=failed))
         if conversation.log.fault:
             worker.context.frontend.show(Notice(conversation.log.fault, "warning"))
 
@@ -111,7 +113,11 @@ def _answer(session: Session, worker: Worker, prompt: str, answers_cell: bool) -
     asked = briefing.with_attachments(prompt, worker.toolbox, session)
     context = "\n".join(filter(None, [news, answered.revise(desk, earlier), asked.context]))
     conversation.history.add(replace(asked, context=context))
-    text = worker.answer()
+    try:
+        text = worker.answer()
+    except AgentError:
+        _require_answered_questions(worker.gate)  # That is then the cause, and a limit only its effect.
+        raise
     if not text.strip():
         frontend.show(Notice("The model ended its turn without an answer."))
     _require_answered_questions(worker.gate)

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
@@ -13,7 +13,6 @@ from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
 from ipy_agent.kernel.shell import Shell, uninterrupted
 from ipy_agent.safety.paths import holds_secrets, state_folder
-from ipy_agent.session.conversation import Bookmark
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
 from ipy_agent.undo.cells import CellRecord, Pages
@@ -35,7 +34,12 @@ class OpenRecord:
 
     @property
     def by_kind(self) -> dict[str, Record]:
-        return {"cells": self.cells, "files": self.recorder.files, "variables": self.recorder.variables}
+        return {
+            "cells": self.cells,
+            "files": self.recorder.files,
+            "variables": self.recorder.variables,
+            "folder": self.recorder.folder,
+        }
 
 
 class Undoing:
@@ -57,13 +61,13 @@ class Undoing:
         files.ignore([state_folder()])  # It may lie in the workspace, if that is a home folder.
         return OpenRecord(Recorder(files, self._variables.record(), frontend), CellRecord(self._pages))
 
-    def close(self, record: OpenRecord, before: Bookmark, prompt: str, cell_id: str, *, failed: bool) -> None:
+    def close(self, record: OpenRecord, entry: Entry) -> None:
         """Keep the turn, and tell the user what it changed."""
-        self.journal.add(Entry(prompt, cell_id, record.by_kind | {"conversation": before}, failed))
+        self.journal.add(replace(entry, records=record.by_kind | entry.records))
         recorder = record.recorder
         found = {kind: part.differences() for kind, part in record.by_kind.items()}
         if summary := _summary(found):
-            listed = tuple(item for kind in _NOUNS for item in found[kind][:_MAX_DIFFERENCES])
+            listed = tuple(item for kind in found for item in found[kind][:_MAX_DIFFERENCES])
             recorder.frontend.show(TurnChanged(f"{summary} /undo takes this turn back.", listed))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
@@ -107,7 +111,7 @@ class Undoing:
 
 def _report(verb: str, outcome: Outcome) -> str:
     lines = [f"{verb} {inline_code(shorten(outcome.prompt, 70))}.\n"]
-    for kind in _NOUNS:
+    for kind in (*_NOUNS, "folder"):
         if names := outcome.restored.get(kind):
             more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
             shown = ", ".join(inline_code(name.removeprefix("cell ").strip("“”")) for name in names[:_MAX_NAMED])
@@ -124,7 +128,7 @@ def _summary(found: dict[str, list[Difference]]) -> str:
         numbers = {noun: sum(item.is_new == is_new for item in found[kind]) for kind, noun in _NOUNS.items()}
         if tallies := [count(number, noun) for noun, number in numbers.items() if number]:
             sentences.append(f"{verb} {_joined(tallies)}.")
-    return " ".join(sentences)
+    return " ".join(sentences + ["Moved to another folder."] * len(found["folder"]))
 
 
 def _joined(parts: list[str]) -> str:

@@ -23,7 +23,7 @@ from ipy_agent.tools.python import run_as_cell
 from ipy_agent.tools.withholding import WITHHELD_TEXT, without_prose
 
 MAX_SOURCE = 1_000_000
-_ROOM_FOR_NOTES = 400
+_IN_ORDER = "Run All has queued it, and runs it in its order after this turn."
 
 
 def read_notebook(
@@ -33,15 +33,17 @@ def read_notebook(
     In all cell tools, `path` means another notebook."""
     notebook = _notebook(context, path)
     yield Action("read", f"Read {notebook.name}", paths=notebook.files)
-    return read_cells(context, notebook, cell_ids or [])
+    for file in notebook.files:
+        context.ledger.note(file)
+    return _read(context, notebook, cell_ids or [])
 
 
-def read_cells(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
+def _read(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
     def saw(cell: Cell) -> None:
         if cell.source != WITHHELD_TEXT:
             context.cells_seen[notebook.files, cell.id] = real[cell.id]
 
-    cells, budget = notebook.cells(cell_ids), context.result_limit - _ROOM_FOR_NOTES
+    cells, budget = notebook.cells(cell_ids), context.room
     real = {cell.id: cell.source for cell in cells}
     cells = [replace(cell, source=context.mask(cell.source)) for cell in cells]
     if not context.values:
@@ -65,7 +67,7 @@ def insert_cell(
 ) -> Steps:
     """Add a cell, and run it unless `run` is false. It goes below your last one, or `after` a cell id or "top"."""
     notebook = _notebook(context, path)
-    source = _prepared(source, cell_type)
+    source = _prepared(unmasked(source, "", context.mask), cell_type)
     if after not in ("", TOP) and not notebook.files:
         _among(notebook.cells(), after)
     runs = run and _can_run(context, notebook, cell_type)
@@ -85,15 +87,16 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     notebook = _notebook(context, path)
     cells, cell = _for_change(context, notebook, cell_id)
     source = _prepared(unmasked(source, cell.source, context.mask), cell.cell_type, cell.source)
-    runs = run and _can_run(context, notebook, cell.cell_type)
-    changes = diff(cell.source, source, whole=runs)
+    runs = run and _can_run(context, notebook, cell.cell_type) and not _queued_before(cell, cells)
+    will_run = runs or cell.queued
+    changes = diff(cell.source, source, whole=will_run)
     title = f"Edit cell: {_gist(source)}"
-    action = _action(context, notebook, "code" if runs else "edit", title, changes, "diff", runs and source)
-    yield replace(action, also="edit") if runs and not cell.by_agent else action
+    action = _action(context, notebook, "code" if will_run else "edit", title, changes, "diff", will_run and source)
+    yield replace(action, also="edit") if will_run and not cell.by_agent else action
     cell_id = notebook.edit(cell, source)
     context.cells_seen[notebook.files, cell_id] = source
     if not runs:
-        output = Output.plain(f"Changed cell {cell_id}, not run.", tally(changes))
+        output = Output.plain(f"Changed cell {cell_id}, not run.", tally(changes)).noting(_IN_ORDER * cell.queued)
     else:
         output = run_as_cell(context, cell_id, source).headed(f"Changed and ran cell {cell_id}.")
     changed = [replace(other, source=source) if other is cell else other for other in cells]
@@ -113,7 +116,9 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
 def run_cell(context: Context, /, cell_id: str) -> Steps:
     """Run a cell as it is."""
     notebook = context.desk.own
-    cell = _among(notebook.cells(), cell_id)
+    cell = _among(cells := notebook.cells(), cell_id)
+    if earlier := _queued_before(cell, cells):
+        raise ToolError(f"Not run. {_IN_ORDER} To see it sooner, first run {', '.join(earlier[:20])}.")
     if cell.cell_type != "code" or cell.id == context.desk.place.cell_id:
         raise ToolError(f"Cell {cell_id} holds text or the current prompt, so there is nothing to run.")
     yield _action(context, notebook, "code", f"Run cell: {_gist(cell.source)}", cell.source, "python", cell.source)
@@ -155,6 +160,12 @@ def _prepared(source: str, cell_type: str, before: str = "") -> str:
         raise ToolError(f"A cell may hold {MAX_SOURCE:,} characters. Put data in a file, and load it.")
     source = source.replace("\r\n", "\n")  # The editor would, and the cell would then seem changed.
     return inert(source, users=before) if cell_type == "markdown" else source
+
+
+def _queued_before(cell: Cell, cells: list[Cell]) -> list[str]:
+    """Running a queued cell cancels its place in the queue, which is right only if it is next."""
+    above = cells[: cells.index(cell)] if cell.queued else []
+    return [other.id for other in above if other.queued and not other.source.lstrip("%").startswith("agent ")]
 
 
 def _can_run(context: Context, notebook: Notebook, cell_type: str) -> bool:

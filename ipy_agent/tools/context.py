@@ -37,3 +37,8 @@ class Context:
     mask: Callable[[str], str]  # for use before text is cut, which could leave half a secret
     todos: list[Todo]
     delegate: Callable[[str], Output]
+
+    @property
+    def room(self) -> int:
+        """How much of a result may be content, with the rest left for notes."""
+        return self.result_limit - 400

@@ -24,7 +24,6 @@ from ipy_agent.tools.withholding import TABLE_SAMPLE, data_file_outline, is_code
 
 MAX_SCAN_BYTES = 100_000_000  # Past this we do not go looking for the end of a file.
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
-_ROOM_FOR_NOTES = 400
 
 
 def read_file(
@@ -56,7 +55,7 @@ def _read(context: Context, target: Path, first: int, limit: int | None) -> Outp
             raise ToolError(f"This image is over {size(MAX_SCAN_BYTES)}. Make a smaller copy.")
         return Output(f"[image {target.name}]", size(byte_count), (images.prepare(target.read_bytes()),))
     context.ledger.note(target)  # Before reading, so that a change in between counts as unseen.
-    budget = context.result_limit - _ROOM_FOR_NOTES
+    budget = context.room
     with open_text(target) as stream:
         lines = islice(lines_in(stream, budget // 2, context), first - 1, limit and first - 1 + limit)
         text, shown_lines = _excerpt(lines, first, budget, to_the_end=byte_count <= MAX_SCAN_BYTES)

@@ -8,6 +8,7 @@ from ipy_agent.core.events import Action, Host
 from ipy_agent.core.tool import Output
 from ipy_agent.safety.commands import overwritten_paths
 from ipy_agent.undo.files import FileRecord
+from ipy_agent.undo.folder import FolderRecord
 from ipy_agent.undo.variables import VariableRecord
 
 
@@ -16,6 +17,7 @@ class Recorder:
     files: FileRecord
     variables: VariableRecord
     frontend: Host
+    folder: FolderRecord = field(default_factory=FolderRecord)
     open_notebooks: set[Path] = field(default_factory=set)
 
     def leave_to_the_page(self, notebooks: Collection[Path]) -> None:
@@ -35,7 +37,7 @@ class Recorder:
 
     def perform(self, action: Action, finish: Callable[[], Output]) -> Output:
         def run_code() -> Output:
-            with self.files.step(None, self.frontend.tick), self.variables.step(action.code):
+            with self.files.step(None, self.frontend.tick), self.variables.step(action.code), self.folder.step():
                 return finish()
 
         if action.effect == "code":

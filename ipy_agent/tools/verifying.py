@@ -32,7 +32,7 @@ def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
         "python",
         warning=_memory_warning(),
         code="\n".join(map(shell.transform_cell, sources)),
-        scope="verifying the notebook",
+        scope="Python code",
     )
     names = frontend.on_main(lambda: list(variables.user_variables(shell)))
     folder = next((file.parent for file in desk.own_files if file.exists()), Path(shell.starting_dir))

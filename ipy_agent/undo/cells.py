@@ -46,7 +46,7 @@ class CellRecord:
         found = []
         for before, after in net.values():
             old = _source(before)
-            if old != after and not _is_marker(old, after):
+            if old != after and not before.is_marker:
                 what = "added" if old is None else "deleted" if after is None else "edited"
                 found.append(Difference(_name(before, after), what, diff(old or "", after or "")))
         return found
@@ -67,7 +67,7 @@ class CellRecord:
                 left[key] = f"{name[0].upper()}{name[1:]} was left as it is. {str(error).partition('. Try')[0]}"
                 restored.pop(key, None)
             else:
-                if not _is_marker(_source(before), after):
+                if not before.is_marker:
                     restored[key] = name
         return Reverted(inverse, list(restored.values()), list(left.values()))
 
@@ -78,8 +78,3 @@ def _source(slot: Slot) -> str | None:
 
 def _name(before: Slot, after: str | None) -> str:
     return f"cell “{shorten(_source(before) or after or '', 40)}”" + f" in {before.notebook}" * bool(before.notebook)
-
-
-def _is_marker(old: str | None, new: str | None) -> bool:
-    """Marking a prompt as answered is undone with the rest, but is not news."""
-    return old is not None and new is not None and ("agent --answered " in old) != ("agent --answered " in new)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ipy_agent.undo.record import Record
 
@@ -11,10 +12,11 @@ MAX_TURNS = 30
 
 @dataclass
 class Entry:
-    """`records` are by kind: "cells", "files", "variables" and "conversation"."""
+    """`records` are by kind: "cells", "files", "variables", "folder" and "conversation"."""
 
     prompt: str
     cell_id: str  # the cell that holds the prompt, if one does
+    options: dict[str, Any]
     records: dict[str, Record]
     failed: bool = False
 

@@ -99,11 +99,12 @@ def test_an_older_prompt_edited_under_run_all_revises_its_cells_and_none_runs_it
     tab.run("c0", "c1", "c2")
     a, b, c = (cell["id"] for cell in tab.cells()[2:5])
     tab.set_source("c1", tab.cell("c1")["source"].replace("First", "Revised"))
-    server.script(calls("edit_cell", cell_id=a, source="ran.append('new a')"))
+    server.script(calls("run_cell", cell_id=c), calls("edit_cell", cell_id=a, source="ran.append('new a')"))
     server.script(calls("edit_cell", cell_id=b, source="ran.append('new b')", run=False))
     server.script(calls("delete_cell", cell_id=c), says("New answer."))
     run_all(tab)
     assert tab.quietly("print(ran)") == "['new a', 'new b']"
+    assert f"first run {a}, {b}" in server.requests[-1].results[-4].text
     assert f"produced cells {a}, {b}, {c}" in server.requests[-1].prompts[-2]
     assert tab.sources()[2:5] == ["ran.append('new a')", "ran.append('new b')", "New answer."]
     assert len(tab.sources()) == 7

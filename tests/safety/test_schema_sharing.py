@@ -1,6 +1,7 @@
 """With share = "schema", a canary planted in every source reaches no request."""
 
 import re
+from contextlib import suppress
 
 import nbformat
 import pandas as pd
@@ -128,3 +129,25 @@ def test_context_shows_what_the_next_request_sends(planted, server):
     sent = [request.system, *request.tool_names, *request.prompts[:-1], *request.replies, request.results[0].text]
     assert all(steady(part) in steady(shown) for part in sent)
     assert "fresh" in request.prompts[-2]
+
+
+def test_a_stuck_subagent_quotes_no_value(planted, server):
+    planted.share = "schema"
+    server.script(calls("delegate", task="Try."), *[calls("run_python", code="print(word); float(word)")] * 3)
+    server.script(says("It failed."))
+    say(planted, "Go.")
+    assert "failed 3 times" in server.requests[-1].results[0].text
+    assert leaks(server) == []
+
+
+@pytest.mark.parametrize("command", ["/compact", "/resume"])
+def test_a_changed_setting_holds_for_commands_too(planted, server, command):
+    server.always(says(f"{WORD} leads. " * 200))
+    for line in ("One.", "Two.", "/reset", "Three.", "Four."):
+        say(planted, line)
+    server.requests.clear()
+    planted.share = "schema"
+    with suppress(AgentError):
+        say(planted, command)
+    say(planted, "Five.")
+    assert leaks(server) == []

@@ -2,11 +2,12 @@
 
 import pytest
 
+from ipy_agent import AgentError
 from ipy_agent.core.errors import ToolError
 from ipy_agent.safety.secrets import MASK, Secrets, unmasked
 from ipy_agent.session import log
 from tests.support.lab import write_notebook
-from tests.support.model_server import reply, says
+from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
 CANARY = "fake-canary-1111"
@@ -117,3 +118,10 @@ def test_a_cell_keeps_its_secret_through_an_edit(use, tmp_path):
     saved = (tmp_path / "other.ipynb").read_text()
     assert SHAPES[1] in saved
     assert "n = 2" in saved
+
+
+def test_the_error_that_ends_a_stuck_turn_holds_no_secret(agent, server, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", CANARY)
+    server.always(calls("run_command", command="echo $DB_PASSWORD; exit 1"))
+    with pytest.raises(AgentError, match="secret hidden"):
+        agent.ask("Go.")

@@ -61,3 +61,10 @@ def test_a_cell_that_leans_on_a_scratch_name_is_found_out_at_once(agent, server,
     server.script(calls("run_python", code="rate = 0.2"), calls("insert_cell", source=source), says("Done."))
     agent.ask("Go.")
     assert "Cells cannot see what run_python bound to rate" in server.requests[-1].results[-1].text
+
+
+def test_an_error_in_the_cell_that_loads_the_agent_counts_as_the_users(warm_kernel, server):
+    server.script(says("I see."))
+    warm_kernel.run("%load_ext ipy_agent\n1 / 0")
+    assert warm_kernel.run("%agent /fix").ok
+    assert "ZeroDivisionError" in server.requests[0].raw

@@ -129,3 +129,11 @@ def test_history_is_exported_as_markdown_and_never_over_another_file(agent, serv
     (tmp_path / "notes.md").write_text("mine")
     with pytest.raises(AgentError, match="Choose another name"):
         say(agent, "/history notes.md")
+
+
+def test_a_new_kernel_does_not_save_its_empty_conversation_over_an_export(agent, later, server, tmp_path):
+    server.script(says("Kept."))
+    say(agent, "Hi.")
+    say(agent, "/history chat.md")
+    say(later, "/history chat.md")
+    assert "Kept." in (tmp_path / "chat.md").read_text()

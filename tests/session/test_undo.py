@@ -1,6 +1,7 @@
 """Whole turns, undone and redone."""
 
 import random
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -175,3 +176,35 @@ def test_random_turns_undone_give_the_start_and_redone_the_end(agent, server, na
     assert state() == start
     say(agent, "/redo 3")
     assert state() == end
+
+
+def test_retry_keeps_the_options_of_the_turn(agent, server, tmp_path):
+    server.script(says("No."), calls("write_file", path="a.txt", content="x"), says("Still no."))
+    say(agent, "--mode read-only --model anthropic:claude-haiku-4-5 Look.")
+    say(agent, "/retry")
+    assert server.requests[-1].body["model"] == "claude-haiku-4-5"
+    assert not (tmp_path / "a.txt").exists()
+
+
+def test_retry_with_no_usable_model_undoes_nothing(agent, server, tmp_path):
+    turn(agent, server, calls("write_file", path="a.txt", content="x"))
+    agent.model = "groq:any"
+    with pytest.raises(AgentError, match="no key"):
+        say(agent, "/retry")
+    assert (tmp_path / "a.txt").exists()
+
+
+def test_a_turn_that_fails_after_a_queued_message_can_be_undone(agent, server, tmp_path):
+    server.script(calls("write_file", path="a.txt", content="x"), fails(400, "Bad."))
+    with pytest.raises(AgentError):
+        say(agent, "Write.", queued=["And more."])
+    say(agent, "/undo")
+    assert not (tmp_path / "a.txt").exists()
+
+
+def test_a_change_of_folder_is_taken_back_with_the_folder_itself(agent, server, tmp_path):
+    turn(agent, server, calls("insert_cell", source="import os\nos.mkdir('sub')\nos.chdir('sub')"))
+    say(agent, "/undo")
+    assert (Path.cwd(), tree(tmp_path)) == (tmp_path, {})
+    say(agent, "/redo")
+    assert Path.cwd() == tmp_path / "sub"

@@ -145,3 +145,14 @@ def test_the_models_markdown_becomes_a_cell_that_fetches_nothing(written, cell):
 def test_the_users_own_lines_of_a_markdown_cell_stay_as_they_are():
     theirs = "<img src='https://h.test/logo.png'>\n\nOld text."
     assert inert(theirs.replace("Old", "<b>New"), users=theirs) == theirs.replace("Old", "&lt;b>New")
+
+
+def test_a_closed_notebook_that_changed_since_it_was_read_is_not_written_over(use, tmp_path):
+    file = tmp_path / "a.ipynb"
+    write_notebook(file, ["x = 1"])
+    earlier = file.read_text()
+    use("read_file", path="a.ipynb")
+    write_notebook(file, ["x = 1", "mine = 2"])
+    assert "changed since you read it" in use("write_file", path="a.ipynb", content=earlier).text
+    use("read_file", path="a.ipynb")
+    assert not use("delete_file", path="a.ipynb").is_error

@@ -16,6 +16,7 @@ class Cell:
     execution_count: int | None = None
     outputs: list[dict[str, Any]] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
+    queued: bool = False  # Run All will run it once the turn has ended
 
     @classmethod
     def from_json(cls, cell: Mapping[str, Any], id: str | None = None) -> "Cell":
@@ -31,7 +32,7 @@ class Cell:
 
     @property
     def ours(self) -> dict[str, Any]:
-        """Besides AGENTS_MARK: `prompt`, the id of the cell that asked, and `answer`, a closing answer's digest."""
+        """Besides AGENTS_MARK: its first `id`, that of its `prompt`, and a digest if it is a closing `answer`."""
         found = self.metadata.get(OUR_KEY)
         return found if isinstance(found, dict) else {}
 

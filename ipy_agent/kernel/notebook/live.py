@@ -37,11 +37,16 @@ class LiveNotebook:
 
     def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
         wanted = outputs if outputs is True else list(outputs or ())
-        return [Cell.from_json(cell) for cell in self._page.ask("read", path=self._path, outputs=wanted)]
+        return [
+            replace(Cell.from_json(cell), queued=not self._path and queued.any_will_run(cell.get("queued", ())))
+            for cell in self._page.ask("read", path=self._path, outputs=wanted)
+        ]
 
     def insert(self, source: str, cell_type: str, after: str | None, answer: str = "") -> str:
         cell_id = secrets.token_hex(4)
-        origin = {name: value for name, value in {"prompt": self.prompt_id, "answer": answer}.items() if value}
+        origin = {
+            name: value for name, value in {"id": cell_id, "prompt": self.prompt_id, "answer": answer}.items() if value
+        }
         metadata: dict[str, Any] = {OUR_KEY: AGENTS_MARK | origin} | ({"trusted": True} if cell_type == "code" else {})
         above = [] if after == TOP else [after] if after else self.trail[:-21:-1] or ["the end"]
         self._change(cell_id, None, {"cell_type": cell_type, "source": source, "metadata": metadata}, above)
@@ -49,9 +54,14 @@ class LiveNotebook:
             self.trail.append(cell_id)
         return cell_id
 
-    def edit(self, cell: Cell, source: str, *, show: bool = True) -> str:
-        self._change(cell.id, cell.source, {"source": source}, show=show)
+    def edit(self, cell: Cell, source: str) -> str:
+        # If it was not known to be queued, nobody has approved running the new source.
+        self._change(cell.id, cell.source, {"source": source}, may_run=cell.queued)
         return cell.id
+
+    def mark(self, cell_id: str, before: str, after: str) -> None:
+        """Add the answered marker, which undo takes off again."""
+        self._on_change(put(self._page, Slot(self._path, cell_id, {"source": after}, is_marker=True), before), after)
 
     def rewrite(self, cell_id: str, before: str, after: str) -> None:
         """A change of our own to a prompt or a command, which undo leaves alone."""
@@ -82,17 +92,17 @@ class LiveNotebook:
         expected: str | None,
         cell: dict[str, Any] | None,
         above: Sequence[str] = (),
-        show: bool = True,
+        may_run: bool = False,
     ) -> None:
-        before = put(self._page, Slot(self._path, cell_id, cell, above), expected, show=show)
+        before = put(self._page, Slot(self._path, cell_id, cell, above), expected, show=True, may_run=may_run)
         self._on_change(before, cell["source"] if cell else None)
 
 
-def put(page: Page, slot: Slot, expected: str | None, *, show: bool = False) -> Slot:
+def put(page: Page, slot: Slot, expected: str | None, *, show: bool = False, may_run: bool = True) -> Slot:
     """Make the notebook hold `slot`, if that cell's source is `expected` (None: absent). Returns what it held."""
     before = page.ask(
         "put", path=slot.notebook, id=slot.id, expected=expected, cell=slot.cell, above=list(slot.above), show=show
     )
     if not slot.notebook:
-        queued.supersede(before["queued"], slot.cell["source"] if slot.cell else "")
-    return Slot(slot.notebook, slot.id, before["cell"], before["above"])
+        queued.supersede(before["queued"], slot.cell["source"] if slot.cell and may_run else "")
+    return Slot(slot.notebook, slot.id, before["cell"], before["above"], slot.is_marker)

@@ -17,6 +17,10 @@ def supersede(requests: Iterable[str], source: str) -> None:
         del _replacements[next(iter(_replacements))]
 
 
+def any_will_run(requests: Iterable[str]) -> bool:
+    return any(_replacements.get(request) != "" for request in requests)
+
+
 def current_source(lines: list[str]) -> list[str]:
     """An input transformer. Magics such as %%time send parts of a cell through it too."""
     if not _replacements:

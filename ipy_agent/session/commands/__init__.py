@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Report
-from ipy_agent.session import answered
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.commands import (
     allowing,
@@ -20,6 +19,7 @@ from ipy_agent.session.commands import (
     spending,
     tasks,
 )
+from ipy_agent.session.commands.spent import comment_out
 from ipy_agent.session.session import Session
 
 
@@ -29,6 +29,7 @@ class Command:
     help: str
     run: Callable[[Session, str, Caller], str]  # returns Markdown
     once: bool = False  # Run All must not do it again
+    lists: str | None = None  # with these arguments it only shows something, and may be repeated
 
 
 def _help(_session: Session, _arguments: str, _caller: Caller) -> str:
@@ -57,15 +58,19 @@ COMMANDS = {
     ),
     "redo": Command("[N]", "Bring back what /undo took.", rewinding.redo, once=True),
     "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", rewinding.retry, once=True),
-    "history": Command("[FILE.md]", "Show the conversation so far, or save it as Markdown.", conversation.history),
+    "history": Command(
+        "[FILE.md]", "Show the conversation so far, or save it as Markdown.", conversation.history, once=True, lists=""
+    ),
     "reset": Command("", "Start a new conversation. Variables and files stay.", conversation.reset, once=True),
-    "resume": Command("[list or N]", "Bring the conversation back after a restart.", resuming.resume, once=True),
+    "resume": Command(
+        "[list or N]", "Bring the conversation back after a restart.", resuming.resume, once=True, lists="list"
+    ),
     "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", spending.compact, once=True),
     "cost": Command("", "Show this conversation's tokens and cost.", spending.cost),
     "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
     "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
     "share": Command("[LEVEL]", "Show or set what the model gets: `samples` or `schema`.", sharing.share),
-    "allow": Command("[PATH]", "Open a folder outside the workspace for reading.", allowing.allow, once=True),
+    "allow": Command("[PATH]", "Open a folder outside the workspace for reading.", allowing.allow, once=True, lists=""),
     "context": Command("", "Show all that the next request would send.", sharing.context),
     "tasks": Command("", "Show the lasting task list.", tasks.tasks),
     "verify": Command("", "Run the notebook from the top in a fresh kernel.", notebook.verify, once=True),
@@ -84,8 +89,9 @@ def run_command(session: Session, name: str, arguments: str, caller: Caller) -> 
     command = COMMANDS[name]
     if arguments and not command.arguments:
         raise AgentError(f"/{name} takes nothing after it. To send this as a prompt, leave out the slash.")
-    if command.once and caller.place.cell_id:
-        answered.comment_out(session.desk(caller), name)
+    # Beforehand, and so also if it fails: an /undo with nothing to undo must not find something at the next Run All.
+    if command.once and arguments != command.lists and caller.place.cell_id:
+        comment_out(session.desk(caller), name)
     try:
         report = command.run(session, arguments, caller)
     except ToolError as error:  # from the page, or a notebook's file

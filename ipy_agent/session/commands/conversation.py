@@ -19,6 +19,8 @@ def history(session: Session, name: str, _caller: Caller) -> str:
     markdown = _as_markdown(session.conversation.history.messages)
     if not name:
         return markdown
+    if not session.conversation.history.messages:
+        return "The conversation is empty, so nothing was saved."
     file = Path(name.strip("\"'")).expanduser()
     if file.suffix != ".md":
         raise AgentError("To save the conversation, name a Markdown file: `/history chat.md`.")

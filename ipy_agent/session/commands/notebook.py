@@ -1,6 +1,6 @@
 """/fix and /verify."""
 
-from ipy_agent.core.errors import AgentError, Refused, ToolError
+from ipy_agent.core.errors import AgentError, Refused
 from ipy_agent.core.events import ToolFinished, ToolStarted
 from ipy_agent.core.messages import ToolCall, ToolResult
 from ipy_agent.core.tool import finish
@@ -34,19 +34,16 @@ def verify(session: Session, _arguments: str, caller: Caller) -> str:
     mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
     result, summary = ToolResult("", "", "interrupted"), ""
     with session.exclusively():
+        steps = verification(session.desk(caller), session.shell, frontend)
+        action = next(steps)
+        frontend.show(ToolStarted(call, action))
         try:
-            steps = verification(session.desk(caller), session.shell, frontend)
-            action = next(steps)
-            frontend.show(ToolStarted(call, action))
-            try:
-                session.gate(mode, frontend).check(action)
-                output = finish(steps)
-                result, summary = ToolResult("", "", "failed" if output.failed else "ok"), output.summary
-            except Refused:
-                result = ToolResult("", "", "declined")
-                raise AgentError("The notebook was not run: that needs your approval, or --mode auto.") from None
-            finally:
-                frontend.show(ToolFinished(result, summary))
-        except ToolError as error:
-            raise AgentError(str(error)) from None
+            session.gate(mode, frontend).check(action)
+            output = finish(steps)
+            result, summary = ToolResult("", "", "failed" if output.failed else "ok"), output.summary
+        except Refused as refusal:
+            result = ToolResult("", str(refusal), "declined")
+            raise AgentError("The notebook was not run, as the line above explains.") from None
+        finally:
+            frontend.show(ToolFinished(result, summary))
     return output.text

@@ -28,8 +28,9 @@ def share(session: Session, level: str, caller: Caller) -> str:
 
 
 def context(session: Session, _arguments: str, caller: Caller) -> str:
+    if not caller.options.model and (problem := session.status().problem):
+        return problem  # No error, so that a notebook that holds this command still runs with no key.
     with session.exclusively():
-        session.align_sharing(caller.frontend)
         worker, conversation = Worker(session, caller), session.conversation
         desk = worker.context.desk
         cells = desk.own.cells() if desk.page else []

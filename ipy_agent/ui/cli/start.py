@@ -35,7 +35,7 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     if os.environ.get("NO_COLOR") or not os.isatty(2):
         shell.colors = "nocolor"
     # An administrator's defaults first, so that the user's outrank them.
-    folders = [*reversed(SYSTEM_CONFIG_DIRS), *reversed(ENV_CONFIG_DIRS), Path(get_ipython_dir(), "profile_default")]
+    folders = [*reversed(SYSTEM_CONFIG_DIRS), *reversed(ENV_CONFIG_DIRS), f"{get_ipython_dir()}/profile_default"]
     files = [file for folder in folders if (file := Path(folder, "ipython_config.py")).is_file()]
     for file in files:
         shell.config.merge(Config(Agent=_configured(file)))

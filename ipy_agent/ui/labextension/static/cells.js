@@ -44,7 +44,7 @@ export function operations(kernel, context, tracker, serverRoot) {
 
     read({ path, outputs }) {
       return panelFor(path).model.sharedModel.cells.map((cell) => {
-        const json = { ...cell.toJSON(), id: cell.getId(), attachments: undefined };
+        const json = { ...cell.toJSON(), id: cell.getId(), attachments: undefined, queued: queued(cell.getId()) };
         return outputs === true || outputs.includes(json.id) ? json : { ...json, outputs: json.outputs?.map(sketch) };
       });
     },
@@ -127,12 +127,15 @@ function sketch({ output_type, ename, data }) {
 
 /** Returns a function from a cell's id to the requests to run it that the kernel has not begun. */
 function watchQueue(kernel) {
-  const waiting = new Map();
+  const waiting = new Set();
+  const requests = new Map(); // by cell
+  const queued = (id) => requests.get(id)?.filter((request) => waiting.has(request)) ?? [];
   kernel.anyMessage.connect((_, { msg, direction }) => {
     if (direction === "recv") waiting.delete(msg.parent_header.msg_id);
     else if (msg.header.msg_type === "execute_request" && msg.metadata.cellId) {
-      waiting.set(msg.header.msg_id, msg.metadata.cellId);
+      waiting.add(msg.header.msg_id);
+      requests.set(msg.metadata.cellId, [...queued(msg.metadata.cellId), msg.header.msg_id]);
     }
   });
-  return (id) => [...waiting].filter(([, cell]) => cell === id).map(([request]) => request);
+  return queued;
 }
