@@ -28,7 +28,7 @@ class Member(Span):
 
 def members(text: str, start: int) -> list[Member]:
     """The members of the object or array that opens at `start`, in a text known to be valid."""
-    found = []
+    found: list[Member] = []
     position = start + 1
     while True:
         gap = _matched(_SPACE, text, position)

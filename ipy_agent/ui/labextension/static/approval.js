@@ -29,5 +29,7 @@ function decorate(tries) {
     row.append(button);
   }
   box.append(row);
+  // JupyterLab keeps an answered box for a moment, unseen. Its buttons must not look like the next question's.
+  input.addEventListener("keydown", (event) => event.key === "Enter" && row.replaceChildren());
   if (document.activeElement === input) row.scrollIntoView({ block: "nearest" });
 }

@@ -67,7 +67,8 @@ export function operations(kernel, context, tracker, serverRoot) {
         notebook.insertCell(index, { ...cell, id });
       }
       if (cell && show) follow(panel, id);
-      if (cell && !show) markAsRun(notebook.cells[index]);
+      // A marker or an undo leaves source and outputs in step. Older versions have no setter, and no need of one.
+      if (cell && !show) Reflect.set(panel.model.cells.get(index), "isDirty", false);
       return before;
     },
 
@@ -105,14 +106,6 @@ function update(present, cell) {
     present.setOutputs(cell.outputs);
     present.execution_count = cell.execution_count;
   }
-}
-
-/** A marker or an undo leaves source and outputs in step, but JupyterLab sees that only in a new count. */
-function markAsRun(cell) {
-  const count = cell.execution_count;
-  if (!count) return;
-  cell.execution_count = null;
-  cell.execution_count = count;
 }
 
 function setRunning(cell, running) {
