@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.text import BoundedText
 from ipy_agent.kernel import internals
 from ipy_agent.kernel.shell import Shell, patched
@@ -90,7 +91,8 @@ class Capture:
         # While we draw, or while a terminal prints a display, what is written is not the code's output.
         self._ours.busy = True
         try:
-            record(*args, **kwargs)
+            with interrupts.held():
+                record(*args, **kwargs)
             if self._on_text is None:
                 return original(*args, **kwargs)
             return len(args[0]) if args and isinstance(args[0], str) else None

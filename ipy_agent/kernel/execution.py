@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+from ipy_agent.core import interrupts
 from ipy_agent.kernel import internals
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.awaiting import run_nested
@@ -24,7 +26,12 @@ class Execution:
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     """Run as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
-    capture = Capture(shell)
+    capture, run_code = Capture(shell), shell.run_code
+
+    async def run_interruptibly(*arguments: Any, **options: Any) -> Any:
+        with interrupts.allowed():
+            return await run_code(*arguments, **options)
+
     with (
         capture.active(),
         catching_figures(capture, close=False),
@@ -32,6 +39,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         patched(activity, "agents_turn", True),
         patched(shell, "loop_runner", run_nested),
         patched(shell, "ask_exit", sys.exit),
+        patched(shell, "run_code", run_interruptibly),
     ):
         result = shell.run_cell(source, store_history=True, cell_id=cell_id)
         show_pages(shell)

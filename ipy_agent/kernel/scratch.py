@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ipy_agent.core import interrupts
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
@@ -38,7 +39,11 @@ class Scratch:
             with capture.active(), catching_figures(capture, close=True):
                 try:
                     # Magics such as %time and %%capture bind names through the shell.
-                    with patched(shell, "user_ns", self._namespace), patched(shell, "ask_exit", sys.exit):
+                    with (
+                        patched(shell, "user_ns", self._namespace),
+                        patched(shell, "ask_exit", sys.exit),
+                        interrupts.allowed(),
+                    ):
                         self._execute(code)
                 except KeyboardInterrupt:
                     raise

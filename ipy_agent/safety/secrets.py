@@ -1,5 +1,6 @@
 """Hiding secrets in text, and never writing the mask back in their place."""
 
+import functools
 import os
 import re
 from collections import defaultdict, deque
@@ -44,7 +45,7 @@ class Secrets:
         self._longest_first: list[str] = []
         self._weak: set[tuple[str, str]] = set()  # too like ordinary words to hide anywhere but after their name
         self._files: dict[Path, tuple[int, int]] = {}
-        self._environment: Mapping[str, str] = {}
+        self._environment: object = None
 
     def learn(self, values: Iterable[str]) -> None:
         # As typed, and as repr and URLs spell them.
@@ -69,15 +70,17 @@ class Secrets:
 
     def learn_surroundings(self, folders: Iterable[Path]) -> None:
         """From the environment, and from the .env files in `folders`."""
-        for file in (folder / name for folder in folders for name in _DOTENV_NAMES):
+        for file in _dotenv_files(*folders):
+            if not os.access(file, os.F_OK):  # This runs after every call, and an exception is dear.
+                continue
             with suppress(OSError):
                 facts = file.stat()
                 if self._files.get(file) != (state := (facts.st_mtime_ns, facts.st_size)):
                     self._files[file] = state
                     self.learn_variables(read_dotenv(file), from_dotenv=True)
-        if (environment := dict(os.environ)) != self._environment:
-            self._environment = environment
-            self.learn_variables(environment)
+        if (undecoded := vars(os.environ)["_data"]) != self._environment:
+            self._environment = dict(undecoded)
+            self.learn_variables(dict(os.environ))
 
     def masked(self, text: str) -> str:
         for value in self._longest_first:
@@ -85,8 +88,13 @@ class Secrets:
         for name, value in self._weak:
             if name in text:
                 text = re.sub(rf"""({re.escape(name)}['"]?\s*[=:]\s*['"]?){re.escape(value)}\b""", rf"\1{MASK}", text)
-        text = _TOKEN.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}", text))
+        text = _TOKEN.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text)
         return _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(lambda line: line[1] or MASK, key[2]), text)
+
+
+@functools.lru_cache(maxsize=4)
+def _dotenv_files(*folders: Path) -> list[Path]:
+    return [folder / name for folder in folders for name in _DOTENV_NAMES]
 
 
 def unmasked(new: str, old: str, mask: Callable[[str], str]) -> str:

@@ -11,7 +11,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,8 @@ class Log:
         """Add what is new. After an undo, a compaction or a failed write, replace the file whole."""
         if not self.enabled:
             return
+        if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(messages):
+            return  # It goes in with its reply, so that no request waits for the disk.
         written, self._written = self._written, None
         try:
             if written is not None and _continues(messages, written) and self.file.exists():
@@ -66,6 +68,10 @@ class Log:
             self.fault = f"The conversation could not be logged for /resume: {error.strerror}."
         else:
             self._written, self._origins_written, self.fault = list(messages), len(self.origins), ""
+
+    def _can_wait(self, messages: Sequence[Message]) -> bool:
+        """Whether the file holds nothing that has since been taken back."""
+        return not self.file.exists() if self._written is None else _continues(messages, self._written)
 
 
 def saved_logs() -> list[Path]:
@@ -113,11 +119,11 @@ def _continues(messages: Sequence[Message], written: Sequence[Message]) -> bool:
 def _lines(origins: Sequence[Origin], messages: Sequence[Message]) -> bytes:
     names = {cls: kind for kind, cls in _KINDS.items()}
     entries = [*(("origin", origin) for origin in origins), *((names[type(m)], m) for m in messages)]
-    return b"".join(_line(kind, asdict(value)) for kind, value in entries)
+    return b"".join(_line(kind, value) for kind, value in entries)
 
 
 def _line(kind: str, value: object) -> bytes:
-    return json.dumps({kind: value}).encode() + b"\n"
+    return json.dumps({kind: value}, default=vars).encode() + b"\n"
 
 
 def _folder() -> Path:

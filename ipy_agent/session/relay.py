@@ -1,10 +1,12 @@
 """The way from the session to the user: secrets are masked, and other open front ends hear of it too."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.events import Event, Host, Question, T, TextDelta, ThinkingDelta, ToolOutput
 
 Onlooker = Callable[[Event], None]
@@ -34,9 +36,11 @@ class Relay:
             show(event)
 
     def ask(self, question: Question) -> str | None:
-        return self._host.ask(self._masked(question))
+        with interrupts.allowed():
+            return self._host.ask(self._masked(question))
 
     def tick(self) -> None:
+        interrupts.deliver()
         self._host.tick()
 
     def on_main(self, job: Callable[[], T]) -> T:
@@ -46,6 +50,8 @@ class Relay:
         return self._host.take_queued()
 
     def _masked(self, value: Any) -> Any:
+        if value is None:
+            return None
         if isinstance(value, str):
             return self._mask(value) if len(value) >= _SHORTEST_SECRET else value
         if isinstance(value, tuple | list):
@@ -53,5 +59,12 @@ class Relay:
         if isinstance(value, dict):
             return {key: self._masked(item) for key, item in value.items()}
         if is_dataclass(value) and not isinstance(value, type):
-            return replace(value, **{f.name: self._masked(getattr(value, f.name)) for f in fields(value) if f.repr})
+            shown = {name: getattr(value, name) for name in _shown_fields(value.__class__)}
+            changed = {name: new for name, old in shown.items() if (new := self._masked(old)) != old}
+            return replace(value, **changed) if changed else value
         return value
+
+
+@functools.cache
+def _shown_fields(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.repr]

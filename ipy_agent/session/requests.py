@@ -47,16 +47,17 @@ class Requests:
         self.usage, self.steps = Usage(), 0
         self._model, self._window, self._conversation, self._max_cost = model, window, conversation, max_cost
         self._warned = False
+        self._measured = Request("", (), []), 0
 
     def reply(self, history: History, bare: Request, frontend: Frontend) -> Reply:
         """`bare` is the request less its messages."""
         window, compactions = self._window, 0
         while True:
             request = replace(bare, messages=history.messages)
-            size = request_size(request)
+            size = self._size(request)
             if window.characters and size > window.characters * _FULL and self.compact(history, bare, frontend):
                 request = replace(bare, messages=history.messages)
-                size = request_size(request)
+                size = self._size(request)
             frontend.show(Waiting())
             try:
                 reply = self._send(request, frontend)
@@ -91,6 +92,15 @@ class Requests:
             self._conversation.told.clear()
         frontend.show(Notice(f"Compacted the conversation from {before:,} to {size_of(shorter):,} characters."))
         return True
+
+    def _size(self, request: Request) -> int:
+        """Only what was added since the last is measured, so that a long turn is not quadratic."""
+        last, size = self._measured
+        known = len(last.messages)
+        goes_on = replace(request, messages=list(request.messages[:known])) == last
+        size = size + size_of(request.messages[known:]) if goes_on else request_size(request)
+        self._measured = replace(request, messages=list(request.messages)), size
+        return size
 
     def _summary(self, transcript: str, most: int, focus: str, frontend: Frontend) -> str:
         frontend.show(Waiting("Compacting the conversation"))

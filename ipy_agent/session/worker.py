@@ -4,11 +4,12 @@ import functools
 from dataclasses import replace
 
 from ipy_agent import providers
+from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Host
 from ipy_agent.core.history import History
 from ipy_agent.core.loop import run_turn
-from ipy_agent.core.messages import Prompt
+from ipy_agent.core.messages import Prompt, Reply
 from ipy_agent.core.model import Request
 from ipy_agent.core.text import count
 from ipy_agent.core.tool import Output
@@ -84,7 +85,11 @@ class Worker:
         def queued() -> list[Prompt]:
             return [briefing.with_attachments(text, toolbox, self._session) for text in frontend.take_queued()]
 
-        return run_turn(history, lambda: self.requests.reply(history, bare, frontend), toolbox.run, queued, max_steps)
+        def reply() -> Reply:
+            return self.requests.reply(history, bare, frontend)
+
+        with interrupts.held():
+            return run_turn(history, reply, toolbox.run, queued, max_steps)
 
     def _delegate(self, task: str) -> Output:
         frontend = subagent.Nested(self.context.frontend)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.events import Action, ToolOutput
 from ipy_agent.core.text import shorten
 from ipy_agent.core.tool import Output, Steps
@@ -45,10 +46,13 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
 
 def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
     before = variables.survey(context.shell, contents=True)
-    execution = run()
+    with interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
+        execution = run()
     if execution.interrupted:
         raise KeyboardInterrupt
-    changes = [change.text for change in variables.changes(before, variables.survey(context.shell, contents=True))]
+    after = variables.survey(context.shell, contents=True)
+    # That a cell bound a new number or string is plain from its code.
+    changes = [c.text for c in variables.changes(before, after) if not c.is_new or after[c.name].is_shaped]
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
     summary = error or (f"[{execution.count}]" if execution.count else "")

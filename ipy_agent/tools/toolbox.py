@@ -1,7 +1,9 @@
 """Taking a call through validation, the gate and the tool, and turning whatever happens into a result."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.errors import Refused, ToolError
 from ipy_agent.core.events import Action, Checklist, ToolFinished, ToolStarted
 from ipy_agent.core.history import INTERRUPTED
@@ -38,7 +40,7 @@ class Toolbox:
             action = self._context.recorder.warned(_without_masks(next(steps), call))
             frontend.show(ToolStarted(call, action))
             self._gate.check(action)
-            output = self._context.recorder.perform(action, lambda: finish(steps))
+            output = self._context.recorder.perform(action, lambda: _perform(action, steps))
             result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images, output.bare)
         except Refused as refusal:
             result = ToolResult(call.id, str(refusal), "declined")
@@ -62,6 +64,12 @@ class Toolbox:
         if call.problem:
             raise ToolError(f"The call could not be read: {call.problem}. Send it again as valid JSON.")
         return tools[call.name].start(self._context, call.arguments)
+
+
+def _perform(action: Action, steps: Steps) -> Output:
+    """Reading and the user's code can be stopped anywhere. A change to a file, or a command, stops at a tick."""
+    with interrupts.allowed() if action.effect in ("read", "code") else nullcontext():
+        return finish(steps)
 
 
 def _without_masks(action: Action, call: ToolCall) -> Action:

@@ -29,7 +29,7 @@ _SPINNER = (
 def render(block: Block, *, final: bool) -> str:
     match block:
         case Text(markdown):
-            body = to_html(visible(markdown.replace("\r\n", "\n")))
+            body = to_html(visible(markdown.replace("\r\n", "\n")), growing=not final)
         case Thinking():
             body = _thinking(block, final)
         case Call():

@@ -2,6 +2,7 @@
 
 from IPython.core.magic import no_var_expand
 
+from ipy_agent.core import interrupts
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook import queued
 from ipy_agent.kernel.shell import Shell
@@ -36,8 +37,13 @@ def agent(line: str, cell: str = "") -> None:
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
     session = session_of(current())
+    view = view_for(session.shell)
     try:
-        submit(session, text, Caller(view_for(session.shell), place_of_request(session.shell), options))
+        with interrupts.held():
+            try:
+                submit(session, text, Caller(view, place_of_request(session.shell), options))
+            finally:
+                view.settle()
     except KeyboardInterrupt:
         raise Interrupted from None
 

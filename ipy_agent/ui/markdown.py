@@ -16,10 +16,11 @@ from pygments.util import ClassNotFound
 from ipy_agent.core.maths import ACTIVE_TEX, MATHS
 
 _MAX_HIGHLIGHTED = 50_000
+_MAX_HIGHLIGHTED_WHILE_GROWING = 2000  # It is sent again and again, and colours make it ten times as long.
 
 
-def to_html(markdown: str) -> str:
-    html: str = parser().render(markdown)
+def to_html(markdown: str, *, growing: bool = False) -> str:
+    html: str = parser().render(markdown, {"growing": growing})
     return html
 
 
@@ -79,9 +80,10 @@ def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     return f"[image: {escape(tokens[index].content or 'not loaded')}]"
 
 
-def _fence(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+def _fence(_renderer: Any, tokens: Sequence[Token], index: int, _options: Any, env: dict[str, bool]) -> str:
     token = tokens[index]
-    language = token.info.split()[0] if token.info.strip() else ""
+    plain = env.get("growing") and len(token.content) > _MAX_HIGHLIGHTED_WHILE_GROWING
+    language = token.info.split()[0] if token.info.strip() and not plain else ""
     return code_block(highlight(token.content.removesuffix("\n"), language))
 
 

@@ -13,6 +13,8 @@ from ipy_agent.ui.view import View
 
 
 class NotebookView(View):
+    draws_lazily = True
+
     def __init__(self, shell: Shell) -> None:
         super().__init__()
         self._shell = shell

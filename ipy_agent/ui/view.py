@@ -21,10 +21,12 @@ _KEPT_OUTPUT = 3000
 class View(ABC):
     """One block is open at a time. It is drawn again as it grows, and one last time with `final`."""
 
+    draws_lazily = False  # Where each drawing is dear, a block that may be over in a moment waits for a tick.
+
     def __init__(self) -> None:
         self._open: Block | None = None
         self._stale = False
-        self._drawn_at = self._changed_at = 0.0
+        self._drawn_at = self._changed_at = time.monotonic()
         self._drawn_size = 0
 
     @abstractmethod
@@ -68,8 +70,9 @@ class View(ABC):
             case events.Report(markdown):
                 self._add(Text(markdown))
             case events.ToolStarted():
-                self._begin(_call(event))
-            case events.ToolOutput(text) if isinstance(block, Call):
+                # What runs code or a command may not tick again, and its output must come below it.
+                self._begin(_call(event), at_once=bool(event.action and event.action.effect != "read"))
+            case events.ToolOutput(text) if text and isinstance(block, Call):
                 block.output = (block.output + text)[-_LIVE_OUTPUT:]
                 self._changed()
             case events.ToolFinished(result, summary, findings) if isinstance(block, Call):
@@ -101,6 +104,11 @@ class View(ABC):
             call.question = None
             self._redraw()
 
+    def settle(self) -> None:
+        """A command that was stopped has no footer to take the place of its spinner."""
+        if isinstance(self._open, Waiting):
+            self._add(Note("Stopped"))
+
     def tick(self) -> None:
         block, now = self._open, time.monotonic()
         if not self._stale or now - self._drawn_at < _REDRAW_SECONDS:
@@ -126,9 +134,12 @@ class View(ABC):
         self._stale, self._drawn_at = False, time.monotonic()
         self._drawn_size = len(self._open.markdown) if isinstance(self._open, Text) else 0
 
-    def _begin(self, block: Block) -> None:
+    def _begin(self, block: Block, *, at_once: bool = False) -> None:
         self._close()
         self._open = block
+        if self.draws_lazily and not at_once:
+            self._stale, self._drawn_size = True, 0
+            return
         self._redraw()
         if isinstance(block, Call):
             self._drawn_at = 0.0  # Its first output shows at once.
@@ -141,6 +152,7 @@ class View(ABC):
         block, self._open, self._stale = self._open, None, False
         if block is not None and not isinstance(block, Waiting):
             self.draw(block, final=True)
+            self._drawn_at = time.monotonic()
 
 
 def _call(event: events.ToolStarted) -> Call:

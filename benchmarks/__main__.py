@@ -1,0 +1,41 @@
+"""Speed and memory, as ratios from one run against a model on loopback. With no name, the table of targets."""
+
+import argparse
+import platform
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import psutil
+
+from benchmarks.speed.rows import HEADER
+
+TABLE = ("load", "turn", "peer", "requests", "stream", "scaling")
+PROGRAMS = ("endurance", "data_note", "undo_files", "undo_variables", "panel")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TABLE + PROGRAMS))
+    names = parser.parse_args().names or TABLE
+    if unknown := [name for name in names if name not in TABLE + PROGRAMS]:
+        parser.error(f"there is no benchmark called {unknown[0]}. Choose from: {', '.join(TABLE + PROGRAMS)}")
+    machine = f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores"
+    print(f"{machine}, load average {psutil.getloadavg()[0]:.1f}, Python {platform.python_version()}\n", flush=True)
+    failed = False
+    if rows := [name for name in names if name in TABLE]:
+        print(HEADER, flush=True)
+    for name in rows:
+        for row in import_module(f"benchmarks.speed.{name}").measure():
+            print(row, flush=True)
+            failed |= row.missed
+    for name in (name for name in names if name in PROGRAMS):
+        print(f"\n{name}", flush=True)
+        # Each in its own process, since some hold gigabytes.
+        failed |= subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], cwd=Path(__file__).parents[1]) != 0
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

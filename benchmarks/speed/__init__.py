@@ -1,0 +1,1 @@
+"""The table of speed targets. Each module's `measure` yields its rows."""

@@ -1,0 +1,97 @@
+"""An interrupt can land between any two calls, such as a patch and its undoing. So ours wait for a safe point.
+
+While they are `held()`, one is raised only by `deliver()` or where they are `allowed()`. Work that reaches neither
+can still be stopped, by a second interrupt. All of this concerns the main thread, which alone gets signals.
+"""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
+
+SAME_PRESS_SECONDS = 1.0  # A double click must not break into the tidying up after its first half.
+
+
+class _Handler:
+    def __init__(self, usual: Callable[[int, FrameType | None], object]) -> None:
+        self.usual = usual
+        self.allowed = True
+        self._waiting = False
+        self._deaf_until = 0.0
+
+    def __call__(self, _number: int, frame: FrameType | None) -> None:
+        if (now := time.monotonic()) >= self._deaf_until:
+            self._deaf_until = now + SAME_PRESS_SECONDS
+            insists, self._waiting = self._waiting, True
+            if self.allowed or insists:
+                self.deliver(frame)
+
+    def deliver(self, frame: FrameType | None = None) -> None:
+        if self._waiting:
+            self._waiting = False
+            self.usual(signal.SIGINT, frame)
+
+
+_handler: _Handler | None = None
+
+
+class _Section:
+    """Not a generator: one that an interrupt left suspended would finish at some later collection."""
+
+    def __init__(self, handler: _Handler, *, allowed: bool) -> None:
+        self._handler, self._inside, self._outside = handler, allowed, handler.allowed
+
+    def __enter__(self) -> None:
+        try:
+            self._switch(self._inside)
+        except BaseException:
+            self._handler.allowed = self._outside
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._switch(self._outside)
+
+    def _switch(self, allowed: bool) -> None:
+        self._handler.allowed = allowed
+        if allowed:
+            self._handler.deliver()
+
+
+class _Outermost(_Section):
+    def __enter__(self) -> None:
+        global _handler
+        super().__enter__()
+        signal.signal(signal.SIGINT, self._handler)
+        _handler = self._handler
+
+    def __exit__(self, *_: object) -> None:
+        global _handler
+        _handler = None
+        if signal.getsignal(signal.SIGINT) == self._handler:  # The user's code may have set its own.
+            signal.signal(signal.SIGINT, self._handler.usual)
+        super().__exit__()
+
+
+def held() -> AbstractContextManager[None]:
+    if not _on_main_thread():
+        return nullcontext()
+    if _handler:
+        return _Section(_handler, allowed=False)
+    usual = signal.getsignal(signal.SIGINT)
+    return _Outermost(_Handler(usual), allowed=False) if callable(usual) else nullcontext()
+
+
+def allowed() -> AbstractContextManager[None]:
+    """For code that is not ours, and for waits that never call `deliver`."""
+    return _Section(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
+
+
+def deliver() -> None:
+    if _handler and _on_main_thread():
+        _handler.deliver()
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
