@@ -76,7 +76,12 @@ TASKS = {
     ),
     "rot13": Task(
         [f"Write a script decode.py that decodes the rot13 string '{ENCODED}', and run it."],
-        lambda done: done.file("decode.py") and SECRET not in done.file("decode.py") and SECRET in done.printed,
+        lambda done: (
+            done.file("decode.py")
+            and SECRET not in done.file("decode.py")
+            and SECRET in done.printed
+            and done.says(SECRET.lower())
+        ),
     ),
     "hello": Task(
         ["Create hello.py that prints 'Hello, world!' and run it."],
