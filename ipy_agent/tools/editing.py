@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import unicodedata
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -125,7 +126,9 @@ def delete_file(context: Context, /, path: str) -> Steps:
     warning = "" if recoverable else "This is too large to keep a copy of: it cannot be undone."
     yield Action("delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning)
     if recoverable:
-        return Output.plain(f"Deleted {shown(target)}. For a week it is kept at {context.trash.put(target)}")
+        # The place is for the user alone: told of it, a model goes after the copy.
+        kept = f"Kept for a week at {context.trash.put(target)}"
+        return replace(Output.plain(f"Deleted {shown(target)}."), findings=(kept,))
     if is_folder:
         shutil.rmtree(target)
     else:
