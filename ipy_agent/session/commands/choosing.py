@@ -25,10 +25,11 @@ def model(session: Session, name: str, _caller: Caller) -> str:
         return f"The model is now {inline_code(session.settings.model)}. The conversation carries on."
     try:
         current = providers.resolve_model(session.settings.model, connection)
+        heading = f"The model is {inline_code(current)}. Switch with `/model PROVIDER:ID`."
     except AgentError as error:
-        return str(error)
+        current, heading = "", str(error)
     others = [f"- {inline_code(other)}" for other in providers.usable_models(connection) if other != current]
-    return "\n".join([f"The model is {inline_code(current)}. Switch with `/model PROVIDER:ID`.\n", *others])
+    return "\n".join([f"{heading}\n", *others])
 
 
 def mode(session: Session, name: str, _caller: Caller) -> str:
