@@ -68,9 +68,9 @@ class _Outermost(_Section):
 
     def __exit__(self, *_: object) -> None:
         global _handler
-        _handler = None
-        if signal.getsignal(signal.SIGINT) == self._handler:  # The user's code may have set its own.
-            signal.signal(signal.SIGINT, self._handler.usual)
+        _handler, usual = None, self._handler.usual
+        if signal.getsignal(signal.SIGINT) is self._handler:  # The user's code may have set its own.
+            signal.signal(signal.SIGINT, usual)
         super().__exit__()
 
 
