@@ -6,9 +6,6 @@ import sys
 import pytest
 
 from ipy_agent.providers.local.child import SHARE_CORES
-from ipy_agent.providers.local.source import parse_source
-from ipy_agent.providers.local.weights import obtain
-from tests.providers.helpers import Screen
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, says
 
@@ -49,11 +46,11 @@ TEMPLATE = """\
 
 
 @pytest.fixture(scope="module")
-def llama_url():
+def llama_url(local_weights):
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"IPY_AGENT_DOWNLOAD": "yes", **SHARE_CORES}.items():
+        for name, value in SHARE_CORES.items():
             patch.setenv(name, value)
-        command = [sys.executable, "-c", SERVE, obtain(parse_source(""), Screen()), TEMPLATE, KEY]
+        command = [sys.executable, "-c", SERVE, local_weights, TEMPLATE, KEY]
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     with server:
         url = server.stdout.readline().strip()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.kernel import Kernel
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.usefixtures("local_weights")]
 
 RIDDLE = "I have keys but open no locks, and with my pedals I make music. What am I?\n"
 
