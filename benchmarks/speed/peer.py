@@ -22,7 +22,8 @@ PEER = ("jupyter-ai-magic-commands==0.0.4", "litellm==1.114.2")
 ENVIRONMENT = ROOT / ".venv-peer"
 MODEL = "claude-sonnet-5-5"  # one that both know
 ROUNDS = 60
-BARE = f"_client.messages.create(model='{MODEL}', max_tokens=9, messages=[dict(role='user', content='hi')]).content"
+CLIENT = "get_ipython().meta.client"
+BARE = f"{CLIENT}.messages.create(model='{MODEL}', max_tokens=9, messages=[dict(role='user', content='hi')])"
 # LiteLLM would fetch each of these lists from the web.
 OFFLINE = {
     f"LITELLM_LOCAL_{name}": "True"
@@ -98,7 +99,7 @@ def measure() -> Iterator[Row]:
         reach = {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_BASE": url}
         our_model = {"IPY_AGENT_MODEL": f"anthropic:{MODEL}"}
         with stage(reach | our_model) as ours, stage(reach | OFFLINE, peers_python()) as theirs:
-            ours.do(f"{LOAD}\nimport anthropic\n_client = anthropic.Anthropic()")
+            ours.do(f"{LOAD}\nimport anthropic\n{CLIENT} = anthropic.Anthropic()")
             theirs.do(START_PEER)
             each(0)
             agent, peer, bare = zip(*map(each, range(ROUNDS)), strict=True)

@@ -14,8 +14,15 @@ TURN = "%agent --max-steps 1000 Go on."
 DONE = says("Done.")
 # The cheapest way through the SDK, handed finished requests: what any agent pays for sending the history again.
 RESEND = """
-for _body in _bodies:
-    _client.post("/v1/messages", content=json.dumps(_body, ensure_ascii=False).encode(), cast_to=bytes)
+def _resend():
+    import anthropic, json, time
+    with open("../requests.jsonl") as saved, anthropic.Anthropic() as client:
+        bodies, started = [*map(json.loads, saved)], time.process_time()
+        for body in bodies:
+            client.post("/v1/messages", content=json.dumps(body, ensure_ascii=False).encode(), cast_to=bytes)
+        print(time.process_time() - started)
+_resend()
+del _resend
 """
 
 Job = Callable[[Stage, int], list[object]]  # prepares the kernel for a size, and gives the model's steps
@@ -75,13 +82,9 @@ def own_time(kernel: Stage, server: ModelServer, job: Job, size: int) -> float:
 
 
 def sdk_time(kernel: Stage, server: ModelServer, script: list[object]) -> float:
-    saved = kernel.folder.parent / "requests.jsonl"
-    saved.write_text("\n".join(request.raw for request in server.requests))
-    kernel.do(f"import anthropic, json\n_client = anthropic.Anthropic()\n_bodies = [*map(json.loads, open('{saved}'))]")
+    (kernel.folder.parent / "requests.jsonl").write_text("\n".join(request.raw for request in server.requests))
     server.script(*script)
-    seconds = kernel.time(RESEND).processor
-    kernel.do("del _bodies")
-    return seconds
+    return float(kernel.do(RESEND).text)
 
 
 def measure() -> Iterator[Row]:

@@ -13,6 +13,7 @@ from tests.support.model_server import ModelServer
 
 ROOT = Path(__file__).parents[2]
 LOAD = '%load_ext ipy_agent\n%config Agent.mode = "auto"'
+# What a benchmark keeps in the kernel goes in `meta`. As a variable, the agent would survey and protect it.
 STOPWATCH = """
 def _watch(events):
     from time import perf_counter, process_time
@@ -23,7 +24,8 @@ def _watch(events):
     events.register("pre_run_cell", lambda _: starts.append((perf_counter(), process_time())))
     events.register("post_run_cell", stop)
     return costs
-_costs = _watch(get_ipython().events)
+get_ipython().meta.costs = _watch(get_ipython().events)
+del _watch
 """
 
 
@@ -50,7 +52,7 @@ class Stage(Kernel):
 
     def time(self, code: str) -> Cost:
         self.do(code)
-        return Cost(*self.value("_costs[-1]"))
+        return Cost(*self.value("get_ipython().meta.costs[-1]"))
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """A warm 20-step turn beside a bare loop over the SDK, by turns in one kernel."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from benchmarks.speed import jobs
 from benchmarks.speed.rows import Row, ratio
 from benchmarks.speed.stage import Cost, Stage, agent_and_model
 from tests.support.model_server import ModelServer
 
-ROUNDS = 7
+ROUNDS = 9
+BARE = "get_ipython().meta.bare"
 TABLE = "import pandas as pd\nsales = pd.DataFrame({'price': range(10_000)})"
 
 
@@ -21,10 +23,11 @@ def by_turns(kernel: Stage, server: ModelServer, steps: list[object], setup: str
         return cost
 
     timed(f"%agent {jobs.PROMPT}")
-    kernel.do(f"from benchmarks.speed.bare_loop import BareLoop\n_bare = BareLoop({server.requests[0].body}, vars())")
-    timed("_bare.turn()")
+    kernel.do("from benchmarks.speed import bare_loop")
+    kernel.do(f"{BARE} = bare_loop.BareLoop({server.requests[0].body}, vars())")
+    timed(f"{BARE}.turn()")
     for _ in range(ROUNDS):
-        yield timed(f"%agent {jobs.PROMPT}"), timed("_bare.turn()")
+        yield timed(f"%agent {jobs.PROMPT}"), timed(f"{BARE}.turn()")
 
 
 def measure() -> Iterator[Row]:
@@ -36,4 +39,4 @@ def measure() -> Iterator[Row]:
         ]:
             sides = list(zip(*by_turns(kernel, server, steps, setup), strict=True))
             for label, clock in {what: "clock", "  in processor time": "processor"}.items():
-                yield ratio(label, *(min(getattr(cost, clock) for cost in side) for side in sides), at_most=1.5)
+                yield ratio(label, *(median(getattr(cost, clock) for cost in side) for side in sides), at_most=1.5)

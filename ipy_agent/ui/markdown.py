@@ -43,8 +43,13 @@ def highlight(code: str, language: str) -> str:
         lexer = get_lexer_by_name(language, stripnl=False)
     except ClassNotFound:
         return escape(code)
-    html: str = pygments_highlight(code, lexer, HtmlFormatter(nowrap=True))
+    html: str = pygments_highlight(code, lexer, _formatter())
     return html.removesuffix("\n")
+
+
+@functools.cache
+def _formatter() -> Any:
+    return HtmlFormatter(nowrap=True)  # Making one takes longer than colouring a cell.
 
 
 @functools.cache

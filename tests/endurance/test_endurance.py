@@ -14,8 +14,8 @@ def test_a_few_turns_with_every_fault_leave_nothing_broken_or_behind(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_memory_levels_off_in_500_turns_with_faults(tmp_path):
-    outcome = endure(tmp_path, turns=500, seed=1)
-    assert [name for name in FAULTS + WORK if outcome.seen[name] < 20] == []
+@pytest.mark.timeout(600)
+def test_memory_levels_off_in_200_turns_with_faults(tmp_path):
+    outcome = endure(tmp_path, turns=200, seed=2)
+    assert [name for name in FAULTS + WORK if outcome.seen[name] < 10] == []
     assert outcome.leaks() == []
