@@ -8,7 +8,7 @@ from decimal import Decimal
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply
 from ipy_agent.core.model import Request
-from ipy_agent.providers.local.steering import this_turn
+from ipy_agent.providers.local.steering import PYTHON_TOOLS, this_turn
 
 FEWEST_DIGITS = 3  # a shorter number is usually a count or the mark of a list item
 _NUMBER = re.compile(r"\d{1,40}(?:\.\d{1,40})?(?:e[+-]?\d{1,2}(?!\d))?", re.ASCII)
@@ -23,7 +23,7 @@ def checked_step(take_step: Callable[[Request, bool], Reply], request: Request, 
     reply, earlier = take_step(request, True), this_turn(request.messages)
     if not earlier or reply.stop != "done" or not (figure := unfounded_figure(reply.text, request.messages)):
         return reply
-    can_compute = any(tool.name == "run_python" for tool in request.tools)
+    can_compute = any(tool.name in PYTHON_TOOLS for tool in request.tools)
     if not can_compute or any((step.native or {}).get("second_try") for step in earlier):
         frontend.show(Notice(f"No tool gave the figure {figure}, so the model may have made it up.", "warning"))
         return reply

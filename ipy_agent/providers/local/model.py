@@ -62,10 +62,11 @@ class LocalModel:
             self._response_format = {"type": "text"}
             return chat.reply(steps.as_chat(request), frontend)
 
-        def take_step(request: Request, may_answer: bool) -> Reply:
+        def take_step(sent: Request, may_answer: bool) -> Reply:
+            # Steered by the turn itself: an objection that was added to it is no new prompt.
             schema = {"name": "step", "schema": steps.step_schema(request, may_answer=may_answer)}
             self._response_format = {"type": "json_schema", "json_schema": schema}
-            return steps.as_reply(chat.reply(steps.as_chat(request), StepStream(frontend)))
+            return steps.as_reply(chat.reply(steps.as_chat(sent), StepStream(frontend)))
 
         return checked_step(take_step, request, frontend)
 

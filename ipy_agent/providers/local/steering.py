@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
 
 FIRST_LOOK_LINES = 4
+PYTHON_TOOLS = {"run_python", "insert_cell", "edit_cell"}
+RAN_CELL = re.compile(r"(?:Added|Changed) and ran cell ([\w-]+)\.")
 TABLE_NAME = re.compile(r"(?<![\w./-])[\w./-]{1,255}\.(?:csv|tsv|jsonl)\b", re.IGNORECASE)
 
 
@@ -22,8 +24,17 @@ def offered_tools(request: Request) -> list[ToolSpec]:
             withheld.add("edit_file")
         # It imagines a table's columns too, and keeps to them even after an error.
         if _names_an_unseen_table(request.messages, calls):
-            withheld |= {"run_python", "run_command"}
-            tools["read_file"] = _first_lines_only(tools["read_file"])
+            withheld |= {*PYTHON_TOOLS, "run_command"}
+            # Rows of numbers take a token for every two characters, so a full page of them takes a minute to read.
+            tools["read_file"] = _with_fixed(tools["read_file"], "limit", FIRST_LOOK_LINES)
+        # Told that more follows, it pages through the rows and never computes.
+        elif PYTHON_TOOLS & tools.keys() and _has_just_glanced(request.messages):
+            withheld |= {"read_file", "list_files", "run_command"}
+    if {"insert_cell", "edit_cell"} <= tools.keys():
+        # It would add a second cell below one that failed, and the notebook would no longer run from the top.
+        cell_id = _failing_cell(request.messages)
+        withheld.add("insert_cell" if cell_id else "edit_cell")
+        tools["edit_cell"] = _with_fixed(tools["edit_cell"], "cell_id", cell_id)
     match _calls(this_turn(request.messages)):
         case [last, before, *_] if (last.name, last.arguments) == (before.name, before.arguments):
             withheld.add(last.name)
@@ -46,10 +57,26 @@ def _names_an_unseen_table(messages: Sequence[Message], calls: list[ToolCall]) -
     return any(name not in used and os.path.isfile(name) for name in TABLE_NAME.findall(prompt.text))  # noqa: PTH113
 
 
-def _first_lines_only(read_file: ToolSpec) -> ToolSpec:
-    """Rows of numbers take a token for every two characters, so a full page of them takes a minute to read."""
-    properties = {**read_file.schema["properties"], "limit": {"const": FIRST_LOOK_LINES}}
-    return replace(read_file, schema={"properties": properties, "required": ["path", "limit"]})
+def _has_just_glanced(messages: Sequence[Message]) -> bool:
+    match _calls(this_turn(messages)), messages[-1]:
+        case [ToolCall(name="read_file", arguments=arguments)], ToolResult(status="ok"):
+            return arguments.get("limit") == FIRST_LOOK_LINES and bool(TABLE_NAME.search(str(arguments.get("path"))))
+    return False
+
+
+def _failing_cell(messages: Sequence[Message]) -> str | None:
+    """The id of the last cell that ran in this turn, if it failed."""
+    calls = {call.id for call in _calls(this_turn(messages)) if call.name in ("insert_cell", "edit_cell")}
+    for message in reversed(messages):
+        if isinstance(message, ToolResult) and message.call_id in calls and (ran := RAN_CELL.match(message.text)):
+            return ran[1] if message.status == "failed" else None
+    return None
+
+
+def _with_fixed(tool: ToolSpec, argument: str, value: object) -> ToolSpec:
+    properties = {**tool.schema["properties"], argument: {"const": value}}
+    required = list(dict.fromkeys([*tool.schema["required"], argument]))
+    return replace(tool, schema={"properties": properties, "required": required})
 
 
 def _calls(messages: Sequence[Message]) -> list[ToolCall]:

@@ -14,7 +14,7 @@ import jiter
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
-from ipy_agent.providers.local.steering import offered_tools
+from ipy_agent.providers.local.steering import PYTHON_TOOLS, offered_tools
 
 MAX_THOUGHT_CHARACTERS = 300
 # A tool's own argument must not collide with the step's keys.
@@ -30,8 +30,13 @@ Each reply is one JSON object: a short thought, then one action with its argumen
 Format: {{"thought": "...", "action": "...", ...}}
 Actions:
 {actions}"""
-# The model otherwise takes run_python for the way to run a Python file, and passes it a file name.
-ABOUT_SCRIPTS = "Save a script with write_file and run it with run_command. run_python takes code, never a file name."
+# The model otherwise takes a tool that runs Python for the way to run a Python file, and passes it a file name.
+ABOUT_SCRIPTS = "Save a script with write_file and run it with run_command. {tool} takes code, never a file name."
+# These tools' own first sentences speak of arguments that a step does not have.
+PLAINER = {
+    "insert_cell": "Run Python code in a new notebook cell, and see what it prints.",
+    "edit_cell": "Replace all the code of a cell that failed, and run it again.",
+}
 
 
 def as_chat(request: Request) -> Request:
@@ -40,8 +45,9 @@ def as_chat(request: Request) -> Request:
     if request.tools:
         actions = "\n".join(map(_one_line, (*request.tools, FINAL_ANSWER)))
         system = f"{system}\n{INSTRUCTIONS.format(actions=actions)}".strip()
-        if {"write_file", "run_command", "run_python"} <= {tool.name for tool in request.tools}:
-            system += f"\n{ABOUT_SCRIPTS}"
+        names = {tool.name for tool in request.tools}
+        if {"write_file", "run_command"} <= names and (python := names & {"insert_cell", "run_python"}):
+            system += f"\n{ABOUT_SCRIPTS.format(tool=max(python))}"
     messages: list[Message] = []
     for message in request.messages:
         if isinstance(message, Reply):
@@ -54,8 +60,10 @@ def as_chat(request: Request) -> Request:
 
 
 def step_schema(request: Request, *, may_answer: bool = True) -> dict[str, Any]:
-    """What the next step may be."""
+    """What the next step may be. A model that may not answer is to compute."""
     offered = offered_tools(request)
+    if not may_answer:
+        offered = [tool for tool in offered if tool.name in PYTHON_TOOLS] or offered
     if may_answer or not offered:
         offered.append(FINAL_ANSWER)
     return {"anyOf": [_action_schema(tool) for tool in offered]}
@@ -95,7 +103,7 @@ def _is_whole(text: str) -> bool:
 
 def _one_line(tool: ToolSpec) -> str:
     first_sentence = re.split(r"(?<=[.!?]) (?=[A-Z`])", " ".join(tool.description.split()))[0]
-    return f"- {tool.name}({', '.join(map(_key, _arguments(tool)))}): {first_sentence}"
+    return f"- {tool.name}({', '.join(map(_key, _arguments(tool)))}): {PLAINER.get(tool.name, first_sentence)}"
 
 
 def _arguments(tool: ToolSpec) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pytest
 from ipy_agent.core.events import Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
+from ipy_agent.providers.local.steering import RAN_CELL
 from ipy_agent.providers.local.step_stream import StepStream
 from ipy_agent.providers.local.steps import as_chat, as_reply, step_schema
 
@@ -98,6 +99,39 @@ def test_a_table_that_the_prompt_names_is_glanced_at_before_any_code(tmp_path, m
     assert actions(asked, *did("read_file", path="sales.csv"), asked) == free
     assert actions(Prompt("Make new.csv")) == free
     assert "run_python" in actions(asked, tools=both[1:])
+
+
+def steps_on_offer(tools, *messages, may_answer=True):
+    steps = step_schema(Request("", tools, messages), may_answer=may_answer)["anyOf"]
+    return {step["properties"]["action"]["const"]: step["properties"] for step in steps}
+
+
+def test_the_step_after_a_glance_at_a_table_cannot_page_through_it():
+    tools, glanced = [*TOOLS[:2], tool("run_python")], [Prompt("Go"), *did("read_file", path="a.csv", limit=4)]
+    assert list(steps_on_offer(tools, *glanced)) == ["run_python", "final_answer"]
+    assert "read_file" in steps_on_offer(tools, *glanced, *did("run_python"))
+    assert "read_file" in steps_on_offer(tools, Prompt("Go"), *did("read_file", path="a.txt", limit=4))
+    assert "read_file" in steps_on_offer(tools[:2], *glanced)
+
+
+def test_a_model_that_may_not_answer_must_compute():
+    assert list(steps_on_offer([*TOOLS, tool("insert_cell")], Prompt("Go"), may_answer=False)) == ["insert_cell"]
+
+
+def test_a_cell_that_failed_is_mended_before_another_is_added():
+    tools = [tool("insert_cell", source=(str, ...)), tool("edit_cell", cell_id=(str, ...), source=(str, ...))]
+    failed = [Prompt("Go"), did("insert_cell")[0], ToolResult("1", "Added and ran cell 0a1b.\nKeyError", "failed")]
+    mended = [Reply(calls=(ToolCall("2", "edit_cell", {}),)), ToolResult("2", "Changed and ran cell 0a1b.\n7")]
+
+    assert list(steps_on_offer(tools, *failed)) == ["edit_cell", "final_answer"]
+    assert steps_on_offer(tools, *failed)["edit_cell"]["cell_id"] == {"const": "0a1b"}
+    assert list(steps_on_offer(tools, *failed, *mended)) == ["insert_cell", "final_answer"]
+    assert list(steps_on_offer(tools, *failed, Prompt("Something else"))) == ["insert_cell", "final_answer"]
+
+
+def test_the_cell_tools_results_name_the_cell_as_steering_expects(use):
+    cell_id = RAN_CELL.match(use("insert_cell", source="1 / 0").text)[1]
+    assert RAN_CELL.match(use("edit_cell", cell_id=cell_id, source="1").text)[1] == cell_id
 
 
 def test_a_repeated_call_withholds_its_tool_for_one_step():
