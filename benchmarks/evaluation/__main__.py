@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -89,4 +90,5 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` cleans up and reports, as Ctrl-C does
     main(sys.argv[1:])
