@@ -27,13 +27,15 @@ class Agent(Settings):
         self, prompt: str, *, model: str | None = None, mode: str | None = None, max_steps: int | None = None
     ) -> Turn:
         """Take one turn, shown as it happens. The keywords apply to this turn only. Raises AgentError."""
+        from ipy_agent.core import interrupts
         from ipy_agent.kernel.notebook.place import place_of_request
         from ipy_agent.session.caller import Caller
         from ipy_agent.session.options import Options
         from ipy_agent.session.turn import take_turn
 
         caller = Caller(view_for(self.parent), place_of_request(self.parent), Options(model, mode, max_steps))
-        return take_turn(session_of(self), prompt, session_of(self).relayed(caller))
+        with interrupts.held():
+            return take_turn(session_of(self), prompt, session_of(self).relayed(caller))
 
     def panel(self) -> None:
         """Show the chat panel, which shares this agent's conversation."""

@@ -72,6 +72,8 @@ class Probe:
         return found + ["the user's cells count as the agent's"] * activity.agents_turn
 
     def holdings(self):
+        """Less the output of past cells, which IPython keeps whoever ran them."""
+        getattr(self._shell.history_manager, "outputs", {}).clear()
         gc.collect()
         process = psutil.Process()
         return {

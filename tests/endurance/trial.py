@@ -23,7 +23,9 @@ SAMPLES = 5
 # IPython's own history keeps each cell. A turn that we never let go of would hold a megabyte.
 GROWTH = {"bytes": 20_000_000, "objects": 60_000, "descriptors": 5, "threads": 1}
 COMPLAINT = re.compile("Exception ignored|never awaited|never retrieved|was destroyed|Error in callback")
+# Other tracebacks make IPython parse, and keep, the source of every file in them.
 START = """
+%xmode Plain
 %load_ext ipy_agent
 %config Agent.mode = "auto"
 from tests.endurance.probe import Probe as _Probe
