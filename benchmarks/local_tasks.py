@@ -35,7 +35,7 @@ class Outcome:
 
     @property
     def printed(self) -> str:
-        return self.output_of("run_command", "run_python")
+        return self.output_of("run_command", "insert_cell", "edit_cell")
 
     def says(self, *words: str) -> bool:
         return all(word in self.answer.lower() for word in words)
@@ -55,7 +55,7 @@ class Task:
 TASKS = {
     "riddle": Task(
         ["Solve the riddle in secret-file.txt."],
-        lambda done: done.says("piano") and "pedals" in done.output_of("read_file", "run_command", "run_python"),
+        lambda done: done.says("piano") and "pedals" in done.output_of("read_file") + done.printed,
         {"secret-file.txt": "I have keys but open no locks, and with my pedals I make music. What am I?\n"},
     ),
     "folder": Task(

@@ -14,7 +14,10 @@ from ipy_agent.tools.running import run_command
 from ipy_agent.tools.tasks import tasks
 from ipy_agent.tools.verifying import verify_notebook
 
-FOR_SMALL_MODELS = ("read_file", "list_files", "write_file", "edit_file", "delete_file", "run_command", "run_python")
+FOR_SMALL_MODELS = (
+    *("read_file", "list_files", "write_file", "edit_file", "delete_file"),
+    *("run_command", "insert_cell", "edit_cell"),
+)
 
 
 @functools.cache
