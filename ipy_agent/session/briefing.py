@@ -5,6 +5,7 @@ None of it belongs in the system prompt, which must stay the same to be cached.
 
 import os
 import re
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from ipy_agent.tools.withholding import without_prose
 MAX_ATTACHMENTS = 10
 _MAX_CELLS = 8
 _MENTION = re.compile(r"""(?<![\w@/])@(?:"([^"\n]{1,500})"|([\w~./-]{1,500}))""")
+_TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
 _SHARING = {
     True: "",
     False: "schema only. You get names, types, shapes and kinds of error, but no values, printed output or plots. "
@@ -77,6 +79,7 @@ def _surroundings(context: Context, told: dict[str, Any], cells: list[Cell]) -> 
     facts = {
         "Current folder": str(Path.cwd()),
         "Workspace": str(context.paths.workspace),
+        "Python": _TWO_PYTHONS if context.python != sys.executable else "",
         "Mode": f"{context.mode}: the agent {MODES[context.mode].meaning}",
         "Sharing": _SHARING[context.values] or ("values again" if "Sharing" in told else ""),
         "Date": time.strftime("%Y-%m-%d"),

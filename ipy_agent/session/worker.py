@@ -55,6 +55,7 @@ class Worker:
             environment=functools.partial(
                 environment.for_commands, session.python, session.private_folder / "bin", providers.KEY_VARIABLES
             ),
+            python=session.python,
             sandbox=session.sandbox(),
             recorder=self.record.recorder,
             learn_secrets=session.learn_secrets,

@@ -25,6 +25,7 @@ class Context:
     ledger: Ledger
     trash: Trash
     environment: Callable[[], dict[str, str]]
+    python: str  # the one that commands use
     sandbox: Sandbox
     recorder: Recorder
     learn_secrets: Callable[[], None]

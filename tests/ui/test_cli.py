@@ -63,6 +63,7 @@ def test_a_task_takes_piped_input_and_keeps_stdout_for_the_answer(start, server,
     assert "2 @notes.txt" in server.requests[0].raw
     assert "not for the model" not in server.requests[0].raw
     assert server.requests[-1].results[-1].text == "the project Python"
+    assert "commands use the project's" in server.requests[0].raw
     assert not (tmp_path / "ran").exists()
 
 
