@@ -23,7 +23,7 @@ def install(trace_file: str, local_address: dict[str, str] | None) -> None:
     def run_keeping_outputs(notebook: DetachedNotebook, cell_id: str, source: str) -> Execution:
         """As a page would, so that a fresh kernel's outputs can be compared with them."""
         execution, cells = run(notebook, cell_id, source), session_of(current()).conversation.loose_cells
-        cells[cell_id] = replace(cells[cell_id], outputs=list(execution.outputs))
+        cells[cell_id] = replace(cells[cell_id], outputs=list(execution.outputs), keeps_outputs=True)
         return execution
 
     mock.patch.object(DetachedNotebook, "run", run_keeping_outputs).start()

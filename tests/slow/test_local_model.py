@@ -1,23 +1,13 @@
 """The real default model in a real kernel. The first run downloads 6.2 GB."""
 
-import contextlib
-import time
-
 import psutil
 import pytest
 
-from tests.support.kernel import Kernel
+from tests.support.kernel import Kernel, has_ended
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.usefixtures("local_weights")]
 
 RIDDLE = "I have keys but open no locks, and with my pedals I make music. What am I?\n"
-
-
-def has_ended(process):
-    """A zombie counts: in a container there may be nobody to reap an orphan."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_the_local_model_reads_and_solves_a_riddle_and_ends_when_the_kernel_is_killed(tmp_path):
@@ -36,10 +26,7 @@ def test_the_local_model_reads_and_solves_a_riddle_and_ends_when_the_kernel_is_k
         process = psutil.Process(kernel.value("os.getpid()"))
         [server] = process.children()
         kernel.run("import time; print('asleep', flush=True); time.sleep(60)", interrupt_when=lambda ran: ran.text)
-        assert not has_ended(server), "an interrupt must not cost a reload"
+        assert not has_ended(server.pid, seconds=1), "an interrupt must not cost a reload"
 
         process.kill()
-        deadline = time.monotonic() + 60
-        while not has_ended(server):
-            assert time.monotonic() < deadline, "the server outlived the kernel"
-            time.sleep(0.1)
+        assert has_ended(server.pid, seconds=60), "the server outlived the kernel"

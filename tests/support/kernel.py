@@ -111,11 +111,13 @@ def eventually(condition, seconds=30):
     return True
 
 
-def has_ended(pid):
+def has_ended(pid, seconds=30):
+    """A zombie counts: in a container there may be nobody to reap an orphan."""
+
     def gone():
         try:
             return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
 
-    return eventually(gone, 10)
+    return eventually(gone, seconds)

@@ -156,3 +156,10 @@ def test_a_closed_notebook_that_changed_since_it_was_read_is_not_written_over(us
     assert "changed since you read it" in use("write_file", path="a.ipynb", content=earlier).text
     use("read_file", path="a.ipynb")
     assert not use("delete_file", path="a.ipynb").is_error
+
+
+def test_with_no_page_a_cell_that_printed_is_not_said_to_give_another_output(use):
+    use("insert_cell", source="print(6 * 7)")
+    report = use("verify_notebook")
+    assert not report.is_error
+    assert "another output" not in report.text

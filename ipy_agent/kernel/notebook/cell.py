@@ -17,6 +17,7 @@ class Cell:
     outputs: list[dict[str, Any]] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     queued: bool = False  # Run All will run it once the turn has ended
+    keeps_outputs: bool = True  # not where they were shown under the prompt
 
     @classmethod
     def from_json(cls, cell: Mapping[str, Any], id: str | None = None) -> "Cell":

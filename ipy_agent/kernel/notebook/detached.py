@@ -29,7 +29,7 @@ class DetachedNotebook:
         return [*self._read_users(), *self._own.values()]
 
     def insert(self, source: str, cell_type: str, after: str | None) -> str:
-        cell = Cell(secrets.token_hex(4), cell_type, source, metadata={OUR_KEY: AGENTS_MARK})
+        cell = Cell(secrets.token_hex(4), cell_type, source, metadata={OUR_KEY: AGENTS_MARK}, keeps_outputs=False)
         self._own[cell.id] = cell
         if len(self._own) > MAX_CELLS:
             del self._own[next(iter(self._own))]

@@ -78,7 +78,7 @@ def _run(step: Step, kernel: FreshKernel, recording: Recording, folder: Path) ->
 
 
 def _compare(step: Step, recording: Recording) -> Iterator[Finding]:
-    if not step.has_run_before:
+    if not (step.has_run_before and step.cell.keeps_outputs):
         return
     if step.code != step.cell.source and step.cell.outputs:
         yield Finding("not_compared", f"{step.title} is not compared: its output may be the agent's.", step.cell.id)

@@ -1,15 +1,14 @@
 import asyncio
 import os
 import sys
-import time
 
-import psutil
 import pytest
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Waiting
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.verify import verify
+from tests.support.kernel import has_ended
 
 
 class Watcher:
@@ -37,18 +36,6 @@ def check(folder, *specs, frontend=None, **options):
 
 def found(verdict):
     return [(finding.kind, finding.cell_id, finding.name) for finding in verdict.findings]
-
-
-def has_ended(pid):
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline:
-        try:
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
-        except psutil.NoSuchProcess:
-            return True
-        time.sleep(0.05)
-    return False
 
 
 HIDDEN_STATE = {
