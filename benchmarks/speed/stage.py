@@ -42,7 +42,7 @@ class Stage(Kernel):
         self.folder = home / "work"
         self.folder.mkdir()
         private = {name: str(home / name) for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "IPYTHONDIR")}
-        super().__init__(self.folder, private | {"PYTHONPATH": str(ROOT)} | variables, python)
+        super().__init__(self.folder, private | {"PYTHONPATH": str(ROOT)} | variables, python, ["--log-level=ERROR"])
         self.do(STOPWATCH)
 
     def do(self, code: str) -> Ran:

@@ -1,24 +1,22 @@
 """Anthropic's Messages API."""
 
-import hashlib
 import json
 import re
 from collections import defaultdict
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import TextDelta, ThinkingDelta, Waiting
-from ipy_agent.core.messages import Image, Prompt, Reply, ToolResult, Usage
+from ipy_agent.core.messages import Reply, Usage
 from ipy_agent.core.model import Request
+from ipy_agent.providers.anthropic_history import EncodedHistory, text_block
 from ipy_agent.providers.calls import read_call, with_unique_ids
 from ipy_agent.providers.connection import Endpoint
 from ipy_agent.providers.failure import Failure, ended_early, unknown_stop
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.remote import Emit
-from ipy_agent.providers.replay import prompt_texts, replayable, result_text, sealed
-from ipy_agent.providers.schemas import with_object_root
+from ipy_agent.providers.replay import sealed
 from ipy_agent.providers.transport import Json, Transport
 
-CALL_ID = r"[a-zA-Z0-9_-]{1,64}"
 ADAPTIVE_THINKING_SINCE = (4, 6)
 MAX_TOKENS_SINCE = {(4, 5): 64_000, (4, 0): 32_000, (0, 0): 8192}
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
@@ -32,13 +30,13 @@ class Messages:
         self._cache_ttl = cache_ttl
         self._version = _version(endpoint.model_id)
         self._transport = Transport(endpoint, "messages")
+        self._history: EncodedHistory | None = None
 
     async def stream(self, request: Request, emit: Emit) -> Reply:
-        body = self._settings(request)
-        body["messages"], prefix = self._history(request, body)
-        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if self._version >= since)
-        answer = _Answer(emit)
-        await self._transport.send({"messages": [], "max_tokens": max_tokens}, body, answer.read)
+        history = self._history_of(request)
+        body = self._settings(request) | ({"tools": history.tools} if request.tools else {})
+        answer, prefix = _Answer(emit), history.fingerprint
+        await self._transport.send(body | {"messages": history.messages}, answer.read)
         return self._reply(answer, request, prefix)
 
     async def close(self) -> None:
@@ -46,44 +44,22 @@ class Messages:
 
     def _settings(self, request: Request) -> Json:
         cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
-        body: Json = {"cache_control": cache}
+        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if self._version >= since)
+        body: Json = {"max_tokens": max_tokens, "cache_control": cache}
         if request.system.strip():
             # A breakpoint of its own keeps the tools and the system prompt cached when history is rewritten.
-            body["system"] = [_text(request.system) | {"cache_control": cache}]
-        if request.tools:
-            body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": with_object_root(tool.schema),
-                }
-                for tool in request.tools
-            ]
+            body["system"] = [text_block(request.system) | {"cache_control": cache}]
         if self._version >= ADAPTIVE_THINKING_SINCE:
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
         return body
 
-    def _history(self, request: Request, settings: Json) -> tuple[list[Json], str]:
-        """The messages, and a fingerprint of all that the next reply will follow.
-
-        A thinking block's signature binds the system prompt, the tools and every earlier block. So each
-        reply remembers that fingerprint, and its thinking is sent back only while it still matches.
-        """
-        tools = settings.get("tools")
-        prefix = hashlib.sha256(json.dumps([request.system, tools]).encode())
-        messages: list[Json] = []
-        for message in replayable(request.messages, self.endpoint, CALL_ID):
-            if not isinstance(message, Reply):
-                role, blocks = "user", _user_blocks(message)
-            elif message.native and message.native["prefix"] == prefix.hexdigest():
-                role, blocks = "assistant", message.native["blocks"]
-            else:
-                role, blocks = "assistant", _assistant_blocks(message)
-            prefix.update(json.dumps([role, blocks], sort_keys=True).encode())
-            if not messages or messages[-1]["role"] != role:
-                messages.append({"role": role, "content": []})
-            messages[-1]["content"] += blocks
-        return messages, prefix.hexdigest()
+    def _history_of(self, request: Request) -> EncodedHistory:
+        history, self._history = self._history, None  # One that fails half way is not kept.
+        if history is None or not history.leads_to(request):
+            history = EncodedHistory(request, self.endpoint)
+        history.extend_to(request)
+        self._history = history
+        return history
 
     def _reply(self, answer: "_Answer", request: Request, prefix: str) -> Reply:
         blocks = answer.blocks()
@@ -139,7 +115,7 @@ class _Answer:
         for index, start in self._starts.items():
             match start["type"]:
                 case "text" if (text := self._joined(index, "text")).strip():
-                    blocks.append(_text(text))
+                    blocks.append(text_block(text))
                 case "thinking":
                     fields = {name: self._joined(index, name) for name in ("thinking", "signature")}
                     blocks.append({"type": "thinking", **fields})
@@ -187,27 +163,3 @@ def _version(model_id: str) -> tuple[int, int]:
     """(5, 6) for claude-opus-5-6. A name that does not say, such as a gateway's alias, counts as 4.0."""
     match = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model_id)
     return (int(match[1]), int(match[2] or 0)) if match else (4, 0)
-
-
-def _user_blocks(message: Prompt | ToolResult) -> list[Json]:
-    images = [_image(image) for image in message.images]
-    if isinstance(message, Prompt):
-        return images + [_text(text) for text in prompt_texts(message)]
-    result = {"type": "tool_result", "tool_use_id": message.call_id}
-    return [{**result, "content": [_text(result_text(message)), *images], "is_error": message.status != "ok"}]
-
-
-def _assistant_blocks(reply: Reply) -> list[Json]:
-    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in reply.calls]
-    return [_text(reply.text), *uses] if reply.text.strip() else uses
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _image(image: Image) -> Json:
-    return {
-        "type": "image",
-        "source": {"type": "base64", "media_type": image.media_type, "data": image.base64},
-    }

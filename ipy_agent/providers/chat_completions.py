@@ -48,7 +48,7 @@ class ChatCompletions:
         body = self._format.body(request) | self._options | (self._extra_body(request) if self._extra_body else {})
         answer = ChatAnswer(emit)
         try:
-            await self._transport.send({"messages": []}, body, answer.read)
+            await self._transport.send(body, answer.read)
         except Failure as failure:
             if failure.mentions("tool_use_failed"):
                 return self._rejected_call(failure, request)

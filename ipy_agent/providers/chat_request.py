@@ -7,7 +7,7 @@ from itertools import groupby
 from ipy_agent.core.messages import Image, Prompt, Reply, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
 from ipy_agent.providers.connection import Endpoint
-from ipy_agent.providers.replay import data_url, marked_result_text, prompt_texts, replayable
+from ipy_agent.providers.replay import Replay, data_url, marked_result_text, prompt_texts
 from ipy_agent.providers.schemas import for_gemini, with_object_root
 from ipy_agent.providers.transport import Json
 
@@ -28,7 +28,7 @@ class ChatFormat:
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        history = replayable(request.messages, self._endpoint, MISTRAL_CALL_ID if self._mistral else CALL_ID)
+        history = Replay(self._endpoint, MISTRAL_CALL_ID if self._mistral else CALL_ID).of(request.messages)
         for _, run in groupby(history, lambda message: isinstance(message, Reply)):
             group = list(run)
             messages += [self._assistant(message) for message in group if isinstance(message, Reply)]

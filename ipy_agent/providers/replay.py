@@ -19,24 +19,34 @@ def sealed(reply: Reply, endpoint: Endpoint, **native: Any) -> Reply:
     return replace(reply, native={"provider": endpoint.provider, "seal": _seal(reply, endpoint), **native})
 
 
-def replayable(messages: Sequence[Message], endpoint: Endpoint, id_pattern: str) -> Iterator[Message]:
+class Replay:
     """The history without empty replies, and with call ids that are unique and match `id_pattern`.
 
     A reply keeps its `native` form only if this model made it and nothing has changed it since.
     What a message becomes depends on earlier ones alone, so the prompt cache holds as history grows.
     """
-    used: set[str] = set()
-    unanswered: deque[str] = deque()
-    for message in messages:
-        if isinstance(message, ToolResult):
-            yield replace(message, call_id=unanswered.popleft()) if unanswered else message
-        elif isinstance(message, Prompt):
-            yield message
-        elif message.calls or message.text.strip():
-            is_own = message.native and message.native.get("seal") == _seal(message, endpoint)
-            calls = tuple(_acceptable(call, ".+" if is_own else id_pattern, used) for call in message.calls)
-            unanswered = deque(call.id for call in calls)
-            yield message if is_own and calls == message.calls else replace(message, calls=calls, native=None)
+
+    def __init__(self, endpoint: Endpoint, id_pattern: str) -> None:
+        self._endpoint, self._id_pattern = endpoint, id_pattern
+        self._used: set[str] = set()
+        self._unanswered: deque[str] = deque()
+
+    def of(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """`messages` follow those given before."""
+        for message in messages:
+            if isinstance(message, ToolResult):
+                call_id = self._unanswered.popleft() if self._unanswered else message.call_id
+                yield message if call_id == message.call_id else replace(message, call_id=call_id)
+            elif isinstance(message, Prompt):
+                yield message
+            elif message.calls or message.text.strip():
+                yield self._reply(message)
+
+    def _reply(self, reply: Reply) -> Reply:
+        is_own = reply.native and reply.native.get("seal") == _seal(reply, self._endpoint)
+        calls = tuple(_acceptable(call, ".+" if is_own else self._id_pattern, self._used) for call in reply.calls)
+        self._unanswered = deque(call.id for call in calls)
+        return reply if is_own and calls == reply.calls else replace(reply, calls=calls, native=None)
 
 
 def prompt_texts(prompt: Prompt) -> list[str]:

@@ -12,7 +12,7 @@ from ipy_agent.providers.connection import Endpoint
 from ipy_agent.providers.failure import Failure, ended_early, reported, unknown_stop
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.remote import Emit
-from ipy_agent.providers.replay import data_url, marked_result_text, prompt_texts, replayable, sealed
+from ipy_agent.providers.replay import Replay, data_url, marked_result_text, prompt_texts, sealed
 from ipy_agent.providers.schemas import with_object_root
 from ipy_agent.providers.transport import Json, Transport
 
@@ -31,7 +31,7 @@ class Responses:
     async def stream(self, request: Request, emit: Emit) -> Reply:
         answer = _Answer(emit)
         try:
-            await self._transport.send({}, self._body(request), answer.read)
+            await self._transport.send(self._body(request), answer.read)
         except Failure as failure:
             # Only a verified organisation may ask for summaries.
             if failure.mentions(r"reasoning.summar") and self._options.pop("reasoning", None):
@@ -43,7 +43,7 @@ class Responses:
         await self._transport.close()
 
     def _body(self, request: Request) -> Json:
-        history = replayable(request.messages, self.endpoint, CALL_ID)
+        history = Replay(self.endpoint, CALL_ID).of(request.messages)
         body = {**self._options, "input": [item for message in history for item in _items(message)]}
         if request.system.strip():
             body["instructions"] = request.system

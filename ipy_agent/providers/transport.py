@@ -22,6 +22,7 @@ Json = dict[str, Any]
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 600
 NO_KEY = "not-needed"  # Without some key, the SDK would send OPENAI_API_KEY.
+PATHS = {"messages": "/v1/messages", "chat.completions": "/chat/completions", "responses": "/responses"}
 PLAIN_HEADERS = {
     "host",
     "accept",
@@ -33,29 +34,28 @@ PLAIN_HEADERS = {
 }
 
 
+def encoded(value: object) -> bytes:
+    # A lone surrogate, as in an undecodable file name, would otherwise fail every later request.
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(errors="replace")
+
+
 class Transport:
     """`resource` is the SDK's name for the API, such as "chat.completions". Used on one event loop."""
 
     def __init__(self, endpoint: Endpoint, resource: str) -> None:
-        self._endpoint = endpoint
-        self._create = attrgetter(f"{resource}.create")
+        self._endpoint, self._resource = endpoint, resource
         self._client: Any = None
 
-    async def send(self, arguments: Json, body: Json, on_event: Callable[[Json], None]) -> None:
-        """`arguments` are those that the SDK insists on. Raises Failure.
-
-        The `body` goes round the SDK's type-driven copying, which is ten times slower on a long history.
-        """
-        # A lone surrogate, as in an undecodable file name, would otherwise fail every later request.
-        body = json.loads(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-        options = {**arguments, "model": self._endpoint.model_id, "stream": True, "extra_body": body}
-        if self._endpoint.client:
-            # A connection belongs to one event loop, so leave none of ours in the owner's pool.
-            options["extra_headers"] = {"Connection": "close"}
+    async def send(self, body: Json, on_event: Callable[[Json], None]) -> None:
+        """A value of `body` that is bytes is JSON already. Raises Failure."""
+        fields = {"model": self._endpoint.model_id, "stream": True, **body}
         try:
+            parts = {encoded(name): part if isinstance(part, bytes) else encoded(part) for name, part in fields.items()}
+            content = b"{%b}" % b",".join(map(b":".join, parts.items()))
             self._client = self._client or self._connect()
+            start = self._create if self._endpoint.client else self._post
             read = _read if inspect.iscoroutinefunction(self._client.close) else _read_on_thread
-            await read(lambda: self._create(self._client)(**options), on_event)
+            await read(lambda: start(content), on_event)
         except Failure:
             raise
         except Exception as error:
@@ -65,6 +65,24 @@ class Transport:
         client, self._client = self._client, None
         if client and not self._endpoint.client:
             await client.close()
+
+    def _post(self, content: bytes) -> Any:
+        """The SDK's typed methods would copy the whole history again, which is most of the cost of a long turn."""
+        sdk = CATALOG[self._endpoint.provider].sdk
+        # As `create` does, so that OPENAI_ADMIN_KEY is never sent.
+        options = {"security": {"bearer_auth": True}} if sdk == "openai" else {}
+        events = importlib.import_module(sdk).AsyncStream[object]
+        path = PATHS[self._resource]
+        return self._client.post(path, content=content, options=options, cast_to=object, stream=True, stream_cls=events)
+
+    def _create(self, content: bytes) -> Any:
+        """The user's own client may rewrite the request, as those for Bedrock, Vertex and Azure do."""
+        body = json.loads(content)
+        required = {name: body.pop(name) for name in ("model", "stream", "max_tokens") if name in body}
+        required |= {"messages": []} if "messages" in body else {}
+        # A connection belongs to one event loop, so leave none of ours in the owner's pool.
+        create = attrgetter(self._resource)(self._client).create
+        return create(**required, extra_body=body, extra_headers={"Connection": "close"})
 
     def _connect(self) -> Any:
         endpoint = self._endpoint
@@ -98,7 +116,7 @@ async def _read(start: Callable[[], Any], on_event: Callable[[Json], None]) -> N
             on_event(_document(await stream.response.aread()))
             return
         async for event in stream:
-            on_event(event.to_dict(warnings=False))
+            on_event(event if isinstance(event, dict) else event.to_dict(warnings=False))
 
 
 async def _read_on_thread(start: Callable[[], Any], on_event: Callable[[Json], None]) -> None:

@@ -15,6 +15,8 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def encoding_of(data: bytes) -> str:
+    if data.isascii() and b"\0" not in data:
+        return "utf-8"
     import chardet
 
     found = chardet.detect(
@@ -29,7 +31,7 @@ def encoding_of(data: bytes) -> str:
     order = "be" if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "le"
     if name in ("utf-16", "utf-32"):
         return f"{name}-{order}"
-    return "utf-8" if data.isascii() and b"\0" not in data else name.removesuffix("-sig")
+    return name.removesuffix("-sig")
 
 
 def not_text(path: Path) -> ToolError:

@@ -10,7 +10,7 @@ from ipy_agent.core.messages import Image, Prompt
 from ipy_agent.core.model import Profile, ToolSpec
 from ipy_agent.providers.chat_completions import ChatCompletions
 from ipy_agent.providers.remote import RemoteModel
-from tests.providers.helpers import Chat, png
+from tests.providers.helpers import KEY, Chat, png
 from tests.support.model_server import calls, fails, reply, says
 
 READING = calls("read_file", path="a.txt")
@@ -34,6 +34,28 @@ def test_claude_gets_its_thinking_back_until_the_prefix_changes(server, chat_wit
     chat.answer("three again")
 
     assert [thinking_sent(request) for request in server.requests] == [0, 1, 2, 0, 1, 3]
+
+
+def test_a_history_sent_step_by_step_is_the_one_that_would_be_sent_at_once(server, chat_with):
+    server.always(READING)
+    chat, other = chat_with("anthropic"), chat_with("anthropic")
+    chat.send("Read", "both")
+    chat.answer("one \udce9", images=(png(),), then=["And this."])
+    chat.history[2:] = [replace(chat.history[2], text="Rewritten."), *chat.history[3:]]
+    chat.answer("two")
+    chat.answer("three", status="failed")
+    other.send(*chat.history[:-1])
+
+    assert "Rewritten." in server.requests[-1].raw
+    assert server.requests[-1].raw == server.requests[-2].raw
+
+
+def test_an_admin_key_in_the_environment_is_not_sent(server, chat_with, monkeypatch):
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", "hush")
+    server.script(says("ok"))
+    chat_with("openai").send("hi")
+
+    assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
 
 def test_thinking_that_is_refused_anyway_is_left_out_from_then_on(server, chat_with):

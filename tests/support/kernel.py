@@ -49,9 +49,9 @@ class Ran:
 
 
 class Kernel:
-    def __init__(self, folder, env=None, python=sys.executable):
+    def __init__(self, folder, env=None, python=sys.executable, flags=()):
         self.manager = KernelManager()
-        argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}", *flags]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         # ipykernel does not watch file descriptors when it sees that pytest is running.
         inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}

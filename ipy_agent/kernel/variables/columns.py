@@ -8,6 +8,8 @@ from ipy_agent.kernel.variables.dtypes import dtype_name
 from ipy_agent.kernel.variables.kinds import own_library, type_of
 from ipy_agent.kernel.variables.scalars import is_standard_zone
 
+_MAX_SPELLED_OUT = 1_000_000
+
 
 class Column(Protocol):
     def cells(self, rows: slice) -> list[Any]:
@@ -74,6 +76,10 @@ class PandasColumn:
                 return [array.codes, array.categories[:10_000].to_numpy()]
             case "DatetimeArray" | "TimedeltaArray" | "PeriodArray" | "DatetimeIndex" | "TimedeltaIndex":
                 return [array.asi8]
+            case "RangeIndex" if len(array) <= _MAX_SPELLED_OUT:  # Its own `to_numpy` would keep the array.
+                return [sys.modules["numpy"].arange(array.start, array.stop, array.step, dtype="int64")]
+            case "Index" if array_dtype(array) == "int64" and len(array) <= _MAX_SPELLED_OUT:  # The same, if equal.
+                return [array.to_numpy()]
         return None
 
 

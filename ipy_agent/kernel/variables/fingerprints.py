@@ -20,6 +20,7 @@ EXACT_OBJECTS = 50_000  # of a container with all that it holds, or of any other
 _SAMPLED_BYTES = 160_000
 _SAMPLED_OBJECTS = 4_000
 _MAX_DEPTH = 20
+_LONG_TEXT = 1000
 _NESTED_COLUMNS = 1000
 
 
@@ -87,7 +88,7 @@ class _Reader:
 
     def _item(self, value: Any) -> object:
         cls = type(value)
-        if cls is str and len(value) < 1000:
+        if cls is str and len(value) < _LONG_TEXT:
             return value
         if cls is float or (cls is int and value.bit_length() < 64) or value is None:
             return repr(value), 0  # Their own hashes are equal for -1 and -2, and differ between two NaNs.
@@ -102,7 +103,8 @@ class _Reader:
     def _items(self, items: list[Any], *, ordered: bool = True) -> int:
         items = items[: self._objects_left]
         self._objects_left -= len(items)
-        return hash((tuple if ordered else frozenset)(map(self._item, items)))
+        only_words = all(type(item) is str and len(item) < _LONG_TEXT for item in items)
+        return hash((tuple if ordered else frozenset)(items if only_words else map(self._item, items)))
 
     def _container(self, value: Any) -> int:
         base: Any = library_class(value)

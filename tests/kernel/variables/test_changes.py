@@ -67,6 +67,7 @@ def test_a_first_binding_is_marked_as_new(shell):
         "df = df.copy(); arr = arr.copy(); rows = list(rows); x = 1",
         "df['shop'] = df.shop.str.strip()",
         "df = pd.concat([df[:600], df[600:]])",
+        "df.index = list(df.index)",
         "tags = {9, 1}",
         "import json\ndef f(): pass\nclass C: pass",
     ],
