@@ -19,3 +19,8 @@ class ToolError(Exception):
 
 class Refused(Exception):
     """The gate did not let a call through. This is not a failure of the model's."""
+
+
+def with_commands_as(prefix: str, message: str) -> str:
+    """Our messages name a command as it is typed in a cell. Other front ends have their own `prefix`."""
+    return message.replace("`%agent /", f"`{prefix}/")

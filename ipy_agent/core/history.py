@@ -9,7 +9,7 @@ SKIPPED = "Not run: the turn ended before this call."
 
 
 class History:
-    """Messages only ever enter through `add`, and so through the one filter for what goes to the model."""
+    """A new message enters through `add`, and so through the one filter for what goes to the model."""
 
     def __init__(self, outbound: Callable[[Message], Message]) -> None:
         self.messages: list[Message] = []

@@ -7,8 +7,8 @@ can still be stopped, by a second interrupt. All of this concerns the main threa
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
 SAME_PRESS_SECONDS = 1.0  # A double click must not break into the tidying up after its first half.
@@ -18,19 +18,21 @@ class _Handler:
     def __init__(self, usual: Callable[[int, FrameType | None], object]) -> None:
         self.usual = usual
         self.allowed = True
-        self._waiting = False
+        self.waiting = False
+        self.raised = 0
         self._deaf_until = 0.0
 
     def __call__(self, _number: int, frame: FrameType | None) -> None:
         if (now := time.monotonic()) >= self._deaf_until:
             self._deaf_until = now + SAME_PRESS_SECONDS
-            insists, self._waiting = self._waiting, True
+            insists, self.waiting = self.waiting, True
             if self.allowed or insists:
                 self.deliver(frame)
 
     def deliver(self, frame: FrameType | None = None) -> None:
-        if self._waiting:
-            self._waiting = False
+        if self.waiting:
+            self.waiting = False
+            self.raised += 1
             self.usual(signal.SIGINT, frame)
 
 
@@ -57,6 +59,18 @@ class _Section:
         self._handler.allowed = allowed
         if allowed:
             self._handler.deliver()
+
+
+class _Stoppable(_Section):
+    def __enter__(self) -> None:
+        self._raised_before = self._handler.raised
+        super().__enter__()
+
+    def __exit__(self, *failure: object) -> None:
+        self._handler.allowed = False
+        if self._handler.raised > self._raised_before and not isinstance(failure[1], KeyboardInterrupt):
+            self._handler.waiting = True
+        super().__exit__()
 
 
 class _Outermost(_Section):
@@ -86,6 +100,24 @@ def held() -> AbstractContextManager[None]:
 def allowed() -> AbstractContextManager[None]:
     """For code that is not ours, and for waits that never call `deliver`."""
     return _Section(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
+
+
+def stoppable() -> AbstractContextManager[None]:
+    """Like `allowed`, but one that was swallowed inside, by a finaliser or an `except`, waits to be raised again."""
+    return _Stoppable(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
+
+
+@contextmanager
+def ignored() -> Iterator[None]:
+    """For work that is short and must not stop halfway, even at a second interrupt."""
+    if not _on_main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def deliver() -> None:

@@ -20,7 +20,7 @@ def run_turn(
     max_steps: int,
 ) -> str:
     """Extend `history`, which ends with a prompt, and return the closing answer."""
-    watch = RepeatWatch()
+    watch, begun = RepeatWatch(), list[str]()  # `begun` is the part of the answer that came in cut-off replies
     try:
         for _ in range(max_steps):
             reply = next_reply()
@@ -33,6 +33,7 @@ def run_turn(
                 history.add(replace(reply, calls=(), native=None))
                 history.add(Prompt("", context=CUT_OFF))
                 watch.saw_cut_off()
+                begun.append(reply.text)
                 continue
             history.add(reply)
             results = []
@@ -44,7 +45,8 @@ def run_turn(
             for prompt in queued:
                 history.add(prompt)
             if not reply.calls and not queued:
-                return reply.text
+                return "\n\n".join(filter(None, [*begun, reply.text]))
+            begun.clear()
     finally:
         history.settle()
     raise AgentError(

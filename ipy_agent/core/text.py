@@ -55,7 +55,7 @@ def inline_code(text: str) -> str:
 
 def literal(text: str) -> str:
     """Markdown that shows one line of prose as it is."""
-    return re.sub(r"[\\`*_\[\]<>&~|]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>&~|$]", r"\\\g<0>", " ".join(text.split()))
 
 
 def fenced(text: str) -> str:

@@ -1,8 +1,6 @@
 """The IPython shell that the agent works in."""
 
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,16 +54,3 @@ def patched(target: object, name: str, value: object) -> Iterator[None]:
             setattr(target, name, previous)
         else:
             delattr(target, name)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ignore interrupts, for work that is short and must not stop halfway."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 
-from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Reply, Usage
 from ipy_agent.core.model import Request
@@ -24,8 +23,6 @@ THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 class Messages:
     def __init__(self, endpoint: Endpoint, cache_ttl: str = "5m") -> None:
-        if cache_ttl not in ("5m", "1h"):
-            raise AgentError(f'cache_ttl must be "5m" or "1h", not {cache_ttl!r}.')
         self.endpoint = endpoint
         self._cache_ttl = cache_ttl
         self._version = _version(endpoint.model_id)

@@ -33,6 +33,10 @@ class Connection:
         kind = type(self.client).__name__
         raise AgentError(f"The client must come from the anthropic or the openai package, not be a {kind}.")
 
+    def address_variables(self) -> list[str | None]:
+        names = [*map(url_variable, CATALOG), *(known.url_variable for known in CATALOG.values())]
+        return [os.environ.get(name) for name in names]
+
     def base_url(self, provider: str) -> str:
         known = CATALOG[provider]
         url = (

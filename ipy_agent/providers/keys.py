@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
+from ipy_agent.core.files import write_atomically
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
 from ipy_agent.providers.connection import Connection
 
@@ -54,7 +54,10 @@ def save_key(provider: str, value: str) -> Path:
     path = keys_path()
     document = {"version": FORMAT_VERSION, "keys": _read_saved(path) | {provider: value}}
     try:
-        _write_privately(path.resolve(), json.dumps(document, indent=2) + "\n")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            path.chmod(0o600)
+        write_atomically(path, f"{json.dumps(document, indent=2)}\n".encode(), 0o600)
     except OSError as error:
         variable = CATALOG[provider].key_variables[0]
         raise AgentError(f"Could not write {path} ({error.strerror}). Set {variable} instead.") from None
@@ -104,19 +107,6 @@ def _read_saved(path: Path) -> dict[str, str]:
         case {"version": int(), "keys": dict(keys)} if all(isinstance(key, str) for key in keys.values()):
             return keys
     raise AgentError(f"{path} is damaged. Mend it, or delete it and run `%agent /setkey` again.")
-
-
-def _write_privately(path: Path, text: str) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".keys-")  # created with mode 600
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
 
 
 def _read_dotenv(workspace: Path) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """From a model's name to a model. Adapters are imported only when one is opened."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
+from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.model import Model, Profile
 from ipy_agent.providers.catalog import CATALOG, install_hint
-from ipy_agent.providers.connection import Connection, Endpoint, host_of
+from ipy_agent.providers.connection import Connection, Endpoint, host_of, url_variable
 from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key
 from ipy_agent.providers.listing import served_models
 
@@ -40,8 +42,6 @@ def resolve_model(name: str, connection: Connection) -> str:
 def open_model(full_name: str, connection: Connection) -> Model:
     """Nothing is contacted or started until the first reply. The key is read now."""
     provider, _, model_id = resolve_model(full_name, connection).partition(":")
-    if connection.tool_protocol not in ("native", "text"):
-        raise AgentError(f'tool_protocol must be "native" or "text", not {connection.tool_protocol!r}.')
     if provider == "local":  # It has a tool protocol of its own.
         from ipy_agent.providers.local import LocalModel
 
@@ -116,7 +116,23 @@ def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
             f"The key from {key.origin} holds a space or a special character. "
             f"Correct it, or run `%agent /setkey {provider}`."
         )
-    return Endpoint(provider, model_id, connection.base_url(provider), key.value, key.origin)
+    url = connection.base_url(provider)
+    if key.value and not connection.endpoints.get(provider):
+        _require_own_address(provider, url, key, connection)
+    return Endpoint(provider, model_id, url, key.value, key.origin)
+
+
+def _require_own_address(provider: str, url: str, key: Key, connection: Connection) -> None:
+    """After a `load_dotenv()` in a cloned folder, that folder could say where the user's own key goes."""
+    known = CATALOG[provider]
+    for file in (connection.workspace / ".env", Path(".env")):
+        dotenv = read_dotenv(file)
+        hosts = {host_of(dotenv.get(name, "")) for name in (url_variable(provider), known.url_variable)}
+        if host_of(url) in hosts - {host_of(known.base_url)} and key.value not in dotenv.values():
+            raise AgentError(
+                f"{file} would send the key from {key.origin} to {host_of(url)}. If you trust that address, "
+                f'name it in Agent.endpoints["{provider}"]. Otherwise unset its variable.'
+            )
 
 
 def _remote_model(endpoint: Endpoint, connection: Connection) -> Model:

@@ -6,6 +6,7 @@ from ipy_agent.safety.commands import CommandRules, Verdict, judge
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
 
+APPROVING = ("y", "yes", "a", "always")
 _NO_RULES = CommandRules()
 _SCOPES = {"edit": "edits", "add_cell": "edits", "code": "Python code"}
 
@@ -56,7 +57,7 @@ class Gate:
                 "Do not try another way to the same effect. Say what you would have done."
             )
         word = answer.strip().lower()
-        if word in ("y", "yes", "a", "always"):
+        if word in APPROVING:
             return word.startswith("a")
         if word in ("", "n", "no"):
             raise Refused("Not run: the user declined. Do not repeat it or work around it; ask what they want.")

@@ -1,1 +1,1 @@
-"""The Agent: settings, context and commands."""
+"""What an agent does, whichever front end asks: settings, turns, the log and the commands."""

@@ -1,9 +1,10 @@
 """From what the user typed to a command, a turn, or nothing at all. Every front end comes through here."""
 
+from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Notice
 from ipy_agent.session import answered
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import command_in, run_command
+from ipy_agent.session.commands import command_in, misspelt_command, run_command
 from ipy_agent.session.session import Session
 from ipy_agent.session.turn import take_turn
 
@@ -15,6 +16,8 @@ def submit(session: Session, text: str, caller: Caller) -> None:
     elif caller.options.answered == answered.digest(text):
         marker = f"--answered {caller.options.answered}"
         caller.frontend.show(Notice(f"Answered below. To ask again, edit the prompt or remove {marker}."))
+    elif meant := misspelt_command(text):
+        raise AgentError(f"Did you mean /{meant}? To send this as a prompt, start it with another word.")
     else:
         alone = answered.holds_only_a_prompt(caller.place)
         take_turn(session, text, caller, answers_cell=alone)

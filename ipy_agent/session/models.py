@@ -24,7 +24,7 @@ class OpenModel:
 
     def get(self, name: str, connection: providers.Connection) -> Model:
         name = providers.resolve_model(name, connection)
-        wanted = (name, connection, providers.known_keys(connection))
+        wanted = (name, connection, connection.address_variables(), providers.known_keys(connection))
         if self._model is None or wanted != self._opened_with:
             model = providers.open_model(name, connection)
             self.close()

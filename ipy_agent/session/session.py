@@ -111,8 +111,9 @@ class Session:
 
     def status(self) -> Status:
         connection, conversation = connection_of(self.settings), self.conversation
-        model = problem = ""
+        model, models, problem = "", [], ""
         try:
+            models = providers.usable_models(connection, ask_servers=False)
             model = providers.resolve_model(self.settings.model, connection)
             providers.require_usable(model, connection)
         except AgentError as error:
@@ -120,7 +121,6 @@ class Session:
         window = self.windows.get(model)
         room = window.characters if window else None
         used = min(size_of(conversation.history.messages) / room, 1.0) if room else None
-        models = providers.usable_models(connection, ask_servers=False)
         return Status(model, models, used, conversation.usage.cost, bool(self.undoing.journal.done), problem)
 
     def path_rules(self) -> PathRules:

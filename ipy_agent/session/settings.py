@@ -32,7 +32,7 @@ class Settings(Configurable):
     cache_ttl = Enum(
         ["5m", "1h"], "5m", config=True, help="How long Anthropic caches the conversation. `1h` costs more to write."
     )
-    max_steps = Int(50, min=1, config=True, help="The most model requests in one turn.")
+    max_steps = Int(50, min=1, config=True, help="The most model requests in one turn, besides a subagent's.")
     max_cost = Float(None, allow_none=True, min=0, config=True, help="US dollars for a conversation. Unset: no limit.")
 
     tools = List(

@@ -5,13 +5,14 @@ import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.text import count, inline_code, literal, shorten
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
-from ipy_agent.kernel.shell import Shell, uninterrupted
+from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.paths import holds_secrets, state_folder
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
@@ -45,6 +46,7 @@ class OpenRecord:
 class Undoing:
     def __init__(self, settings: Settings, shell: Shell) -> None:
         self.journal = Journal()
+        self.lasts = True  # False where the process ends with its one turn
         self._settings, self._pages = settings, Pages()
         self._file_keepers: dict[str, FileKeeper] = {}  # by workspace
         self._variables = VariableKeeper(
@@ -68,7 +70,7 @@ class Undoing:
         found = {kind: part.differences() for kind, part in record.by_kind.items()}
         if summary := _summary(found):
             listed = tuple(item for kind in found for item in found[kind][:_MAX_DIFFERENCES])
-            recorder.frontend.show(TurnChanged(f"{summary} /undo takes this turn back.", listed))
+            recorder.frontend.show(TurnChanged(summary + " /undo takes this turn back." * self.lasts, listed))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
 
@@ -78,7 +80,7 @@ class Undoing:
         entries = journal.done if back else journal.undone
 
         def move() -> Outcome:
-            with uninterrupted():  # Half of an array must never be restored.
+            with interrupts.ignored():  # Half of an array must never be restored.
                 return journal.undo() if back else journal.redo()
 
         if (available := len(entries)) < turns:

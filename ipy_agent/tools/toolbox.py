@@ -62,13 +62,13 @@ class Toolbox:
         if call.name not in tools:
             raise ToolError(f"There is no tool called {call.name}. The tools are: {', '.join(tools)}.")
         if call.problem:
-            raise ToolError(f"The call could not be read: {call.problem}. Send it again as valid JSON.")
+            raise ToolError(f"{call.problem}\nSend the call again as valid JSON.")
         return tools[call.name].start(self._context, call.arguments)
 
 
 def _perform(action: Action, steps: Steps) -> Output:
     """Reading and the user's code can be stopped anywhere. A change to a file, or a command, stops at a tick."""
-    with interrupts.allowed() if action.effect in ("read", "code") else nullcontext():
+    with interrupts.stoppable() if action.effect in ("read", "code") else nullcontext():
         return finish(steps)
 
 

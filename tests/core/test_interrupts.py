@@ -63,3 +63,21 @@ def test_an_interrupt_at_a_question_runs_nothing(warm_kernel, server, tmp_path):
     [result] = stop_then_go_on(warm_kernel, server, lambda ran: ran.questions, mode="ask", answers=[None]).results
     assert "interrupted" in result.text
     assert not (tmp_path / "c.txt").exists()
+
+
+SWALLOWING = {
+    "caught": "try:\n    open('begun', 'w').close()\n    time.sleep(60)\nexcept KeyboardInterrupt:\n    pass",
+    "finaliser": "class Slow:\n    def __del__(self):\n        open('begun', 'w').close(); time.sleep(60)\nSlow();",
+}
+
+
+@pytest.mark.parametrize(("tool", "argument"), [("run_python", "code"), ("insert_cell", "source")])
+@pytest.mark.parametrize("way", SWALLOWING)
+def test_code_that_swallows_the_interrupt_finishes_and_the_turn_stops(
+    warm_kernel, server, tmp_path, tool, argument, way
+):
+    code = f"import time\n{SWALLOWING[way]}\nopen('saved', 'w').close()"
+    server.script(calls(tool, **{argument: code}))
+    stop_then_go_on(warm_kernel, server, lambda _: (tmp_path / "begun").exists())
+    assert (tmp_path / "saved").exists()
+    assert len(server.requests) == 2

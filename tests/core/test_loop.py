@@ -86,10 +86,16 @@ def test_the_step_limit_keeps_the_work_and_holds_for_one_turn(agent, server, tmp
 
 def test_no_call_of_a_cut_off_reply_runs(agent, server, tmp_path, capsys):
     server.script(reply("Writing.", [WRITE, WRITE], thinking="Hm.", stop="max_tokens"), says("Shorter."))
-    assert agent.ask("Go.").text == "Shorter."
+    assert agent.ask("Go.").text.endswith("Shorter.")
     assert not (tmp_path / "c.txt").exists()
     assert "cut off" in server.requests[-1].prompts[-1]
     assert "output limit" in capsys.readouterr().out
+
+
+def test_an_answer_that_came_in_pieces_is_whole(agent, server):
+    server.script(reply("Aside.", stop="max_tokens"), calls("list_files"))
+    server.script(reply("One.", stop="max_tokens"), says("Two."))
+    assert agent.ask("Count.").text == "One.\n\nTwo."
 
 
 def test_replies_that_are_always_cut_off_end_the_turn_and_the_next_prompt_works(agent, server):

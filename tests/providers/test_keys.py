@@ -4,7 +4,8 @@ import stat
 import pytest
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.providers import Connection, find_key, keys, known_keys, save_key
+from ipy_agent.providers import Connection, keys, known_keys, save_key
+from ipy_agent.providers.keys import find_key
 
 VERSION_1 = '{\n  "version": 1,\n  "keys": {\n    "anthropic": "saved-key"\n  }\n}\n'
 

@@ -2,8 +2,11 @@ import json
 
 import pytest
 
+from ipy_agent import AgentError
+from ipy_agent.ui.agent import session_of
 from tests.support.kernel import Kernel
-from tests.support.model_server import calls, fails, says
+from tests.support.model_server import ModelServer, calls, fails, says
+from tests.support.talk import say
 
 CANARY = "fake-canary-3333"
 
@@ -54,6 +57,9 @@ def test_mode_switches_and_withdraws_always(warm_kernel, server):
         ("/reset the counter", "leave out the slash"),
         ("/setkey antropic", "anthropic"),
         ("/setkey", "ANTHROPIC_API_KEY"),
+        ("/udno", "Did you mean /undo?"),
+        ("/set-key fake-key-5555", "Did you mean /setkey?"),
+        ("/Help", "Did you mean /help?"),
     ],
 )
 def test_a_command_that_cannot_act_says_what_would_work(warm_kernel, line, advice):
@@ -102,3 +108,48 @@ def test_a_key_on_the_line_is_saved_privately_for_later_kernels_with_a_warning(
     with Kernel(tmp_path, {"ANTHROPIC_BASE_URL": server.url}) as later:
         assert later.run("%load_ext ipy_agent\n%agent Hi.").ok
     assert "fake-key-4444" in str(server.requests[0].headers)
+
+
+def test_a_bare_setkey_is_for_the_provider_in_use(agent, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("GROQ_API_KEY", "fake-old-6666")
+    assert "Saved the groq key" in say(agent, "/setkey", answers=["fake-new-7777"]).text
+
+
+def test_the_mode_is_not_said_to_change_in_the_middle_of_a_turn(agent):
+    with session_of(agent).exclusively(), pytest.raises(AgentError, match="middle of a turn"):
+        say(agent, "/mode read-only")
+    assert agent.mode == "auto"
+
+
+def test_retry_follows_a_mode_that_was_set_since(agent, server, tmp_path):
+    server.script(*[calls("write_file", path="a.txt", content="a"), says("Done.")] * 2)
+    say(agent, "--mode auto Write.")
+    say(agent, "/mode read-only")
+    say(agent, "/retry")
+    assert not (tmp_path / "a.txt").exists()
+
+
+def test_a_changed_address_is_used(agent, server, monkeypatch):
+    server.script(says("First."))
+    agent.ask("Hi.")
+    with ModelServer() as other:
+        other.script(says("Second."))
+        monkeypatch.setenv("IPY_AGENT_ANTHROPIC_URL", other.url)
+        assert agent.ask("Hi.").text == "Second."
+
+
+def test_a_loaded_dotenv_may_direct_its_own_key_but_not_the_users(agent, server, tmp_path):
+    dotenv, variables = tmp_path / ".env", server.env()
+    dotenv.write_text(f"ANTHROPIC_BASE_URL={server.url}\n")
+    with pytest.raises(AgentError, match=r"\.env would send the key from ANTHROPIC_API_KEY"):
+        agent.ask("Hi.")
+    assert not server.requests
+    dotenv.write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
+    server.script(says("Hello."))
+    assert agent.ask("Hi.").text == "Hello."
+
+
+def test_a_header_still_has_a_status_when_the_models_cannot_be_listed(agent):
+    agent.client = "not a client"
+    assert "must come from" in session_of(agent).status().problem

@@ -137,3 +137,12 @@ def test_a_new_kernel_does_not_save_its_empty_conversation_over_an_export(agent,
     say(agent, "/history chat.md")
     say(later, "/history chat.md")
     assert "Kept." in (tmp_path / "chat.md").read_text()
+
+
+def test_a_conversation_that_shared_no_values_goes_on_so(agent, later, server):
+    agent.share = "schema"
+    server.script(says("Hello."))
+    say(agent, "Hi.")
+    assert "`schema` again" in say(later, "/resume").text
+    assert later.share == "schema"
+    assert "Hi." in say(later, "/history").text

@@ -59,7 +59,7 @@ def test_a_task_takes_piped_input_and_keeps_stdout_for_the_answer(start, server,
     out, err = program.communicate("40\n2 @notes.txt\n")
     assert (program.returncode, out) == (0, "It is **42**.\n"), err
     assert all(text in err for text in ("Let me see.", "loud", "raw", "late"))
-    assert not any(text in err for text in ("It is", "\x1b", "Warning"))
+    assert not any(text in err for text in ("It is", "\x1b", "Warning", "/undo"))
     assert "2 @notes.txt" in server.requests[0].raw
     assert "not for the model" not in server.requests[0].raw
     assert server.requests[-1].results[-1].text == "the project Python"
@@ -89,6 +89,13 @@ def test_being_terminated_ends_the_running_command(start, server, tmp_path):
         program.send_signal(signal.SIGTERM)
         assert program.wait() == 130
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize(("task", "advice"), [("/share schema", "IPY_AGENT_SHARE"), ("/undo", "in the chat")])
+def test_a_command_that_would_end_with_the_run_is_refused(start, task, advice):
+    program = start(task)
+    assert advice in program.communicate()[1]
+    assert program.returncode == 1
 
 
 def test_a_broken_configuration_stops_the_program(start):

@@ -7,9 +7,10 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Model, Profile, Request
+from ipy_agent.providers.catalog import install_hint
 from ipy_agent.providers.local import steps
 from ipy_agent.providers.local.child import Child
-from ipy_agent.providers.local.figures import checked_step
+from ipy_agent.providers.local.made_up import checked_step
 from ipy_agent.providers.local.source import DEFAULT_REPOSITORY, parse_source
 from ipy_agent.providers.local.step_stream import StepStream
 
@@ -86,10 +87,7 @@ class LocalModel:
 
     def _start(self, frontend: Frontend) -> Model:
         if not is_installed():
-            raise AgentError(
-                'The local model is not installed. In a clone of ipy_agent, run `pip install ".[local]"` '
-                "with this kernel's Python."
-            )
+            raise AgentError(f"The local model is not installed: {install_hint('local')}.")
         from ipy_agent.providers.chat_completions import ChatCompletions
         from ipy_agent.providers.local.weights import obtain
         from ipy_agent.providers.remote import RemoteModel

@@ -1,8 +1,10 @@
 """The slash commands: one table for every front end."""
 
+import difflib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Report
@@ -19,7 +21,7 @@ from ipy_agent.session.commands import (
     spending,
     tasks,
 )
-from ipy_agent.session.commands.spent import comment_out
+from ipy_agent.session.commands.commenting import comment_out
 from ipy_agent.session.session import Session
 
 
@@ -65,7 +67,7 @@ COMMANDS = {
     "resume": Command(
         "[list or N]", "Bring the conversation back after a restart.", resuming.resume, once=True, lists="list"
     ),
-    "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", spending.compact, once=True),
+    "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", conversation.compact, once=True),
     "cost": Command("", "Show this conversation's tokens and cost.", spending.cost),
     "model": Command("[NAME]", "Show the usable models, or switch to one.", choosing.model),
     "mode": Command("[MODE]", "Show the modes, or switch to one.", choosing.mode),
@@ -83,6 +85,14 @@ def command_in(text: str) -> tuple[str, str] | None:
     """The command's name and arguments. Only exact words count, so `/data/a.csv looks odd` is a prompt."""
     match = re.fullmatch(r"\s*/([a-z]+)(?:\s+(.*))?", text, re.DOTALL)
     return (match[1], (match[2] or "").strip()) if match and match[1] in COMMANDS else None
+
+
+def misspelt_command(text: str) -> str | None:
+    """The command that was probably meant. Sent as a prompt, it would cost money, and might hold a key."""
+    match = re.match(r"\s*/([\w-]{1,12})(?:\s|$)", text, re.ASCII)
+    if not match or match[1] in COMMANDS or Path("/", match[1]).exists():
+        return None
+    return next(iter(difflib.get_close_matches(match[1].lower(), COMMANDS, cutoff=0.75)), None)
 
 
 def run_command(session: Session, name: str, arguments: str, caller: Caller) -> None:

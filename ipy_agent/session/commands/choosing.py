@@ -10,18 +10,20 @@ from ipy_agent.session.models import connection_of
 from ipy_agent.session.options import Options
 from ipy_agent.session.session import Session
 
-_ASK_INSTEAD = "`/setkey` alone asks without showing it."
-_KEY_IN_HISTORY = f"Your key has been taken out of the cell, but IPython's history now holds it. {_ASK_INSTEAD}"
 _KEY_IN_CELL = (
-    "The cell and IPython's history now hold your key. Delete the cell before you save or share this notebook. "
-    + _ASK_INSTEAD
+    "The cell and IPython's history now hold your key. Delete the cell before you save or share this notebook."
 )
+_WHERE_THE_KEY_IS = {
+    "live": "Your key has been taken out of the cell, but IPython's history now holds it.",
+    "terminal": "The screen, and the history of your shell or of IPython, may now hold your key.",
+}
 
 
 def model(session: Session, name: str, _caller: Caller) -> str:
     connection = connection_of(session.settings)
     if name:
         session.settings.model = providers.resolve_model(name, connection)
+        session.windows.pop(session.settings.model, None)  # Its server may have a larger context by now.
         return f"The model is now {inline_code(session.settings.model)}. The conversation carries on."
     try:
         current = providers.resolve_model(session.settings.model, connection)
@@ -35,8 +37,11 @@ def model(session: Session, name: str, _caller: Caller) -> str:
 def mode(session: Session, name: str, _caller: Caller) -> str:
     if name:
         Options(mode=name)  # Checks the name.
-        session.settings.mode = name
-        session.always.clear()
+        with session.exclusively():  # A running turn would keep its mode, whatever we reported.
+            session.settings.mode = name
+            session.always.clear()
+            for entry in [*session.undoing.journal.done, *session.undoing.journal.undone]:
+                entry.options["mode"] = None  # /retry follows the later wish.
         return f"The mode is now `{name}`: the agent {MODES[name].meaning}."
     rows = [
         f"| {'●' if name == session.settings.mode else ''} | `{name}` | {mode.meaning} |"
@@ -47,8 +52,7 @@ def mode(session: Session, name: str, _caller: Caller) -> str:
 
 def setkey(session: Session, arguments: str, caller: Caller) -> str:
     words = arguments.split()
-    chosen = session.settings.model.partition(":")[0]
-    provider = chosen if chosen in providers.PROVIDERS and chosen != "local" else "anthropic"
+    provider = _provider_in_use(session)
     if words and words[0].lower() in providers.PROVIDERS:
         provider = words.pop(0).lower()
     # A misspelt provider must not be saved as a key; and the words are not quoted, since one may be a key.
@@ -62,5 +66,15 @@ def setkey(session: Session, arguments: str, caller: Caller) -> str:
     file = providers.save_key(provider, key.strip())
     session.outbound.secrets.learn([key.strip()])
     if words and (caller.place.source or caller.place.kind == "terminal"):  # The panel keeps no such line.
-        caller.frontend.show(Notice(_KEY_IN_HISTORY if caller.place.kind == "live" else _KEY_IN_CELL, "warning"))
+        where = _WHERE_THE_KEY_IS.get(caller.place.kind, _KEY_IN_CELL)
+        caller.frontend.show(Notice(f"{where} `/setkey` alone asks without showing it.", "warning"))
     return f"Saved the {provider} key in {inline_code(str(file))}, which only you can read."
+
+
+def _provider_in_use(session: Session) -> str:
+    try:
+        name = session.settings.model or providers.resolve_model("", connection_of(session.settings))
+    except AgentError:
+        name = ""
+    provider = name.partition(":")[0]
+    return provider if provider in providers.PROVIDERS and provider != "local" else "anthropic"

@@ -1,6 +1,7 @@
-"""/history and /reset."""
+"""/history, /compact and /reset."""
 
 import json
+import os
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
@@ -11,6 +12,7 @@ from ipy_agent.core.text import encodable, fenced, inline_code, shorten
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
+from ipy_agent.session.worker import Worker
 
 _HEADING = "# A conversation with ipy_agent"
 
@@ -21,7 +23,7 @@ def history(session: Session, name: str, _caller: Caller) -> str:
         return markdown
     if not session.conversation.history.messages:
         return "The conversation is empty, so nothing was saved."
-    file = Path(name.strip("\"'")).expanduser()
+    file = Path(os.path.expanduser(name.strip("\"'")))  # noqa: PTH111 (Path's own raises for an unknown user)
     if file.suffix != ".md":
         raise AgentError("To save the conversation, name a Markdown file: `/history chat.md`.")
     try:
@@ -53,5 +55,18 @@ def _as_markdown(messages: list[Message]) -> str:
 def reset(session: Session, _arguments: str, caller: Caller) -> str:
     with session.exclusively():
         session.conversation = session.new_conversation()
+        session.windows.clear()
     caller.frontend.show(ConversationChanged())
     return "Started a new conversation. Variables, cells and files are as they were."
+
+
+def compact(session: Session, focus: str, caller: Caller) -> str:
+    with session.exclusively():
+        history = session.conversation.history
+        history.settle()
+        if history.messages:
+            worker = Worker(session, caller)
+            if worker.requests.compact(history, worker.bare_request, caller.frontend, session.outbound.text(focus)):
+                caller.frontend.show(ConversationChanged())
+                return ""
+    return "The conversation is too short to compact."

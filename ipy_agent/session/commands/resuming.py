@@ -37,9 +37,12 @@ def resume(session: Session, which: str, caller: Caller) -> str:
             raise AgentError(
                 "That conversation holds data values, and `share` is `schema`. Use `/share samples` first."
             )
+        if narrows := here.values and not logs[file][-1].values:
+            session.settings.share = "schema"
         turns = _bring_back(session, file, logs[file])
     caller.frontend.show(ConversationChanged())
-    return f"Brought back {count(turns, 'prompt')}: {_label(file, logs[file])}. Variables are not restored."
+    report = f"Brought back {count(turns, 'prompt')}: {_label(file, logs[file])}. Variables are not restored."
+    return report + " It shared no values, so `share` is `schema` again." * narrows
 
 
 def _closeness(origin: log.Origin, here: log.Origin, cell_ids: set[str]) -> int:

@@ -1,10 +1,8 @@
-"""/cost and /compact."""
+"""/cost."""
 
-from ipy_agent.core.events import ConversationChanged
 from ipy_agent.core.text import dollars
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
-from ipy_agent.session.worker import Worker
 
 
 def cost(session: Session, _arguments: str, _caller: Caller) -> str:
@@ -19,15 +17,3 @@ def cost(session: Session, _arguments: str, _caller: Caller) -> str:
         f"This conversation: {usage.input_tokens:,} tokens in ({cached:.0%} cached), {usage.output_tokens:,} out, "
         f"{price}{budget}."
     )
-
-
-def compact(session: Session, focus: str, caller: Caller) -> str:
-    with session.exclusively():
-        history = session.conversation.history
-        history.settle()
-        if history.messages:
-            worker = Worker(session, caller)
-            if worker.requests.compact(history, worker.bare_request, caller.frontend, session.outbound.text(focus)):
-                caller.frontend.show(ConversationChanged())
-                return ""
-    return "The conversation is too short to compact."

@@ -1,14 +1,10 @@
 """/tasks."""
 
-import re
-
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.text import TODO_GLYPHS, count
+from ipy_agent.core.text import TODO_GLYPHS, count, literal
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 from ipy_agent.tools import task_file
-
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")
 
 
 def tasks(session: Session, _arguments: str, _caller: Caller) -> str:
@@ -20,12 +16,8 @@ def tasks(session: Session, _arguments: str, _caller: Caller) -> str:
         return f"There are no tasks. Ask the agent to note some, and it keeps them in `{task_file.NAME}`."
     done = sum(task.status == "done" for task in found)
     rows = [
-        f"| {task.id} | {TODO_GLYPHS[task.status]} {task.status.replace('_', ' ')} | {_as_text(task.text)} |"
+        f"| {task.id} | {TODO_GLYPHS[task.status]} {task.status.replace('_', ' ')} | {literal(task.text)} |"
         for task in found
     ]
     headline = f"{done:,} of {count(len(found), 'task')} done, in `{task_file.NAME}`.\n"
     return "\n".join([headline, "| Id | Status | Task |\n| --- | --- | --- |", *rows])
-
-
-def _as_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))

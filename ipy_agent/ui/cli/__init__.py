@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, with_commands_as
 from ipy_agent.core.text import visible
 from ipy_agent.ui.cli import arguments, signals
 
@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with signals.as_interrupts():
             return program.run(asked)
     except AgentError as error:
-        print(f"ipy-agent: {visible(str(error)).replace('`%agent /', '`ipy-agent /')}", file=sys.stderr)
+        message = with_commands_as("ipy-agent ", str(error).replace("`%agent /model ", "`--model "))
+        print(f"ipy-agent: {visible(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -8,7 +8,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text as Styled
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, with_commands_as
 from ipy_agent.core.text import visible
 from ipy_agent.kernel.notebook.place import Place
 from ipy_agent.safety.modes import MODES
@@ -60,7 +60,7 @@ def _send(session: Session, line: str, view: BoxedView) -> None:
         with echoing(False):
             submit(session, text, Caller(view, Place("terminal"), options))
     except AgentError as error:
-        view.say("Error", _for_here(session.outbound.text(str(error))))
+        view.say("Error", with_commands_as("", session.outbound.text(str(error))))
     finally:
         view.close_box()
         view.console.print()
@@ -69,7 +69,7 @@ def _send(session: Session, line: str, view: BoxedView) -> None:
 def _banner(session: Session) -> RenderableType:
     status, settings = session.status(), session.settings
     facts = {
-        "Model": status.model or _for_here(status.problem),
+        "Model": status.model or with_commands_as("", status.problem),
         "Mode": f"{settings.mode}: {MODES[settings.mode].meaning}",
         "Folder": settings.workspace,
         "Python": session.python,
@@ -100,7 +100,3 @@ def _two_columns(rows: dict[str, str], style: str) -> Table:
     for name, text in rows.items():
         table.add_row(Styled(name), Styled(visible(text)))
     return table
-
-
-def _for_here(message: str) -> str:
-    return message.replace("`%agent /", "`/")

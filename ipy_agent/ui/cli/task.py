@@ -20,6 +20,7 @@ from ipy_agent.ui.cli.view import ProgramView, console
 
 MAX_PIPED_BYTES = 100_000_000
 _PATIENCE_SECONDS = 3
+_INSTEAD = {"mode": "--mode", "model": "--model", "share": "IPY_AGENT_SHARE"}
 
 
 def do_task(session: Session, imports: Sequence[str], task: str | None, answer: TextIO) -> None:
@@ -32,7 +33,17 @@ def do_task(session: Session, imports: Sequence[str], task: str | None, answer: 
         task += f'\n\nThe input piped to you: @"{_kept(session, piped)}"'
     if not task.strip():
         raise AgentError('There is no task. Give one, as in ipy-agent "Explain this project", or see --help.')
+    _refuse_what_would_not_last(task)
+    session.undoing.lasts = False
     submit(session, task, Caller(view, Place("terminal"), Options()))
+
+
+def _refuse_what_would_not_last(task: str) -> None:
+    name, arguments = command_in(task) or ("", "")
+    if name in _INSTEAD and arguments:
+        raise AgentError(f"/{name} would end with this run. Use {_INSTEAD[name]}, or set it in ipython_config.py.")
+    if name in ("undo", "redo", "retry", "resume") and arguments != "list":
+        raise AgentError(f"/{name} needs a conversation that goes on. Use it in the chat: `ipy-agent` alone.")
 
 
 def _piped_input(view: ProgramView) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
+from ipy_agent.core.errors import with_commands_as
 from ipy_agent.core.events import Question, TurnChanged
 from ipy_agent.core.messages import Image
 from ipy_agent.core.text import GLYPHS, as_on_screen, clip, shorten, visible
@@ -23,7 +24,7 @@ def answer(markdown: str) -> str:
 
 
 def failure(message: str) -> str:
-    return _entry("failure", _markdown(message.replace("`%agent /", "`/").replace("\n", "  \n")))
+    return _entry("failure", _markdown(with_commands_as("", message).replace("\n", "  \n")))
 
 
 def note(block: Note) -> str:

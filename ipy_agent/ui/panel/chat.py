@@ -13,7 +13,7 @@ from ipy_agent.core.text import clip, shorten, visible
 from ipy_agent.kernel.main_thread import MainThread
 from ipy_agent.kernel.notebook.place import Place
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import command_in
+from ipy_agent.session.commands import command_in, misspelt_command
 from ipy_agent.session.dispatch import submit
 from ipy_agent.session.options import split_options
 from ipy_agent.session.session import Session
@@ -111,7 +111,7 @@ class Chat:
         taken = []
         with self._transcript.lock:
             for key, text in list(self._queue.items()):
-                if self._stopped or command_in(text) or text.lstrip().startswith("--"):
+                if self._stopped or command_in(text) or misspelt_command(text) or text.lstrip().startswith("--"):
                     break
                 taken.append(self._queue.pop(key))
                 self._own.add(cards.prompt(self._shown(text)))
@@ -161,4 +161,4 @@ class Chat:
 
 
 def _sets_key(text: str) -> bool:
-    return text.lstrip().startswith("/setkey")
+    return text.lstrip().startswith("/setkey") or misspelt_command(text) == "setkey"

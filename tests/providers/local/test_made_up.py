@@ -3,7 +3,7 @@ import pytest
 from ipy_agent.core.events import Notice
 from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult, Usage
 from ipy_agent.core.model import Request, ToolSpec
-from ipy_agent.providers.local.figures import checked_step, unfounded_figure
+from ipy_agent.providers.local.made_up import checked_step, unfounded_figure
 from ipy_agent.providers.local.steps import step_schema
 
 TOOLS = [ToolSpec("run_python", "Run.", {})]
