@@ -5,13 +5,19 @@ import secrets
 import shutil
 from pathlib import Path
 
+DRAFT_PREFIX = ".ipy-agent-"
+
+
+def draft_name() -> str:
+    return DRAFT_PREFIX + secrets.token_hex(6)
+
 
 def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
     """Replace the contents of `path`, keeping its mode, owner and links. Parent folders are made."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     before = path.stat() if path.exists() else None
-    draft = path.with_name(f".ipy-agent-{secrets.token_hex(6)}")
+    draft = path.with_name(draft_name())
     try:
         mode = 0o600 if before else new_mode
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:

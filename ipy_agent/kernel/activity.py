@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import time
 import traceback
 from collections import deque
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ipy_agent.core.text import clip
 from ipy_agent.kernel.shell import Shell
 
 _KEPT = 20
+_KEPT_SOURCES = 1000
 _MAX_TEXT = 20_000
 _MAX_FRAMES = 6
 _OURS = re.compile(r"\s*(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
@@ -35,13 +37,25 @@ class Activity:
         self.cells: deque[Ran] = deque(maxlen=_KEPT)
         self.last_failure: Ran | None = None
         self._numbers = itertools.count(1)
+        self._succeeded: deque[tuple[float, str]] = deque(maxlen=_KEPT_SOURCES)
+        self._began_at = 0.0
         self.agents_turn = False  # While this is set, the cells that run are not the user's.
 
     def start(self, shell: Shell) -> None:
+        shell.events.register("pre_run_cell", self._began)
         shell.events.register("post_run_cell", self._ended)
 
     def stop(self, shell: Shell) -> None:
+        shell.events.unregister("pre_run_cell", self._began)
         shell.events.unregister("post_run_cell", self._ended)
+
+    def succeeded_since(self, moment: float) -> list[str]:
+        """The user's cells that began after this reading of `time.monotonic`."""
+        return [source for began, source in self._succeeded if began > moment]
+
+    def _began(self, _info: object) -> None:
+        if not self.agents_turn:
+            self._began_at = time.monotonic()
 
     def _ended(self, result: Any) -> None:
         if result is None or result.info is None:
@@ -53,7 +67,9 @@ class Activity:
         if self.agents_turn or isinstance(error, AgentError) or _OURS.match(source) or not source.strip():
             return
         self.cells.append(Ran(next(self._numbers), result.execution_count, cell_id, source, *_describe(error)))
-        if error is not None and not isinstance(error, KeyboardInterrupt):
+        if error is None:
+            self._succeeded.append((self._began_at, source))
+        elif not isinstance(error, KeyboardInterrupt):
             self.last_failure = self.cells[-1]
 
 

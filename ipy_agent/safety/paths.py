@@ -23,7 +23,8 @@ _SECRET_FILES = _names(
     "credentials credentials.json client_secret*.json *service?account*.json secrets.toml secrets.y*ml secrets.json"
 )
 _NOT_SECRET = _names("*.example *.sample *.template *.pub")
-_SECRET_FOLDERS = _names(".ssh .aws .azure .gnupg .kube .docker gcloud")
+_SECRET_FOLDERS = _names(".ssh .aws .azure .gnupg .kube .docker")
+_GCLOUD = re.compile(r"/(\.config|Roaming)/gcloud(/|$)", re.IGNORECASE)
 _CONTROL_FILES = _names(
     ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin config.fish "
     ".gitconfig .pre-commit-config.yaml ipython_config.* ipython_kernel_config.* jupyter_*config.* kernel.json "
@@ -61,7 +62,7 @@ def holds_secrets(path: Path) -> bool:
         return True
     if path.name == "environ" and path.is_relative_to("/proc"):
         return True
-    return any(map(_SECRET_FOLDERS.match, path.parts))
+    return any(map(_SECRET_FOLDERS.match, path.parts)) or bool(_GCLOUD.search(path.as_posix()))
 
 
 @dataclass

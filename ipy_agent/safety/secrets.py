@@ -23,6 +23,8 @@ _SECRET_NAME = re.compile(
 )
 _HARMLESS = re.compile(r"\d{1,5}|true|false|none|null|(~|\.{1,2})?(/[\w.@-]+){2,}/?|[A-Z]:\\.*", re.IGNORECASE)
 _RANDOM_LOOKING = re.compile(r"(?=.*[a-zA-Z])(?=(?:.*\d){2})[\w+=!#%^*-]{12,}")
+_IDENTIFIER = re.compile(r"(?:[a-z]+\d?|\d+)(?:[_-](?:[a-z]+\d?|\d{1,8}))+")  # such as orders_2024_raw
+_COLUMN_NAME = re.compile(r"(^|_)(SORT|PRIMARY|PARTITION|FOREIGN|JOIN|GROUP|MERGE|INDEX)_KEY$", re.IGNORECASE)
 _WORD = re.compile(r"[a-zA-Z_]{1,11}|.{1,5}")
 # Each shape is made of token characters alone, so that a mask can never hide code from an approval.
 _TOKEN = re.compile(
@@ -59,6 +61,8 @@ class Secrets:
         for name, value in variables.items():
             value = value.strip()
             if not value or _HARMLESS.fullmatch(value):
+                continue
+            if _IDENTIFIER.fullmatch(value) and (_COLUMN_NAME.search(name) or not _SECRET_NAME.search(name)):
                 continue
             if _SECRET_NAME.search(name) and _WORD.fullmatch(value):
                 self._weak.add((name, value))

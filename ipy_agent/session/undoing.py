@@ -10,6 +10,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.text import count, inline_code, literal, shorten
 from ipy_agent.kernel import variables
+from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
 from ipy_agent.kernel.shell import Shell
@@ -18,6 +19,7 @@ from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
 from ipy_agent.undo.cells import CellRecord, Pages
 from ipy_agent.undo.files import FileKeeper
+from ipy_agent.undo.folder import never_stranded
 from ipy_agent.undo.journal import Entry, Journal, Outcome
 from ipy_agent.undo.record import Record
 from ipy_agent.undo.variables import VariableKeeper
@@ -55,6 +57,7 @@ class Undoing:
             lambda: settings.undo_memory_mb * _MEGABYTE,
             variables.free_memory,
             self.journal.make_room,
+            activity.succeeded_since,
         )
 
     def open(self, frontend: Host) -> OpenRecord:
@@ -80,8 +83,11 @@ class Undoing:
         entries = journal.done if back else journal.undone
 
         def move() -> Outcome:
-            with interrupts.ignored():  # Half of an array must never be restored.
-                return journal.undo() if back else journal.redo()
+            moved_to: list[str] = []
+            with interrupts.ignored(), never_stranded(moved_to):  # Half of an array must never be restored.
+                outcome = journal.undo() if back else journal.redo()
+            outcome.restored.setdefault("folder", []).extend(moved_to)
+            return outcome
 
         if (available := len(entries)) < turns:
             raise AgentError(

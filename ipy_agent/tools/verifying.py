@@ -18,6 +18,8 @@ def verify_notebook(context: Context, /) -> Steps:
 
 
 def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
+    import psutil
+
     from ipy_agent.kernel.verify import verify
     from ipy_agent.kernel.verify.steps import steps_of
 
@@ -36,8 +38,11 @@ def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
     )
     names = frontend.on_main(lambda: list(variables.user_variables(shell)))
     folder = next((file.parent for file in desk.own_files if file.exists()), Path(shell.starting_dir))
+    at_start = psutil.Process().environ()  # What a cell has set since is hidden state too.
     try:
-        verdict = verify(cells, folder=folder, frontend=_InsideTheCall(frontend), live_names=names)
+        verdict = verify(
+            cells, folder=folder, frontend=_InsideTheCall(frontend), live_names=names, environment=at_start
+        )
     except AgentError as error:
         raise ToolError(str(error)) from None
     summary = "runs from the top" if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"

@@ -37,6 +37,16 @@ class FolderRecord:
         return Reverted(FolderRecord(), left=[f"The current folder, which was {self.before}, stays as it is now."])
 
 
+@contextmanager
+def never_stranded(moved_to: list[str]) -> Iterator[None]:
+    """The user may have moved into a folder that undo is about to remove."""
+    start = _current()
+    yield
+    if start and _current() is None:
+        os.chdir(nearest := next(folder for folder in (start, *start.parents) if folder.is_dir()))
+        moved_to.append(str(nearest))
+
+
 def _current() -> Path | None:
     try:
         return Path.cwd()

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import shutil
 import tempfile
 import time
@@ -10,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+
+from ipy_agent.core.files import draft_name
 
 KEEP_SECONDS = 7 * 24 * 3600
 COPY_LIMIT = 1_000_000_000  # Across file systems a move is a copy, which takes time and room.
@@ -59,7 +60,7 @@ def relocate(path: Path, place: Path) -> None:
             raise
     else:
         return
-    draft = place.with_name(f".ipy-agent-{secrets.token_hex(6)}")
+    draft = place.with_name(draft_name())
     try:
         if _is_folder(path):
             shutil.copytree(path, draft, symlinks=True)

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.kernel.notebook.export import export
+from ipy_agent.kernel.export import export
 from ipy_agent.kernel.notebook.file import NotebookFile
 
 

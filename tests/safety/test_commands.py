@@ -245,6 +245,10 @@ sh -c "$NOT_SET"
 """)
 
 ORDINARY = table(r"""
+awk -F , -v n=1 '/error/ {print $n}' a.csv
+rg -t py /api/users
+sed -i '' '/^#/d' notes.txt
+jq -e --arg home /home/ann '.[$home]' a.csv
 ls -la
 ls /usr/lib ~ ~/.ssh
 ls -l .env
@@ -395,7 +399,8 @@ def broken(:
         ("runs", map(command, ORDINARY)),
         ("refused", map(code, RUINOUS_CODE)),
         ("asks", map(code, ["!cat .env", "%%bash\necho x > ../y", "!{program} x", "os.system('cat .env')"])),
-        ("runs", map(code, ORDINARY_CODE)),
+        ("asks", map(code, ["%%writefile ~/.bashrc\nx", "%%file -a '../a b.txt'\nx"])),
+        ("runs", map(code, [*ORDINARY_CODE, "%%writefile new.py\nx = 1"])),
     ],
 )
 def test_each_spelling_gets_its_verdict_in_auto_mode(project, expected, actions):
@@ -458,6 +463,14 @@ def test_no_value_from_the_environment_turns_up_in_a_question(project, monkeypat
         (command("git checkout -- run.py"), "run.py"),
         (code("x = 1\n!rm notes.txt"), "notes.txt"),
         (code("x = 'rm notes.txt'"), ""),
+        (command("git clean -fdx"), "."),
+        (command("git reset --hard HEAD~1"), "."),
+        (command("git checkout ."), "."),
+        (command("git clean -nf; git reset .; git checkout main"), ""),
+        (code("df.to_csv('a.csv'); df.to_csv('b.csv', mode='a'); df.to_csv(name); df.to_csv('new.csv')"), "a.csv"),
+        (code("open('a.csv', 'wb'); open('b.csv'); open('notes.txt', mode='a')"), "a.csv"),
+        (code("%%writefile run.py\nx = 1"), "run.py"),
+        (code("%%writefile -a run.py\nx = 1"), ""),
     ],
 )
 def test_what_a_command_would_destroy_is_known_beforehand(project, action, lost):

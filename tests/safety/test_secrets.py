@@ -45,6 +45,7 @@ def test_ordinary_text_is_left_alone(text):
 def test_only_values_that_are_secret_are_learnt():
     secrets = Secrets()
     harmless = {"DATA": "data/raw/2024", "STAGE": "production", "SSH_KEY": "/home/a/id", "MAX_TOKENS": "100000"}
+    harmless |= {"TABLE": "orders_2024_raw", "SORT_KEY": "order_timestamp"}
     secrets.learn_variables({**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}, from_dotenv=True)
     assert all(secrets.masked(value) == value for value in harmless.values())
     assert secrets.masked("import postgres\nDB_PASSWORD='postgres'") == f"import postgres\nDB_PASSWORD='{MASK}'"

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -208,3 +209,35 @@ def test_a_change_of_folder_is_taken_back_with_the_folder_itself(agent, server, 
     assert (Path.cwd(), tree(tmp_path)) == (tmp_path, {})
     say(agent, "/redo")
     assert Path.cwd() == tmp_path / "sub"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["view = large", "view[7:10] = 99"],
+        ["box = []", "box.append(large)", "box[0][7] = 99"],
+        ["def spoil():\n    large[7] = 99", "spoil()"],
+    ],
+)
+def test_a_change_through_a_scratch_name_comes_back(agent, server, names, steps):
+    names["large"] = np.zeros(3_000_000)
+    turn(agent, server, *[calls("run_python", code=step) for step in steps])
+    assert names["large"][7] == 99
+    say(agent, "/undo")
+    assert not names["large"].any()
+
+
+def test_a_name_that_the_user_has_bound_to_the_same_object_stays(warm_kernel, server):
+    server.script(calls("insert_cell", source="import json\nlimit, rows, size = 5, [], 2"), says("Done."))
+    warm_kernel.run("size = 1\n%agent --mode auto Go.")
+    warm_kernel.run("import json\nlimit = 5")
+    assert not warm_kernel.run("rows = rows.mistake").ok
+    assert "a cell of yours" in warm_kernel.run("%agent /undo").text
+    assert warm_kernel.value("json.dumps([limit, size]), 'rows' in globals()") == ("[5, 1]", False)
+
+
+def test_the_user_is_not_left_in_a_folder_that_undo_removed(agent, server, tmp_path, monkeypatch):
+    turn(agent, server, calls("run_command", command="mkdir -p out/plots"))
+    monkeypatch.chdir(tmp_path / "out/plots")
+    assert str(tmp_path) in say(agent, "/undo").text
+    assert Path.cwd() == tmp_path

@@ -163,3 +163,9 @@ def test_with_no_page_a_cell_that_printed_is_not_said_to_give_another_output(use
     report = use("verify_notebook")
     assert not report.is_error
     assert "another output" not in report.text
+
+
+def test_an_environment_variable_that_no_cell_sets_is_hidden_state(use, monkeypatch):
+    monkeypatch.setenv("SET_BY_A_DELETED_CELL", "1")
+    use("insert_cell", source="import os\nos.environ['SET_BY_A_DELETED_CELL']")
+    assert "environment variable that no cell above sets" in use("verify_notebook").text

@@ -456,6 +456,15 @@ def test_a_database_that_the_kernel_has_locked_keeps_its_lock(desk):
         assert path.stat().st_ino in system.locked_here()
 
 
+def test_a_file_that_the_kernel_is_writing_is_not_swapped_from_under_it(desk):
+    with desk.put("run.log", "old\n").open("a", buffering=1) as log:
+        with desk.step():
+            log.write("the agent's\n")
+        assert "run.log" in desk.record.revert().left[0]
+        log.write("later\n")
+    assert (desk / "run.log").read_text().endswith("later\n")
+
+
 def test_a_store_that_was_wiped_is_filled_again(desk):
     path = desk.put("a", "old")
     desk.run("true")

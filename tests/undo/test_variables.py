@@ -16,7 +16,6 @@ def test_the_summary_says_what_happened_to_each_name():
         "c": "deleted",
         "d": "created",
     }
-    assert record.changed_in_last_step() == ["a", "alias"]
     assert record.revert().restored == ["a", "alias", "b", "c", "d"]
 
 
@@ -153,7 +152,7 @@ _calls.clear()
 """)
     code = "x.append(1); frame['n'] = 1; lazy, thing, Thing"
     assert kernel.keeper.record().beyond_undo(code) == ""
-    assert kernel.turn(code).changed_in_last_step() == ["frame", "x"]
+    assert [difference.name for difference in kernel.turn(code).differences()] == ["frame", "x"]
     assert kernel["_calls"] == []
 
 

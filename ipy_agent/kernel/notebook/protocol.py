@@ -4,7 +4,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
-from ipy_agent.kernel.execution import Execution
 from ipy_agent.kernel.notebook.cell import Cell
 
 TOP = "top"
@@ -28,15 +27,3 @@ class Notebook(Protocol):
         """Return the cell's id afterwards. Raises ToolError if it is no longer as `cell` has it."""
 
     def delete(self, cell: Cell) -> None: ...
-
-
-class OwnNotebook(Notebook, Protocol):
-    """The notebook that this kernel serves."""
-
-    @property
-    def in_place(self) -> bool:
-        """Whether cells show under the prompt, for lack of a page to put them in."""
-
-    def require_changeable(self, cell: Cell) -> None: ...
-
-    def run(self, cell_id: str, source: str) -> Execution: ...

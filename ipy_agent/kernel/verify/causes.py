@@ -89,7 +89,8 @@ def _other_cause(failure: Failure, quoted: list[str], later: list[Step]) -> tupl
         names = ", ".join(f"`{name}`" for name in sorted(step.names.uses)[:10])
         return (
             "changed_in_kernel",
-            f"worked when it last ran, so what it reads ({names}) was not as the cells above leave it.",
+            f"worked when it last ran. Unless it has been edited since, what it reads ({names}) was not as the cells "
+            "above leave it.",
         )
     return None
 

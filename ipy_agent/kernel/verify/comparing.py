@@ -17,13 +17,18 @@ _PICTURES = ("image/png", "image/jpeg")
 _TEXTS = ("text/plain", "text/markdown", "text/latex", "text/html", "application/json")
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _NUMBER = r"(?<![\w.])\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d+)?"
+_SECONDS = r"(?:[nµμum]?s|secs?|(?:milli)?seconds?)\b"
+_DECADE = r"[12]\d\d0s"
 _NOISE = [
     (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b"), "0x…"),
     (re.compile(r"ipykernel_\d+[/\\]\d+\.py|<ipython-input-\d+-\w+>|\bIn ?\[\d+\]"), "<cell>"),
     (re.compile(r"^The slowest run took .*\n?", re.MULTILINE), ""),
     (re.compile(r"\(mean ± std\. dev\. of [^()\n]{1,60}\)"), ""),
     (re.compile(rf"{_NUMBER} ?(?:it/s|s/it)|\[[\d:]+<[\d:?]+|\b\d:\d\d:\d\d\.\d+"), "<time>"),
-    (re.compile(rf"(?:{_NUMBER}(?:h|min) )*{_NUMBER} ?(?:[nµμum]?s|secs?|(?:milli)?seconds?)\b"), "<time>"),
+    (
+        re.compile(rf"(?!{_DECADE})(?:{_NUMBER}(?:h|min) )*{_NUMBER} ?{_SECONDS}"),
+        "<time>",
+    ),
     (re.compile(rf"(?i)\b((?:elapsed|took|(?:wall|run|elapsed|execution) ?time)[:= ]+){_NUMBER}"), r"\1<time>"),
 ]
 

@@ -21,6 +21,7 @@ _READERS = re.compile(r"z?cat|tac|head|tail|less|more|nl|od|xxd|hexdump|strings|
 _DESCEND = ("rm", "chmod", "chown", "chgrp")
 _SEARCHERS = re.compile(r"[efz]?grep|rg|[gm]?awk|sed|jq")  # Their first operand is no file.
 _SEARCH_OPTIONS = "-e --regexp --expression -A -B -C -m -g --glob --include --exclude --exclude-dir"
+_OWN_OPTIONS = {"awk": "-F -v", "gawk": "-F -v", "mawk": "-F -v", "rg": "-t -T -r --type", "jq": "--indent"}
 _OUTPUT_OPTIONS: dict[str, tuple[str, How]] = {
     "curl": ("-o --output", "overwrite"),
     "wget": ("-O --output-document -P --directory-prefix", "overwrite"),
@@ -95,13 +96,25 @@ def _touched(call: Call) -> Iterator[tuple[How, list[str]]]:
         case "source" | ".":
             yield "name", operands[:1]
         case _ if _SEARCHERS.fullmatch(program):
-            files = call.operands(_SEARCH_OPTIONS)[not call.has("-e -f --regexp --expression --file") :]
+            files = _searched(call)
             in_place = program == "sed" and call.has("-i --in-place")
             yield "overwrite" if in_place else "read", files
         case _ if _READERS.fullmatch(program):
             yield "read", call.operands("-d" if program in ("cut", "paste") else "-t -o" * (program == "sort"))
         case _ if not _NAMES_ONLY.fullmatch(program):
             yield "name", _named(call)
+
+
+def _searched(call: Call) -> list[str]:
+    arguments = list(call.arguments)
+    if call.program == "jq":  # These take a name and a value, and its -e takes nothing.
+        pairs = {at + n for at, word in enumerate(arguments) if word in ("--arg", "--argjson") for n in range(3)}
+        arguments = [word for at, word in enumerate(arguments) if at not in pairs and word != "-e"]
+    elif call.program == "sed":  # On macOS, `-i ''`.
+        arguments = list(filter(None, arguments))
+    call = Call([call.program, *arguments], call.folder)
+    operands = call.operands(f"{_SEARCH_OPTIONS} {_OWN_OPTIONS.get(call.program, '')}")
+    return operands[not call.has("-e -f --regexp --expression --file") :]
 
 
 def _named(call: Call) -> list[str]:
@@ -164,6 +177,12 @@ def _git(call: Call) -> Iterator[tuple[How, list[str]]]:
             yield "remove", files
         case ["restore", *files] if not call.has("--staged -S"):
             yield "overwrite", files
+        case ["clean", *files] if call.has("-f --force") and not call.has("-n --dry-run"):
+            yield "overwrite", files or ["."]
+        case ["reset", *_] if call.has("--hard"):
+            yield "overwrite", ["."]
+        case ["checkout", *_, "."]:
+            yield "overwrite", ["."]
         case ["checkout", *_] if "--" in call.arguments:
             yield "overwrite", list(call.arguments[call.arguments.index("--") + 1 :])
         case [subcommand, *files] if subcommand not in ("rm", "check-ignore", "ls-files", "status"):

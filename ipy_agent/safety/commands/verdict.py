@@ -25,8 +25,8 @@ class Verdict:
 
 
 def judge(action: Action, paths: PathRules, rules: CommandRules) -> Verdict:
-    reading, commands = _read(action)
-    if not commands:
+    reading, commands = _read(action, saves=False)
+    if not (commands or reading.uses):
         return Verdict()
     if ruin := ruin_in(reading):
         return Verdict(f"Not run: it would {ruin}, which is refused in every mode. {_NO_DETOUR}")
@@ -48,22 +48,23 @@ def judge(action: Action, paths: PathRules, rules: CommandRules) -> Verdict:
 
 
 def overwritten_paths(action: Action) -> list[Path]:
-    """The existing files and folders that `action` visibly deletes or overwrites through a shell."""
-    uses = [use for use in _read(action)[0].uses if use.how in ("overwrite", "remove")]
+    """The existing files and folders that `action` visibly deletes or overwrites."""
+    uses = [use for use in _read(action, saves=True)[0].uses if use.how in ("overwrite", "remove")]
     paths = dict.fromkeys(path for use in uses for _, path in use.paths())
     return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
 
 
-def _read(action: Action) -> tuple[Reading, list[tuple[Escape, Path | None]]]:
+def _read(action: Action, *, saves: bool) -> tuple[Reading, list[tuple[Escape, Path | None]]]:
     """What the commands do, and each of them with the folder that it starts in."""
     escapes = [Escape(action.command)] * bool(action.command) + (escapes_in(action.code) if action.code else [])
+    escapes = [escape for escape in escapes if saves or escape.kind != "saves"]
     reading, commands = Reading(), []
     folder: Path | None = Path.cwd() if escapes else None
     for escape in escapes:
         end = reading.read(escape.command, folder)
         if escape.kind == "cd":
             folder = end
-        else:
+        elif escape.kind in ("exact", "filled in"):
             commands.append((escape, folder))
     return reading, commands
 

@@ -17,7 +17,7 @@ def run(asked: argparse.Namespace) -> int:
 
             print(install_for_user())
         case "export":
-            from ipy_agent.kernel.notebook.export import export
+            from ipy_agent.kernel.export import export
 
             print(export(asked.source, asked.target))
         case "verify":

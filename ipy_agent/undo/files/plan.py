@@ -15,7 +15,7 @@ from ipy_agent.undo.files.merge import merge
 from ipy_agent.undo.files.mirror import Mirror
 from ipy_agent.undo.files.scope import SEALED, is_environment
 from ipy_agent.undo.files.state import Change, State, alike, differs, is_a, same_contents
-from ipy_agent.undo.files.system import locked_here
+from ipy_agent.undo.files.system import being_written_here, locked_here
 
 # For each path, its changes in order. There are several where the user changed it between two steps.
 Edits = dict[str, list[Change]]
@@ -54,7 +54,7 @@ class Plan:
         self.paths = {name for names in groups for name in names} | edits.keys()
         self.now, unreadable = look(mirror, self.paths)
         self._originals = {path: changes[0].before for path, changes in edits.items()}
-        self._locked = locked_here()
+        self._locked, self._being_written = locked_here(), being_written_here() if edits else set()
         for path, changes in edits.items():
             target = self.now.get(path)
             try:
@@ -167,8 +167,8 @@ class Plan:
             return ""
         if state.kind == "sealed":
             return remarks.SEALED
-        if state.stamp.number in self._locked:
-            return remarks.LOCKED
+        if state.stamp.number in self._locked or (target and path in self._being_written):
+            return remarks.IN_USE
         if target is None and state.identity in stranded:
             return remarks.ONLY_COPY
         if state.source is None:

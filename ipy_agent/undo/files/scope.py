@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ipy_agent.core.files import DRAFT_PREFIX
 from ipy_agent.core.text import encodable
 
 CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".DS_Store"})
 NOISE = CACHES | {".ipynb_checkpoints", ".virtual_documents", ".jupyter_ystore.db"}
-DRAFT_PREFIX = ".ipy-agent-"
 PASSING = (DRAFT_PREFIX, ".~", ".nfs0")  # files that exist only while something is saved or open
 REPOSITORIES = frozenset({".git", ".hg", ".svn", ".jj"})
 SEALED = REPOSITORIES | {"node_modules", "site-packages", ".tox", ".nox", ".pixi"}

@@ -33,6 +33,15 @@ def locked_here() -> set[int]:
     return set()
 
 
+def being_written_here() -> set[str]:
+    """Files that this process holds open for writing, as a log or an idle SQLite connection does."""
+    import psutil
+
+    with suppress(OSError, psutil.Error):
+        return {file.path for file in psutil.Process().open_files() if getattr(file, "mode", "r") != "r"}
+    return set()
+
+
 @cache
 def is_local(device: int) -> bool:
     """On network drives and on Windows, holding a file open gets in the way of deleting it."""

@@ -2,20 +2,20 @@
 
 import errno
 import os
-import secrets
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from ipy_agent.undo.files.scope import CACHES, DRAFT_PREFIX
+from ipy_agent.core.files import draft_name
+from ipy_agent.undo.files.scope import CACHES
 from ipy_agent.undo.files.state import State, stamp_of
 from ipy_agent.undo.files.store import CAREFULLY, chunks, open_private
 
 
 def draft_in(folder: str) -> str:
-    return os.path.join(folder, DRAFT_PREFIX + secrets.token_hex(6))
+    return os.path.join(folder, draft_name())
 
 
 @contextmanager

@@ -45,3 +45,4 @@ class Scope:
     namespace: dict[str, Any]
     names: Callable[[], Iterable[str]]
     budget: Budget
+    users_cells: Callable[[float], Iterable[str]]  # those that succeeded since a moment

@@ -17,9 +17,10 @@ class VariableKeeper:
         budget: Callable[[], int],
         free_memory: Callable[[], int],
         make_room: Callable[[], bool],
+        users_cells: Callable[[float], Iterable[str]] = lambda _: (),
     ) -> None:
         """`make_room` drops the oldest record, never the one in use, and says whether there was one."""
-        self._scope = Scope(namespace, names, Budget(budget, free_memory, make_room))
+        self._scope = Scope(namespace, names, Budget(budget, free_memory, make_room), users_cells)
 
     def record(self) -> VariableRecord:
         return VariableRecord(self._scope)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,7 @@ class Change:
     sizes: dict[int, int] = field(default_factory=dict)  # of what lives only for its sake
     lost: str = ""  # why it cannot be restored
     conflict: bool = False  # someone else changed it between two steps
+    made: float = field(default_factory=time.monotonic)
 
     def lose(self, why: str) -> None:
         self.lost, self.before, self.keys = why, NOT_KEPT, set()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ipy_agent.core.events import Difference
 from ipy_agent.undo.record import Reverted
 from ipy_agent.undo.variables import forecast
 from ipy_agent.undo.variables.budget import Scope
+from ipy_agent.undo.variables.hints import Hint
 from ipy_agent.undo.variables.ledger import Ledger
 from ipy_agent.undo.variables.outcome import Doubt, compare
 from ipy_agent.undo.variables.reverting import revert
@@ -20,15 +22,14 @@ class VariableRecord:
         self._scope = scope
         self._ledger = ledger or Ledger(scope)
         self._doubts: dict[str, Doubt] = {}
-        self._last_changed: list[str] = []
+        self._scratch = Hint()
 
     @contextlib.contextmanager
     def step(self, code: str) -> Iterator[None]:
         """Wraps one run of the agent's Python. `code` says what to protect first."""
-        self._last_changed = []
         snapshot = None
         try:
-            snapshot = Snapshot(self._scope, code)
+            snapshot = Snapshot(self._scope, code, self._scratch)
         except Exception as error:
             self._failed(error)
         try:
@@ -50,8 +51,9 @@ class VariableRecord:
         for name, doubt in outcome.doubts.items():
             if not self._ledger.created(name) and (doubt.likely or name not in self._doubts):
                 self._doubts[name] = doubt
-        changed = (outcome.in_place | outcome.lost.keys()) - outcome.rebound - snapshot.nameless.keys()
-        self._last_changed = sorted(changed)
+        unseen = snapshot.hint.bound - outcome.rebound
+        if unseen or snapshot.hint.used & self._scratch.bound:
+            self._scratch.add(replace(snapshot.hint, bound=unseen))
         self._ledger.add(snapshot, outcome)
 
     def _failed(self, error: BaseException) -> None:
@@ -64,9 +66,6 @@ class VariableRecord:
             return forecast.beyond_undo(self._scope, code, self._ledger.created)
         except Exception:
             return ""  # The step itself reports what it could not protect.
-
-    def changed_in_last_step(self) -> list[str]:
-        return list(self._last_changed)
 
     def notes(self) -> list[str]:
         """What the turn changed, or may well have changed, beyond undo."""

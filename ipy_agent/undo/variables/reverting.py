@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from ipy_agent.undo.variables.graph import THOROUGH, walk
+from ipy_agent.undo.variables.hints import hint_of_cell
 from ipy_agent.undo.variables.ledger import Change, Earlier, Ledger
 from ipy_agent.undo.variables.marks import Marker
 from ipy_agent.undo.variables.reader import Reader
@@ -59,6 +62,12 @@ def _conflicts(ledger: Ledger, marker: Marker) -> dict[str, str]:
         for name, change in changes.items()
         if not marker.matches(ledger.value(name), change.after) or change.conflict or not moved.isdisjoint(change.keys)
     }
+    # A repeated `import` or `n = 5` binds the very same object, so only the cell tells that it is now the user's.
+    bound_since = functools.cache(lambda cell: hint_of_cell(cell).bound)
+    for name, change in changes.items():
+        cells = ledger.scope.users_cells(change.made) if change.rebound else ()
+        if any(name in cell and name in bound_since(cell) for cell in cells):
+            left.setdefault(name, f"`{name}` was left as it is, because a cell of yours has set it since.")
     # A variable stays whole, so whatever it shares with others stays too.
     pending = list(left)
     while pending:

@@ -10,14 +10,14 @@ from __future__ import annotations
 import random
 import sys
 import types
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ipy_agent.core.text import size
 from ipy_agent.undo.variables.budget import Scope
 from ipy_agent.undo.variables.callables import class_field, is_users, is_users_function, module_of
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Effort, Graph, walk
-from ipy_agent.undo.variables.hints import hint_of, hint_of_cell
+from ipy_agent.undo.variables.hints import Hint, hint_of, hint_of_cell
 from ipy_agent.undo.variables.marks import Mark, Marker
 from ipy_agent.undo.variables.opaque import FIXTURE
 from ipy_agent.undo.variables.reader import Reader
@@ -54,9 +54,12 @@ def random_states() -> dict[str, Any]:
 
 
 class Snapshot:
-    def __init__(self, scope: Scope, code: str) -> None:
+    def __init__(self, scope: Scope, code: str, scratch: Hint) -> None:
+        """`scratch` is of the earlier steps whose names are not among the variables, and may be aliases of them."""
         self.scope, self.reader = scope, Reader(scope.namespace)
         self.hint, self.uses = hint_of_cell(code), uses_in(code)
+        if self.hint.used & scratch.bound and (self.hint.writes or scratch.writes):
+            self.hint.add(replace(scratch, bound=set(), writes=True))
         self.variables: dict[str, Variable] = {}
         self.states: dict[int, State] = {}
         self.samples: dict[int, int] = {}  # digests of the bulk contents that were not copied

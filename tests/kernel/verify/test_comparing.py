@@ -40,6 +40,7 @@ def test_what_changes_on_every_run_is_no_difference(stored, now):
     "stored, now",
     [
         (printed("3 samples, 2 sets"), printed("4 samples, 2 sets")),
+        (printed("Peak: 1990s"), printed("Peak: 2000s")),
         (printed("flag 0x1f"), printed("flag 0x2f")),
         (printed("2024-01-01 10:00:00"), printed("2024-01-01 11:00:00")),
         (printed("a\nb"), printed("a")),
