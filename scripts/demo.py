@@ -42,6 +42,8 @@ class Transcript:
             print(content["text"], end="", flush=True)
         elif kind == "error":
             print(*content["traceback"], sep="\n", file=sys.stderr)
+        elif kind == "execute_result":
+            print(content["data"].get("text/plain", ""), flush=True)
         elif "data" in content:
             self._display(content["data"].get("text/plain", ""))
 
@@ -64,7 +66,7 @@ class Transcript:
 def kernel_in(folder: Path) -> Iterator[BlockingKernelClient]:
     settings = {
         "IPY_AGENT_DOWNLOAD": os.environ.get("IPY_AGENT_DOWNLOAD", "yes"),
-        "IPY_AGENT_TOOLS": "read_file,run_python",
+        "IPY_AGENT_TOOLS": "read_file,insert_cell,edit_cell",
         "IPY_AGENT_WORKSPACE": str(folder),
         "PIP_NO_INDEX": "1",  # the model's code runs unasked, and must not install anything
     }

@@ -12,6 +12,7 @@ from ipy_agent.core.model import Request, ToolSpec
 FIRST_LOOK_LINES = 4
 PYTHON_TOOLS = {"run_python", "insert_cell", "edit_cell"}
 RAN_CELL = re.compile(r"(?:Added|Changed) and ran cell ([\w-]+)\.")
+MORE_FOLLOWS = re.compile(r"\[More follows\..*\]")
 TABLE_NAME = re.compile(r"(?<![\w./-])[\w./-]{1,255}\.(?:csv|tsv|jsonl)\b", re.IGNORECASE)
 
 
@@ -30,6 +31,9 @@ def offered_tools(request: Request) -> list[ToolSpec]:
         # Told that more follows, it pages through the rows and never computes.
         elif PYTHON_TOOLS & tools.keys() and _has_just_glanced(request.messages):
             withheld |= {"read_file", "list_files", "run_command"}
+            # Or it "extracts" a column by writing a file of values that it invents.
+            if not _asks_for_a_script(request.messages):
+                withheld |= {"write_file", "edit_file"}
     if {"insert_cell", "edit_cell"} <= tools.keys():
         # It would add a second cell below one that failed, and the notebook would no longer run from the top.
         cell_id = _failing_cell(request.messages)
@@ -39,6 +43,17 @@ def offered_tools(request: Request) -> list[ToolSpec]:
         case [last, before, *_] if (last.name, last.arguments) == (before.name, before.arguments):
             withheld.add(last.name)
     return [tool for name, tool in tools.items() if name not in withheld]
+
+
+def with_glances_explained(messages: Sequence[Message]) -> list[Message]:
+    """Otherwise the model takes the first rows for the data, and pastes them into its code."""
+    paths = {call.id: call.arguments["path"] for call in _calls(messages) if _is_a_glance(call)}
+
+    def explained(result: ToolResult) -> ToolResult:
+        advice = f"[Many more rows follow. In code, load the whole file from its path: {paths[result.call_id]}]"
+        return replace(result, text=MORE_FOLLOWS.sub(lambda _: advice, result.text))
+
+    return [explained(m) if isinstance(m, ToolResult) and m.call_id in paths else m for m in messages]
 
 
 def this_turn(messages: Sequence[Message]) -> list[Reply]:
@@ -59,9 +74,19 @@ def _names_an_unseen_table(messages: Sequence[Message], calls: list[ToolCall]) -
 
 def _has_just_glanced(messages: Sequence[Message]) -> bool:
     match _calls(this_turn(messages)), messages[-1]:
-        case [ToolCall(name="read_file", arguments=arguments)], ToolResult(status="ok"):
-            return arguments.get("limit") == FIRST_LOOK_LINES and bool(TABLE_NAME.search(str(arguments.get("path"))))
+        case [call], ToolResult(status="ok"):
+            return _is_a_glance(call)
     return False
+
+
+def _is_a_glance(call: ToolCall) -> bool:
+    is_short = call.name == "read_file" and call.arguments.get("limit") == FIRST_LOOK_LINES
+    return is_short and bool(TABLE_NAME.search(str(call.arguments.get("path"))))
+
+
+def _asks_for_a_script(messages: Sequence[Message]) -> bool:
+    prompt = next(message for message in reversed(messages) if isinstance(message, Prompt))
+    return bool(re.search(r"\bscript\b|\.py\b", prompt.text))
 
 
 def _failing_cell(messages: Sequence[Message]) -> str | None:

@@ -14,7 +14,7 @@ import jiter
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
-from ipy_agent.providers.local.steering import PYTHON_TOOLS, offered_tools
+from ipy_agent.providers.local.steering import PYTHON_TOOLS, offered_tools, with_glances_explained
 
 MAX_THOUGHT_CHARACTERS = 300
 # A tool's own argument must not collide with the step's keys.
@@ -49,7 +49,7 @@ def as_chat(request: Request) -> Request:
         if {"write_file", "run_command"} <= names and (python := names & {"insert_cell", "run_python"}):
             system += f"\n{ABOUT_SCRIPTS.format(tool=max(python))}"
     messages: list[Message] = []
-    for message in request.messages:
+    for message in with_glances_explained(request.messages):
         if isinstance(message, Reply):
             messages.append(Reply(_written_out(message, as_step=bool(request.tools))))
         elif messages and isinstance(previous := messages[-1], Prompt):

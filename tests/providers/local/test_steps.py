@@ -114,6 +114,20 @@ def test_the_step_after_a_glance_at_a_table_cannot_page_through_it():
     assert "read_file" in steps_on_offer(tools[:2], *glanced)
 
 
+@pytest.mark.parametrize(("prompt", "may_write"), [("Find outliers", False), ("Write sum.py for it", True)])
+def test_the_step_after_a_glance_writes_a_file_only_if_a_script_is_wanted(prompt, may_write):
+    tools = [TOOLS[0], tool("write_file"), tool("insert_cell")]
+    offered = steps_on_offer(tools, Prompt(prompt), *did("read_file", path="a.csv", limit=4))
+    assert ("write_file" in offered) == may_write
+
+
+def test_a_glance_says_to_load_the_file_and_not_to_page_through_it(use, tmp_path):
+    (tmp_path / "a.csv").write_text("n\n" + "1\n" * 20)
+    glance = ToolResult("1", use("read_file", path="a.csv", limit=4).text)
+    asked = [Prompt("Go"), did("read_file", path="a.csv", limit=4)[0], glance]
+    assert as_chat(Request("", TOOLS, asked)).messages[-1].text.endswith("from its path: a.csv]")
+
+
 def test_a_model_that_may_not_answer_must_compute():
     assert list(steps_on_offer([*TOOLS, tool("insert_cell")], Prompt("Go"), may_answer=False)) == ["insert_cell"]
 
