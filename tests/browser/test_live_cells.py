@@ -103,6 +103,7 @@ def test_the_users_cells_are_changed_only_with_consent_and_as_last_read(open_not
     assert "open notebook" in deleted.text
 
 
+@pytest.mark.slow
 def test_typing_goes_on_undisturbed_and_an_interrupt_stops_cell_and_turn(open_notebook, server):
     tab = open_notebook("%%agent\nWork.", "")
     wait = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
@@ -133,6 +134,7 @@ def gated(event, step):
     return lambda _request: event.wait(90) and step
 
 
+@pytest.mark.slow
 def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter, browser, server):
     tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.")
     tab.quietly("from ipy_agent.kernel.notebook import page; page.ANSWER_SECONDS = 4")
@@ -161,6 +163,7 @@ def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter,
     assert "Not confirmed" in results(server)[-1].text
 
 
+@pytest.mark.slow
 def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the_page(open_notebook, server):
     big = "display({'text/plain': 'big 🐧', 'application/x-test': 'é' * 5_500_000}, raw=True)"
     tab = open_notebook(big, "%%agent\nGo.")
@@ -181,6 +184,7 @@ def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the
     assert (tab.folder / "other.ipynb").read_bytes() == on_disk
 
 
+@pytest.mark.slow
 def test_a_page_without_the_extension_says_so_and_gets_the_working_code_as_a_cell(open_notebook, server):
     tab = open_notebook("%%agent\nGo.", "%agent /doctor", app="notebook")
     assert "is live" in text_of(tab.run("c1"))

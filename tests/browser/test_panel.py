@@ -224,6 +224,7 @@ def test_the_kernel_stays_free_and_stop_ends_only_the_agents_work(chat):
     assert "Both heard." in text_of(tab.run(tab.append("%agent /history")))
 
 
+@pytest.mark.slow
 def test_it_docks_follows_the_theme_survives_a_reload_and_leaves_a_transcript(open_notebook, server, jupyter):
     tab = open_notebook("%agent /panel", mode="ask")
     chat = Chat(tab, server)
@@ -266,6 +267,7 @@ def test_it_docks_follows_the_theme_survives_a_reload_and_leaves_a_transcript(op
     expect(chat.root).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_in_notebook_7_it_helps_to_set_a_key_that_stays_out_of_the_notebook(open_notebook, server):
     no_model = "import os, sys\ndel os.environ['ANTHROPIC_API_KEY']\nsys.modules['xllamacpp'] = None"
     own_keys = "os.environ['XDG_CONFIG_HOME'] = os.path.abspath('config')"

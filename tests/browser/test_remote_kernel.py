@@ -1,9 +1,12 @@
 """The kernel behind a second Jupyter server, in a folder that does not hold the notebook."""
 
+import pytest
+
 from tests.support.lab import Jupyter, Tab, text_of, write_notebook
 from tests.support.model_server import calls, says
 
 
+@pytest.mark.slow
 def test_live_cells_work_through_a_gateway(browser, server, tmp_path_factory):
     with Jupyter(tmp_path_factory.mktemp("far")) as far:
         gateway = (f"--GatewayClient.url={far.url}", f"--GatewayClient.auth_token={far.token}")

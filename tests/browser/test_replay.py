@@ -2,6 +2,7 @@
 
 import nbclient
 import nbformat
+import pytest
 
 from tests.support.lab import text_of
 from tests.support.model_server import calls, says
@@ -14,6 +15,7 @@ def run_all(tab):
     tab.finish()
 
 
+@pytest.mark.slow
 def test_an_answered_notebook_runs_again_with_no_model_and_its_conversation_resumes(open_notebook, server):
     tab = open_notebook(
         "%load_ext ipy_agent\nrows = [1, 2]", "%%agent\nAdd them up.", "%agent /reset", "%agent Double it?"
@@ -92,6 +94,7 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     nbformat.validate(tab.save())
 
 
+@pytest.mark.slow
 def test_an_older_prompt_edited_under_run_all_revises_its_cells_and_none_runs_its_old_source(open_notebook, server):
     tab = open_notebook("ran = []", "%%agent\nFirst.", "%%agent\nSecond.")
     server.script(*(calls("insert_cell", source=f"ran.append('old {name}')") for name in "abc"), says("Old answer."))

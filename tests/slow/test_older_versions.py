@@ -26,6 +26,7 @@ TESTS = [
 @pytest.mark.timeout(900)
 def test_older_versions_pass_the_kernel_and_browser_tests(tmp_path):
     python = environment(tmp_path / "older", "--compile-bytecode", CHECKOUT, *OLDER, *FOR_TESTS)
-    command = [python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", "--tb=short", "--show-capture=no", *TESTS]
+    options = ["-q", "-m", "slow or not slow", "-n", "2", "--dist", "loadfile", "--tb=short", "--show-capture=no"]
+    command = [python, "-m", "pytest", *options, *TESTS]
     finished = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stdout[-8000:]
