@@ -1,20 +1,51 @@
 """An event loop of our own, since the kernel's is busy with the cell that is waiting for us."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 CLOSE_SECONDS = 5
 
 T = TypeVar("T")
 
+_begun: ContextVar[list[AsyncGenerator[Any, Any]]] = ContextVar("begun")
+
+
+class ClosingGenerators:
+    """A stream that is left early leaves the SDK's nested generators suspended. The collector would finish them
+    from the kernel's thread, racing ours, and print the error under one of the user's cells."""
+
+    async def __aenter__(self) -> None:
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        _begun.set(self._generators)
+
+    async def __aexit__(self, *_: object) -> None:
+        for generator in self._generators:
+            with suppress(Exception):
+                await generator.aclose()
+
+
+def _note_generators() -> None:
+    usual = sys.get_asyncgen_hooks().firstiter
+
+    def note(generator: AsyncGenerator[Any, Any]) -> None:
+        _begun.get([]).append(generator)
+        if usual:
+            usual(generator)
+
+    sys.set_asyncgen_hooks(firstiter=note)
+
 
 class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
         self._clean_up = clean_up
         self._loop = asyncio.new_event_loop()
+        self._loop.call_soon(_note_generators)  # The hooks belong to the loop's thread alone.
         self._thread = threading.Thread(target=self._run, name="ipy_agent-model", daemon=True)
         self._thread.start()
 

@@ -16,6 +16,7 @@ from typing import Any
 from ipy_agent.providers.catalog import CATALOG
 from ipy_agent.providers.connection import Endpoint, is_loopback
 from ipy_agent.providers.failure import Failure, reported
+from ipy_agent.providers.loop_thread import ClosingGenerators
 
 Json = dict[str, Any]
 
@@ -55,7 +56,8 @@ class Transport:
             self._client = self._client or self._connect()
             start = self._create if self._endpoint.client else self._post
             read = _read if inspect.iscoroutinefunction(self._client.close) else _read_on_thread
-            await read(lambda: start(content), on_event)
+            async with ClosingGenerators():
+                await read(lambda: start(content), on_event)
         except Failure:
             raise
         except Exception as error:

@@ -1,8 +1,10 @@
 """The same scenarios over every wire format, each provider's own rules, and the text protocol."""
 
+import gc
 import json
 import re
 from dataclasses import replace
+from types import AsyncGeneratorType
 
 import pytest
 
@@ -178,6 +180,20 @@ def test_a_stop_drops_the_connection_and_the_model_still_works(server, chat):
 
     assert server.abandoned.wait(30)
     assert chat.send("Again").text == "Back."
+
+
+def test_a_stream_that_is_left_early_leaves_nothing_for_the_collector(server, chat):
+    def suspended():
+        return {found for found in gc.get_objects() if type(found) is AsyncGeneratorType and found.ag_frame}
+
+    server.script(fails(200, "Overloaded", "overloaded_error"), says("Back."))
+    gc.disable()
+    try:
+        before = suspended()
+        assert chat.send("Hello").text == "Back."
+        assert not suspended() - before
+    finally:
+        gc.enable()
 
 
 def test_history_survives_every_kind_of_change(server, wire, chat):

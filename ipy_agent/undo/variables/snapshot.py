@@ -131,7 +131,7 @@ class Snapshot:
                 return "was changed by code that does not name it"
             self._spare -= needed
         self._taken += needed
-        self._counted |= graph.sizes.keys()
+        self._counted.update(graph.sizes)  # `|=` with a dict's keys would copy the set.
         if not graph.complete:
             return TOO_MANY
         for key, fresh in graph.states.items():
