@@ -21,7 +21,7 @@ def offered_tools(request: Request) -> list[ToolSpec]:
     withheld = set()
     if "read_file" in tools:
         # Left to itself the model edits text that it has only imagined, again and again.
-        if not any(call.name in ("read_file", "write_file") for call in calls):
+        if not any(call.name in ("read_file", "write_file") and not _is_a_glance(call) for call in calls):
             withheld.add("edit_file")
         # It imagines a table's columns too, and keeps to them even after an error.
         if _names_an_unseen_table(request.messages, calls):
@@ -33,7 +33,7 @@ def offered_tools(request: Request) -> list[ToolSpec]:
             withheld |= {"read_file", "list_files", "run_command"}
             # Or it "extracts" a column by writing a file of values that it invents.
             if not _asks_for_a_script(request.messages):
-                withheld |= {"write_file", "edit_file"}
+                withheld.add("write_file")
     if {"insert_cell", "edit_cell"} <= tools.keys():
         # It would add a second cell below one that failed, and the notebook would no longer run from the top.
         cell_id = _failing_cell(request.messages)

@@ -128,6 +128,12 @@ def test_a_glance_says_to_load_the_file_and_not_to_page_through_it(use, tmp_path
     assert as_chat(Request("", TOOLS, asked)).messages[-1].text.endswith("from its path: a.csv]")
 
 
+def test_a_glance_at_a_table_is_no_ground_for_editing_it():
+    tools, glanced = [TOOLS[0], tool("edit_file")], [Prompt("Go"), *did("read_file", path="a.csv", limit=4)]
+    assert "edit_file" not in steps_on_offer(tools, *glanced, *did("insert_cell"))
+    assert "edit_file" in steps_on_offer(tools, *glanced, *did("read_file", path="a.csv"))
+
+
 def test_a_model_that_may_not_answer_must_compute():
     assert list(steps_on_offer([*TOOLS, tool("insert_cell")], Prompt("Go"), may_answer=False)) == ["insert_cell"]
 
