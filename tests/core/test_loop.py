@@ -86,7 +86,7 @@ def test_the_step_limit_keeps_the_work_and_holds_for_one_turn(agent, server, tmp
 
 def test_no_call_of_a_cut_off_reply_runs(agent, server, tmp_path, capsys):
     server.script(reply("Writing.", [WRITE, WRITE], thinking="Hm.", stop="max_tokens"), says("Shorter."))
-    assert agent.ask("Go.").text.endswith("Shorter.")
+    assert agent.ask("Go.").text == "Writing.\n\nShorter."
     assert not (tmp_path / "c.txt").exists()
     assert "cut off" in server.requests[-1].prompts[-1]
     assert "output limit" in capsys.readouterr().out
