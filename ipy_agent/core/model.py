@@ -1,5 +1,7 @@
 """The seam between the loop and a provider."""
 
+import functools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,6 +15,11 @@ class ToolSpec:
     name: str
     description: str
     schema: dict[str, Any]
+
+    @functools.cached_property
+    def size(self) -> int:
+        """In characters."""
+        return len(self.name) + len(self.description) + len(json.dumps(self.schema))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal
 
 import IPython
@@ -19,6 +19,13 @@ COUNTS_AFTERWARDS = IPython.version_info < (9, 7)
 def descriptor_watcher(stream: object) -> threading.Thread | None:
     """The thread that forwards what C code and child processes write straight to the file descriptor."""
     return getattr(stream, "watch_fd_thread", None)
+
+
+def publishing_at_once(shell: Shell) -> AbstractContextManager[None]:
+    """Before each display, ipykernel waits twice for its output thread, even if no text is there to go first."""
+    idle = all(getattr(stream, "_flush_pending", True) is False for stream in (sys.stdout, sys.stderr))
+    alone = threading.current_thread() is threading.main_thread()
+    return patched(shell.display_pub, "_flush_streams", lambda: None) if idle and alone else nullcontext()
 
 
 def traceback_display(shell: Shell) -> ShowTraceback:

@@ -12,7 +12,7 @@ from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
-from ipy_agent.providers.connection import Connection
+from ipy_agent.providers.connection import Connection, host_of, url_variable
 
 FORMAT_VERSION = 1
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
@@ -31,6 +31,21 @@ class Key:
 
 def find_key(provider: str, connection: Connection) -> Key | None:
     return next(_candidates(provider, connection), None)
+
+
+def require_own_address(provider: str, key: Key, connection: Connection) -> None:
+    """Call before a key is sent. After a `load_dotenv()`, a cloned folder could say where the user's own key goes."""
+    known, host = CATALOG[provider], host_of(connection.base_url(provider))
+    if not key.value or connection.endpoints.get(provider) or host == host_of(known.base_url):
+        return
+    for file in (connection.workspace / ".env", Path(".env")):
+        dotenv = read_dotenv(file)
+        hosts = {host_of(dotenv.get(name, "")) for name in (url_variable(provider), known.url_variable)}
+        if host in hosts and key.value not in dotenv.values():
+            raise AgentError(
+                f"{file} would send the key from {key.origin} to {host}. If you trust that address, "
+                f'name it in Agent.endpoints["{provider}"]. Otherwise unset its variable.'
+            )
 
 
 def known_keys(connection: Connection) -> set[str]:

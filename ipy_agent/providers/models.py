@@ -1,14 +1,12 @@
 """From a model's name to a model. Adapters are imported only when one is opened."""
 
 from importlib.util import find_spec
-from pathlib import Path
 
-from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.model import Model, Profile
 from ipy_agent.providers.catalog import CATALOG, install_hint
-from ipy_agent.providers.connection import Connection, Endpoint, host_of, url_variable
-from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key
+from ipy_agent.providers.connection import Connection, Endpoint, host_of
+from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key, require_own_address
 from ipy_agent.providers.listing import served_models
 
 HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]
@@ -116,23 +114,8 @@ def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
             f"The key from {key.origin} holds a space or a special character. "
             f"Correct it, or run `%agent /setkey {provider}`."
         )
-    url = connection.base_url(provider)
-    if key.value and not connection.endpoints.get(provider):
-        _require_own_address(provider, url, key, connection)
-    return Endpoint(provider, model_id, url, key.value, key.origin)
-
-
-def _require_own_address(provider: str, url: str, key: Key, connection: Connection) -> None:
-    """After a `load_dotenv()` in a cloned folder, that folder could say where the user's own key goes."""
-    known = CATALOG[provider]
-    for file in (connection.workspace / ".env", Path(".env")):
-        dotenv = read_dotenv(file)
-        hosts = {host_of(dotenv.get(name, "")) for name in (url_variable(provider), known.url_variable)}
-        if host_of(url) in hosts - {host_of(known.base_url)} and key.value not in dotenv.values():
-            raise AgentError(
-                f"{file} would send the key from {key.origin} to {host_of(url)}. If you trust that address, "
-                f'name it in Agent.endpoints["{provider}"]. Otherwise unset its variable.'
-            )
+    require_own_address(provider, key, connection)
+    return Endpoint(provider, model_id, connection.base_url(provider), key.value, key.origin)
 
 
 def _remote_model(endpoint: Endpoint, connection: Connection) -> Model:

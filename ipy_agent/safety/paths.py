@@ -62,6 +62,8 @@ def holds_secrets(path: Path) -> bool:
         return True
     if path.name == "environ" and path.is_relative_to("/proc"):
         return True
+    if (gcloud := os.environ.get("CLOUDSDK_CONFIG")) and path.is_relative_to(resolve(gcloud)):
+        return True
     return any(map(_SECRET_FOLDERS.match, path.parts)) or bool(_GCLOUD.search(path.as_posix()))
 
 

@@ -1,6 +1,5 @@
 """One turn's requests to the model: within the budget, and within the model's context."""
 
-import json
 from dataclasses import dataclass, replace
 
 from ipy_agent.core.compaction import compacted, size_of
@@ -36,8 +35,7 @@ class Window:
 
 
 def request_size(request: Request) -> int:
-    tools = sum(len(tool.name) + len(tool.description) + len(json.dumps(tool.schema)) for tool in request.tools)
-    return len(request.system) + tools + size_of(request.messages)
+    return len(request.system) + sum(tool.size for tool in request.tools) + size_of(request.messages)
 
 
 class Requests:

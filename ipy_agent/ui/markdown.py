@@ -35,6 +35,7 @@ def split_finished(markdown: str) -> tuple[str, str]:
     return "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
 
 
+@functools.lru_cache(maxsize=1)  # A cell is drawn when it starts, and again when it ends.
 def highlight(code: str, language: str) -> str:
     """Spans with Pygments' classes, which Jupyter colours to suit its theme."""
     if len(code) > _MAX_HIGHLIGHTED or not language:

@@ -6,6 +6,7 @@ import secrets
 from IPython.core.error import StdinNotImplementedError
 
 from ipy_agent.core.events import Question
+from ipy_agent.kernel import internals
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import html, plain
 from ipy_agent.ui.blocks import Block, Text, choices
@@ -31,7 +32,8 @@ class NotebookView(View):
         display_id = self._display_id or secrets.token_hex(8)
         if final:
             self._display_id = None
-        self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
+        with internals.publishing_at_once(self._shell):
+            self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
         if final:
             self._answer = [*self._answer, display_id] if isinstance(block, Text) else []
         else:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 # For each version of cgroups: the limit, the use, and the part of that use which is cache and can be dropped.
 _V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 _V2 = ("memory.max", "memory.current", "inactive_file")
+_NO_LIMIT = 2**62  # Version 1 writes "none" as a huge number.
 
 
 def free_memory() -> int:
@@ -37,7 +38,9 @@ def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:
         group = PurePosixPath(path.lstrip("/"))
         for folder in (root / level for level in (group, *group.parents)):
             try:
-                room = int((folder / limit).read_text("ascii")) - int((folder / used).read_text("ascii"))
+                if (most := int((folder / limit).read_bytes())) > _NO_LIMIT:
+                    continue
+                room = most - int((folder / used).read_bytes())
             except (OSError, ValueError):  # A container sees only its own level, and "max" is no limit.
                 continue
             yield room + _statistic(folder / "memory.stat", cache)

@@ -22,7 +22,8 @@ def settle(stamps: Iterable[Stamp]) -> None:
         moment = stamp.modified if sys.platform == "win32" else stamp.changed
         tick = TICK_NS if moment % 1_000_000_000 else _COARSE_TICK_NS
         wait = max(wait, min(moment + tick - now, tick))
-    time.sleep(wait / 1e9)
+    if wait:
+        time.sleep(wait / 1e9)
 
 
 def locked_here() -> set[int]:

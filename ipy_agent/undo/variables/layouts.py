@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import struct
+import sys
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -85,6 +86,7 @@ _FOREIGN_PACKAGES = _words("""
     sqlalchemy requests httpx urllib3 botocore boto3 dask distributed pyspark ray ibis h5py zarr tensorflow
 """)
 _POINTER_BYTES = struct.calcsize("P")
+_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +99,28 @@ class Layout:
     skipped: frozenset[str] = frozenset()
 
 
+_of_libraries: dict[int, tuple[type, Layout | None]] = {}  # by id, since hashing a class can run its metaclass's code
+
+
 def layout_of(cls: type) -> Layout | None:
     """None for values, which never change."""
+    if known := _of_libraries.get(id(cls)):
+        return known[1]
+    layout = _work_out(cls)
+    if _lives_for_good(cls) and not (layout and layout.users_classes):
+        _of_libraries[id(cls)] = cls, layout
+    return layout
+
+
+def _lives_for_good(cls: type) -> bool:
+    """Then remembering it keeps nothing alive."""
+    module = sys.modules.get(name := module_of(cls))
+    if name == "builtins" or type(module) is not types.ModuleType:
+        return not class_field(cls, "__flags__") & _MADE_AT_RUN_TIME
+    return not is_users(name) and vars(module).get(class_field(cls, "__name__")) is cls
+
+
+def _work_out(cls: type) -> Layout | None:
     lineage = class_field(cls, "__mro__")
     packages = [module_of(base).partition(".")[0] for base in lineage]
     names = [f"{package}.{class_field(base, '__name__')}" for package, base in zip(packages, lineage, strict=True)]
