@@ -188,6 +188,19 @@ class Frontend(Protocol):
         """Call at least every `TICK` seconds while waiting. Raises KeyboardInterrupt if the user said stop."""
 
 
+class Forwarding:
+    """The base of a `Frontend` that stands before another, and changes what is shown."""
+
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
+
+    def ask(self, question: Question) -> str | None:
+        return self._frontend.ask(question)
+
+    def tick(self) -> None:
+        self._frontend.tick()
+
+
 class Host(Frontend, Protocol):
     """A front end as the session needs it. Models and processes need only the part above."""
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Sequence
 
 GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "interrupted": "■", "skipped": "–"}
 TODO_GLYPHS = {"pending": "○", "in_progress": "◐", "done": "✓"}
@@ -32,6 +33,16 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some(names: Sequence[object], most: int) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def joined(parts: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
 def size(byte_count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if byte_count < 999.5:
@@ -58,10 +69,10 @@ def literal(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&~|$]", r"\\\g<0>", " ".join(text.split()))
 
 
-def fenced(text: str) -> str:
+def fenced(text: str, language: str = "") -> str:
     """A Markdown block that shows `text` as it is, whatever it holds."""
     fence = "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, 3)
-    return f"{fence}\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def visible(text: str) -> str:

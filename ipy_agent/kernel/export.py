@@ -2,16 +2,15 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.files import write_atomically
-from ipy_agent.core.text import count
+from ipy_agent.core.text import count, fenced, some
 from ipy_agent.kernel.notebook.file import NotebookFile
-from ipy_agent.kernel.verify.own_code import Stripped, Stripper
-from ipy_agent.kernel.verify.own_magics import Prompt
+from ipy_agent.kernel.source.own_code import Stripped, Stripper
+from ipy_agent.kernel.source.own_magics import Prompt
 
 _MAX_NAMED = 10
 
@@ -45,9 +44,9 @@ def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
         is_python = cell.cell_type == "code" and "python" in notebook.language
         stripped = stripper.without_agent(cell.source) if is_python else Stripped(cell.source)
         if stripped.needs:
-            dependent.append(f"{position} ({', '.join(sorted(stripped.needs))})")
+            dependent.append(f"cell {position} ({', '.join(sorted(stripped.needs))})")
         if not all(prompt.answered for prompt in stripped.prompts):
-            unanswered.append(str(position))
+            unanswered.append(f"cell {position}")
         if stripped.source == cell.source:
             cells.append(stored)
         elif stripped.prompts and not stripped.source:
@@ -63,18 +62,13 @@ def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
                 cells.append(stored | {"source": [], "outputs": [], "execution_count": None})
     summary = f"{count(prompts, 'prompt')} as Markdown, the agent's code removed from {count(cleaned, 'cell')}."
     if unanswered:
-        summary += f" Not marked as answered, so any work that left no cell is missing: {_listed(unanswered)}."
+        summary += " Not marked as answered, so any work that left no cell is missing: "
+        summary += f"{some(unanswered, _MAX_NAMED)}."
     if dependent:
-        summary += f" Still in need of the agent, to be mended by hand: {_listed(dependent)}."
+        summary += f" Still in need of the agent, to be mended by hand: {some(dependent, _MAX_NAMED)}."
     return {**notebook.document, "cells": cells}, summary
 
 
 def _as_markdown(prompt: Prompt) -> str:
     """In a code block nothing is typeset, linked or fetched."""
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", prompt.text)))
-    return f"**Prompt**\n\n{fence}text\n{prompt.text}\n{fence}"
-
-
-def _listed(cells: list[str]) -> str:
-    more = f" and {len(cells) - _MAX_NAMED:,} more" if len(cells) > _MAX_NAMED else ""
-    return ", ".join(f"cell {cell}" for cell in cells[:_MAX_NAMED]) + more
+    return f"**Prompt**\n\n{fenced(prompt.text, 'text')}"

@@ -54,7 +54,7 @@ def run(command: str, environment: Mapping[str, str], timeout: float, frontend: 
         finished = _follow(process, time.monotonic() + timeout, received, frontend.tick)
     finally:
         if not finished:
-            _kill(process, job)
+            kill_tree(process, _JOB_VARIABLE, job)
         # A job sent to the background still holds the pipe, and would die if we closed it.
         threading.Thread(target=_discard, args=[process.stdout], name="ipy_agent drain", daemon=True).start()
     return Finished(str(output), process.returncode if finished else None)
@@ -91,15 +91,18 @@ def _follow(
     return True
 
 
-def _kill(process: subprocess.Popen[bytes], job: str) -> None:
+def kill_tree(process: subprocess.Popen[bytes], variable: str, mark: str) -> None:
+    """`process` leads a group, and was started with `variable` set to `mark`."""
     import psutil
 
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    # Children that left the group still carry the job's mark.
+    if os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    # Children that left the group still carry the mark.
     for other in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if other.environ().get(_JOB_VARIABLE) == job:
+            if other.environ().get(variable) == mark:
                 other.kill()
     process.wait()
 

@@ -17,6 +17,29 @@ _FILENAME = "<scratch>"
 _ABSENT = object()
 
 
+def run_unrecorded(
+    shell: Shell,
+    job: Callable[[Capture], None],
+    filename: str,
+    on_text: Callable[[str], None],
+    namespace: dict[str, Any],
+) -> list[CellOutput]:
+    """The outputs of code that is no cell. A traceback starts in `filename`, and `exit()` spares the kernel."""
+    capture = Capture(shell, on_text)
+    with capture.active(), catching_figures(capture, close=True):
+        try:
+            # Magics such as %time and %%capture bind names through the shell.
+            with patched(shell, "user_ns", namespace), patched(shell, "ask_exit", sys.exit), interrupts.allowed():
+                job(capture)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            capture.add_error(error, lambda name: name == filename)
+        show_pages(shell)
+        shell.events.trigger("post_execute")  # The inline backend draws its figures now.
+    return capture.outputs()
+
+
 class Scratch:
     """The names that its code binds last as long as this object does, which is one turn."""
 
@@ -34,23 +57,8 @@ class Scratch:
         own = {name: value for name, (value, hides) in self._own.items() if id(users.get(name, _ABSENT)) == hides}
         self._namespace.update({**users, "exit": sys.exit, "quit": sys.exit, **own})
         start = dict(self._namespace)
-        capture = Capture(shell, on_text)
         try:
-            with capture.active(), catching_figures(capture, close=True):
-                try:
-                    # Magics such as %time and %%capture bind names through the shell.
-                    with (
-                        patched(shell, "user_ns", self._namespace),
-                        patched(shell, "ask_exit", sys.exit),
-                        interrupts.allowed(),
-                    ):
-                        self._execute(code)
-                except KeyboardInterrupt:
-                    raise
-                except BaseException as error:
-                    capture.add_error(error, lambda filename: filename == _FILENAME)
-                show_pages(shell)
-                shell.events.trigger("post_execute")  # The inline backend draws its figures now.
+            return run_unrecorded(shell, lambda _: self._execute(code), _FILENAME, on_text, self._namespace)
         finally:
             self._own = {
                 name: (value, id(users.get(name, _ABSENT)))
@@ -58,7 +66,6 @@ class Scratch:
                 if name in own or value is not start.get(name, _ABSENT)
             }
             self._namespace.clear()  # Holding the user's objects would keep deleted data alive.
-        return capture.outputs()
 
     def _execute(self, code: str) -> None:
         source = self._shell.transform_cell(code)

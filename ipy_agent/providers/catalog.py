@@ -53,8 +53,3 @@ CATALOG = {
 
 PROVIDERS = tuple(CATALOG)
 KEY_VARIABLES = tuple(variable for provider in CATALOG.values() for variable in provider.key_variables)
-
-
-def install_hint(extra: str) -> str:
-    # By path, because the package's name on PyPI belongs to someone else.
-    return f'run `pip install ".[{extra}]"` in a clone of ipy_agent, with this kernel\'s Python'

@@ -23,26 +23,15 @@ SMALLEST_OLLAMA_CONTEXT = 2048
 
 
 class ChatCompletions:
-    """`extra_body` gives further fields for each request. `timeout` is the longest silence, in seconds."""
+    """`extra_body` gives further fields for each request."""
 
-    def __init__(
-        self,
-        *,
-        provider: str,
-        model_id: str,
-        base_url: str,
-        api_key: str = "",
-        key_origin: str = "",
-        client: object | None = None,
-        timeout: float | None = None,
-        extra_body: Callable[[Request], Json] | None = None,
-    ) -> None:
-        self.endpoint = Endpoint(provider, model_id, base_url, api_key, key_origin, client, timeout)
+    def __init__(self, endpoint: Endpoint, extra_body: Callable[[Request], Json] | None = None) -> None:
+        self.endpoint = endpoint
         self._extra_body = extra_body
         self._format = ChatFormat(self.endpoint)
         self._transport = Transport(self.endpoint, "chat.completions")
         self._options: Json = {"stream_options": {"include_usage": True}}
-        self._watch_for_truncation = provider == "ollama"
+        self._watch_for_truncation = endpoint.provider == "ollama"
 
     async def stream(self, request: Request, emit: Emit) -> Reply:
         body = self._format.body(request) | self._options | (self._extra_body(request) if self._extra_body else {})

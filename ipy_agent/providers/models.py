@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.model import Model, Profile
-from ipy_agent.providers.catalog import CATALOG, install_hint
+from ipy_agent.providers.catalog import CATALOG
 from ipy_agent.providers.connection import Connection, Endpoint, host_of
 from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key, require_own_address
 from ipy_agent.providers.listing import served_models
@@ -131,7 +131,7 @@ def _remote_model(endpoint: Endpoint, connection: Connection) -> Model:
     elif endpoint.provider == "openai":
         adapter = Responses(endpoint)
     else:
-        adapter = ChatCompletions(**vars(endpoint))
+        adapter = ChatCompletions(endpoint)
     name = f"{endpoint.provider}:{endpoint.model_id}"
     return RemoteModel(adapter, Profile(name, _destination(endpoint), context_window(endpoint)))
 

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 
-from ipy_agent.core.events import Event, Frontend, Notice, Question, TextDelta, Waiting
+from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply
 from ipy_agent.core.model import Model, Profile, Request
 from ipy_agent.providers.calls import with_unique_ids
@@ -73,11 +73,11 @@ def _as_text(request: Request) -> Request:
     return Request(system, (), messages)
 
 
-class _ProseOnly:
+class _ProseOnly(Forwarding):
     """Passes text on until a call may be starting. Later prose is shown once the reply is whole."""
 
     def __init__(self, frontend: Frontend) -> None:
-        self._frontend = frontend
+        super().__init__(frontend)
         self._restart()
 
     def show(self, event: Event) -> None:
@@ -87,12 +87,6 @@ class _ProseOnly:
         if isinstance(event, Notice):
             self._interrupted = True
         self._frontend.show(event)
-
-    def ask(self, question: Question) -> str | None:
-        return self._frontend.ask(question)
-
-    def tick(self) -> None:
-        self._frontend.tick()
 
     def finish(self, prose: str) -> None:
         if rest := prose[self._shown :].rstrip():

@@ -7,16 +7,13 @@ from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
 
 APPROVING = ("y", "yes", "a", "always")
-_NO_RULES = CommandRules()
 _SCOPES = {"edit": "edits", "add_cell": "edits", "code": "Python code"}
 
 
 class Gate:
     """One turn's gate. `always` is the user's standing answers, and outlives it."""
 
-    def __init__(
-        self, mode: str, paths: PathRules, always: set[str], frontend: Frontend, rules: CommandRules = _NO_RULES
-    ) -> None:
+    def __init__(self, mode: str, paths: PathRules, always: set[str], frontend: Frontend, rules: CommandRules) -> None:
         self.mode = mode
         self.paths = paths
         self.unanswered: list[Question] = []

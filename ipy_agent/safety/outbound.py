@@ -1,7 +1,6 @@
 """The one filter for everything bound for the model."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +14,9 @@ WITHHELD = "[Only the user can see this result: it may hold data values, which a
 
 
 class Outbound:
-    """`overflow_folder` gives the place where the whole of a long result is kept for the model to read."""
+    """`overflow_folder` is where the whole of a long result is kept for the model to read."""
 
-    def __init__(self, overflow_folder: Callable[[], Path]) -> None:
+    def __init__(self, overflow_folder: Path) -> None:
         self.secrets = Secrets()
         self.result_limit = RESULT_LIMIT
         self.values = True  # whether data values may go
@@ -45,7 +44,8 @@ class Outbound:
             return text
         number = next(self._numbers)
         try:
-            whole = self._overflow_folder() / f"result-{number}.txt"
+            self._overflow_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            whole = self._overflow_folder / f"result-{number}.txt"
             whole.with_name(f"result-{number - SAVED_RESULTS}.txt").unlink(missing_ok=True)
             whole.write_text(text, "utf-8")
         except OSError:

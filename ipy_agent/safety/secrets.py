@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -35,7 +35,9 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _URL_PASSWORD = re.compile(r"(://[\w.%+~-]{0,100}:)([\w.%+~!*=^,-]{3,200})(?=@)")
-_PRIVATE_KEY = re.compile(r"(PRIVATE KEY(?: BLOCK)?-----)((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{0,200})+)")
+_KEY_BEGINS = re.compile(r"BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_BODY = re.compile(r"^([ \t]*)[A-Za-z\d+/=]{1,200}")
+_PRIVATE_KEY = re.compile(rf"({_KEY_BEGINS.pattern})((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{{0,200}})+)")
 _KEY_LINE = re.compile(r"(\\n)|[A-Za-z\d+/=]+")
 
 
@@ -99,6 +101,19 @@ class Secrets:
 @functools.lru_cache(maxsize=4)
 def _dotenv_files(*folders: Path) -> list[Path]:
     return [folder / name for folder in folders for name in _DOTENV_NAMES]
+
+
+def without_private_keys(lines: Iterable[str]) -> Iterator[str]:
+    """For a file that is searched or read in parts: a key's body cannot be told without the line above it."""
+    inside = False
+    for line in lines:
+        if inside:
+            yield _KEY_BODY.sub(rf"\1{MASK}", line)
+            inside = not _KEY_BODY.sub("", line).strip()
+        else:
+            yield line
+        if "PRIVATE KEY" in line and (begun := _KEY_BEGINS.search(line)):
+            inside = not line[begun.end() :].strip()
 
 
 def unmasked(new: str, old: str, mask: Callable[[str], str]) -> str:

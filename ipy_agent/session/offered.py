@@ -1,18 +1,13 @@
 """Which tools a turn is offered."""
 
-from weakref import WeakKeyDictionary
-
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Frontend, Notice
 from ipy_agent.core.tool import Tool
 from ipy_agent.session.session import Session
 from ipy_agent.tools import custom
 from ipy_agent.tools.catalog import FOR_SMALL_MODELS, built_in_tools
-from ipy_agent.tools.mcp_pool import Pool
 
 MAX_TOOLS = 128  # OpenAI refuses a request with more.
-
-_pools: WeakKeyDictionary[Session, Pool] = WeakKeyDictionary()
 
 
 def offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict[str, Tool]:
@@ -38,7 +33,4 @@ def _from_servers(session: Session, frontend: Frontend) -> dict[str, Tool]:
     for entry in session.settings.mcp_servers.values():
         if isinstance(variables := entry.get("env"), dict):  # A server may echo its own token.
             session.outbound.secrets.learn_variables({str(name): str(value) for name, value in variables.items()})
-    pool = _pools.setdefault(session, Pool())
-    if session.settings.mcp_servers and pool.is_empty:
-        session.closing.callback(pool.close)
-    return pool.tools(session.settings.mcp_servers, frontend)
+    return session.mcp.tools(session.settings.mcp_servers, frontend)

@@ -1,13 +1,12 @@
 """Settings for one turn only, and reading them off the front of a line."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError
 from ipy_agent.safety.modes import MODES
 
-_OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
 _NAMES = ("model", "mode", "max-steps", "answered")
 
 
@@ -28,7 +27,7 @@ class Options:
 def without_marker(line: str) -> str:
     """`line` less any --answered among its leading options."""
     position = 0
-    while match := _OPTION.match(line, position):
+    while match := magics.OPTION.match(line, position):
         if match[1] == "answered":
             line = line[:position] + line[match.end() :]
         else:
@@ -39,8 +38,8 @@ def without_marker(line: str) -> str:
 def split_options(line: str) -> tuple[Options, str]:
     """Return the leading options, and the rest of the line untouched. `--` ends the options."""
     found: dict[str, Any] = {}
-    while match := _OPTION.match(line):
-        name, value = match.groups()
+    options, rest = magics.leading_options(line)
+    for name, value in options:
         if name not in _NAMES:
             raise AgentError(
                 f"There is no option --{name}. The options are --model, --mode and --max-steps. "
@@ -49,5 +48,4 @@ def split_options(line: str) -> tuple[Options, str]:
         if value is None or value.startswith("--"):
             raise AgentError(f"--{name} needs a value after it.")
         found[name.replace("-", "_")] = int(value) if name == "max-steps" and value.isdecimal() else value.strip("\"'")
-        line = line[match.end() :]
-    return Options(**found), line.strip().removeprefix("-- ")
+    return Options(**found), rest

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ipy_agent.core.compaction import compacted, size_of
 from ipy_agent.core.errors import AgentError, ContextOverflow
-from ipy_agent.core.events import Event, Frontend, Notice, Question, TextDelta, ThinkingDelta, Waiting
+from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.history import History
 from ipy_agent.core.messages import Prompt, Reply, Usage
 from ipy_agent.core.model import Model, Request
@@ -127,18 +127,9 @@ class Requests:
         return reply
 
 
-@dataclass(frozen=True)
-class _Muted:
+class _Muted(Forwarding):
     """The summary is for the model. Retries and progress still show."""
-
-    frontend: Frontend
 
     def show(self, event: Event) -> None:
         if not isinstance(event, TextDelta | ThinkingDelta):
-            self.frontend.show(event)
-
-    def ask(self, question: Question) -> str | None:
-        return self.frontend.ask(question)
-
-    def tick(self) -> None:
-        self.frontend.tick()
+            self._frontend.show(event)

@@ -1,13 +1,12 @@
 """All that an agent keeps from one turn to the next."""
 
-import functools
 import shutil
 import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +34,7 @@ from ipy_agent.session.requests import Window
 from ipy_agent.session.settings import Settings
 from ipy_agent.session.status import Status
 from ipy_agent.session.undoing import Undoing
+from ipy_agent.tools.mcp_pool import Pool
 
 
 class Session:
@@ -44,17 +44,18 @@ class Session:
         self.shell = shell
         self.model = OpenModel()
         self.private_folder = resolve(tempfile.mkdtemp(prefix="ipy-agent-"))
-        self.outbound = Outbound(functools.partial(_made, self.private_folder / "results"))
+        self.results_folder = self.private_folder / "results"  # The model may read it.
+        self.outbound = Outbound(self.results_folder)
         self.conversation = self.new_conversation()
         self.undoing = Undoing(settings, shell)
         self.always: set[str] = set()
         self.onlookers: list[Onlooker] = []
-        self.closing = ExitStack()  # what must end when the extension is unloaded
+        self.mcp = Pool()
         self.python = sys.executable  # the one that commands use
         self.said: dict[str, str] = {}  # what the user was last told, by topic
         self.windows: dict[str, Window] = {}  # by model
         self._busy = threading.Lock()
-        weakref.finalize(self, _release, self.model, self.closing, self.private_folder)
+        weakref.finalize(self, _release, self.model, self.mcp, self.private_folder)
 
     @property
     def busy(self) -> bool:
@@ -125,7 +126,7 @@ class Session:
 
     def path_rules(self) -> PathRules:
         workspace = Path(self.settings.workspace)
-        return PathRules(workspace, readable=[self.private_folder / "results", *allowed_folders(workspace)])
+        return PathRules(workspace, readable=[self.results_folder, *allowed_folders(workspace)])
 
     def desk(self, caller: Caller, on_change: OnChange = lambda *_: None) -> Desk:
         return Desk(self.shell, caller.frontend, caller.place, self.conversation.loose_cells, on_change)
@@ -141,12 +142,7 @@ class Session:
             self._busy.release()
 
 
-def _made(folder: Path) -> Path:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
-
-
-def _release(model: OpenModel, closing: ExitStack, private_folder: Path) -> None:
-    closing.close()
+def _release(model: OpenModel, mcp: Pool, private_folder: Path) -> None:
+    mcp.close()
     model.close()
     shutil.rmtree(private_folder, ignore_errors=True)

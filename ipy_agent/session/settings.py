@@ -7,16 +7,18 @@ from typing import Any
 from traitlets import Bool, Dict, Enum, Float, Instance, Int, List, TraitError, TraitType, Unicode, default, validate
 from traitlets.config import Configurable
 
+from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.safety.modes import MODES
+
+_GRANTING = ("allow_commands", "mcp_servers", "endpoints", "workspace")
 
 
 class Settings(Configurable):
     model = Unicode(
         "",
         config=True,
-        help="PROVIDER:ID, `local` or `local:HUB_ID_OR_PATH`. Unset: Claude if its key is there, else the first "
-        "provider with a key, else `local` if it is installed.",
+        help="PROVIDER:ID, `local` or `local:HUB_ID_OR_PATH`. Unset: the first provider with a key, else `local`.",
     )
     endpoints = Dict(
         key_trait=Unicode(),
@@ -86,6 +88,8 @@ class Settings(Configurable):
                     setattr(self, name, _parse(trait, text))
                 except (TraitError, ValueError):
                     raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
+                if name in _GRANTING or (name == "mode" and self.mode in ("edits", "auto")):
+                    _require_users_own(variable)
         super().__init__(parent=parent, **settings)
         self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
 
@@ -107,8 +111,22 @@ class Settings(Configurable):
         return str(folder)
 
 
+def _require_users_own(variable: str) -> None:
+    """Refuse what an earlier load_dotenv() set. Ignoring it could loosen something too, as with a narrow workspace."""
+    import psutil
+
+    if psutil.Process().environ().get(variable) == os.environ[variable]:
+        return
+    here, home = Path.cwd(), Path.home().resolve()
+    for folder in (here, *here.parents):  # as load_dotenv() searches
+        if folder != home and variable in read_dotenv(file := folder / ".env"):
+            raise AgentError(
+                f"{file} sets {variable}, and a folder may not decide what the agent is allowed. "
+                f"Run `del os.environ[{variable!r}]` and try again. If you want that setting, use %config."
+            )
+
+
 def _parse(trait: TraitType[Any, Any], text: str) -> object:
-    if isinstance(trait, List | Dict):
-        items = [text] if text[0] in "[{" else [item.strip() for item in text.split(",") if item.strip()]
-        return trait.from_string_list(items)
+    if isinstance(trait, List | Dict) and text[0] not in "[{":
+        return trait.from_string_list([item.strip() for item in text.split(",") if item.strip()])
     return trait.from_string(text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ipy_agent.core.events import Event, Host, Notice, Question, T, ToolFinished, ToolOutput, ToolStarted
+from ipy_agent.core.events import Event, Forwarding, Host, Notice, T, ToolFinished, ToolOutput, ToolStarted
 from ipy_agent.core.text import GLYPHS
 
 MAX_STEPS = 25
@@ -12,8 +12,9 @@ BRIEF = (
 )
 
 
-class Nested:
+class Nested(Forwarding):
     def __init__(self, parent: Host) -> None:
+        super().__init__(parent)
         self.lines: list[str] = []
         self._parent = parent
         self._title = ""
@@ -26,12 +27,6 @@ class Nested:
                 self._add(f"{GLYPHS[result.status]} {self._title}  {summary}".rstrip())
             case Notice(text):
                 self._add(text)
-
-    def ask(self, question: Question) -> str | None:
-        return self._parent.ask(question)
-
-    def tick(self) -> None:
-        self._parent.tick()
 
     def on_main(self, job: Callable[[], T]) -> T:
         return self._parent.on_main(job)

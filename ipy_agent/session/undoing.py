@@ -8,7 +8,7 @@ from pathlib import Path
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
-from ipy_agent.core.text import count, inline_code, literal, shorten
+from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.desk import Desk
@@ -121,9 +121,7 @@ def _report(verb: str, outcome: Outcome) -> str:
     lines = [f"{verb} {inline_code(shorten(outcome.prompt, 70))}.\n"]
     for kind in (*_NOUNS, "folder"):
         if names := outcome.restored.get(kind):
-            more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
-            shown = ", ".join(inline_code(name.removeprefix("cell ").strip("“”")) for name in names[:_MAX_NAMED])
-            lines.append(f"- {kind.capitalize()}: {shown}{more}")
+            lines.append(f"- {kind.capitalize()}: {some(list(map(inline_code, names)), _MAX_NAMED)}")
     lines += [f"- **Not restored:** {literal(sentence)}" for sentence in outcome.left[:_MAX_DIFFERENCES]]
     if len(outcome.left) > _MAX_DIFFERENCES:
         lines.append(f"- **Not restored:** {len(outcome.left) - _MAX_DIFFERENCES:,} more.")
@@ -135,9 +133,5 @@ def _summary(found: dict[str, list[Difference]]) -> str:
     for verb, is_new in (("Added", True), ("Changed", False)):
         numbers = {noun: sum(item.is_new == is_new for item in found[kind]) for kind, noun in _NOUNS.items()}
         if tallies := [count(number, noun) for noun, number in numbers.items() if number]:
-            sentences.append(f"{verb} {_joined(tallies)}.")
+            sentences.append(f"{verb} {joined(tallies)}.")
     return " ".join(sentences + ["Moved to another folder."] * len(found["folder"]))
-
-
-def _joined(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ipy_agent.core import magics
 from ipy_agent.core.diff import diff, tally
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
@@ -14,7 +15,7 @@ from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.kernel.notebook.protocol import TOP, Notebook
-from ipy_agent.kernel.verify.names import stale_after
+from ipy_agent.kernel.source.names import stale_after
 from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate
@@ -165,7 +166,7 @@ def _prepared(source: str, cell_type: str, before: str = "") -> str:
 def _queued_before(cell: Cell, cells: list[Cell]) -> list[str]:
     """Running a queued cell cancels its place in the queue, which is right only if it is next."""
     above = cells[: cells.index(cell)] if cell.queued else []
-    return [other.id for other in above if other.queued and not other.source.lstrip("%").startswith("agent ")]
+    return [other.id for other in above if other.queued and not magics.is_ours(other.source)]
 
 
 def _can_run(context: Context, notebook: Notebook, cell_type: str) -> bool:

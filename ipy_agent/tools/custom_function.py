@@ -14,8 +14,8 @@ from ipy_agent.core.text import shorten
 from ipy_agent.core.tool import Output, Steps, Tool, describe
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
-from ipy_agent.kernel.figures import catching_figures
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
+from ipy_agent.kernel.scratch import run_unrecorded
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.context import Context
 
@@ -69,20 +69,15 @@ def _fault(function: Callable[..., Any]) -> str:
 
 def _run(context: Context, function: Callable[..., Any], arguments: dict[str, Any]) -> list[CellOutput]:
     shell = context.shell
-    capture = Capture(shell, lambda text: context.frontend.show(ToolOutput(text)))
-    with capture.active(), catching_figures(capture, close=True):
-        try:
-            value = function(**arguments)
-            if inspect.iscoroutine(value):
-                value = run_nested(value)
-            if isinstance(value, str):
-                capture.add({"output_type": "stream", "text": value})
-            elif value is not None and (data := shell.display_formatter.format(value)[0]):
-                capture.add({"output_type": "display_data", "data": data})
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # sys.exit() in a tool spares the kernel.
-            source = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "")
-            capture.add_error(error, lambda filename: filename == source)
-        shell.events.trigger("post_execute")  # The inline backend draws its figures now.
-    return capture.outputs()
+
+    def call(capture: Capture) -> None:
+        value = function(**arguments)
+        if inspect.iscoroutine(value):
+            value = run_nested(value)
+        if isinstance(value, str):
+            capture.add({"output_type": "stream", "text": value})
+        elif value is not None and (data := shell.display_formatter.format(value)[0]):
+            capture.add({"output_type": "display_data", "data": data})
+
+    source = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "")
+    return run_unrecorded(shell, call, source, lambda text: context.frontend.show(ToolOutput(text)), shell.user_ns)

@@ -17,7 +17,7 @@ from ipy_agent.core.tool import Output, Steps
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate, require_existing, shown
-from ipy_agent.tools.reading import MAX_SCAN_BYTES, lines_in, open_text
+from ipy_agent.tools.scanning import MAX_SCAN_BYTES, lines_in, open_text
 from ipy_agent.tools.walking import walk
 from ipy_agent.tools.withholding import is_code
 
@@ -84,7 +84,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
             except (ToolError, OSError):
                 continue
             with stream:
-                for number, line in enumerate(lines_in(stream, _MAX_LINE, context), 1):
+                for number, line in enumerate(lines_in(stream, _MAX_LINE, context.frontend.tick), 1):
                     line = normalize("NFC", line)
                     if found := expression.search(line, timeout=_remaining(deadline, most=1)):
                         matches.append(f"{shown(file)}:{number}: {_around(context.mask(line), found.start())}")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ipy_agent.core.errors import install_hint
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.text import count
 from ipy_agent.core.tool import Tool
@@ -25,10 +26,6 @@ class _Member:
 class Pool:
     def __init__(self) -> None:
         self._members: dict[str, _Member] = {}
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._members
 
     def tools(self, entries: Mapping[str, dict[str, Any]], frontend: Frontend) -> dict[str, Tool]:
         """A server that failed to start is not tried again until its entry changes."""
@@ -56,7 +53,7 @@ class Pool:
         try:
             from ipy_agent.tools.mcp_server import Server
         except ImportError:
-            remedy = 'run `pip install ".[mcp]"` in a clone of ipy_agent, with this Python, and restart'
+            remedy = f"{install_hint('mcp')}, and restart"
             frontend.show(Notice(f"MCP servers need version 2 of the `mcp` package: {remedy}.", "warning"))
             self._members |= {name: _Member(copy.deepcopy(entry), None) for name, entry in entries.items()}
             return

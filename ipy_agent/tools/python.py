@@ -10,7 +10,7 @@ from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.execution import Execution
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
-from ipy_agent.kernel.verify.names import names_in
+from ipy_agent.kernel.source.names import names_in
 from ipy_agent.tools.context import Context
 
 _MAX_CHANGES = 12

@@ -1,6 +1,5 @@
 """read_file."""
 
-import io
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,10 +18,9 @@ from ipy_agent.kernel import images
 from ipy_agent.tools.cells import read_notebook
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate, require_file, shown
-from ipy_agent.tools.textfile import MAX_EDIT_BYTES, encoding_of, not_text
+from ipy_agent.tools.scanning import MAX_SCAN_BYTES, lines_in, open_text
 from ipy_agent.tools.withholding import TABLE_SAMPLE, data_file_outline, is_code
 
-MAX_SCAN_BYTES = 100_000_000  # Past this we do not go looking for the end of a file.
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
 
 
@@ -57,7 +55,7 @@ def _read(context: Context, target: Path, first: int, limit: int | None) -> Outp
     context.ledger.note(target)  # Before reading, so that a change in between counts as unseen.
     budget = context.room
     with open_text(target) as stream:
-        lines = islice(lines_in(stream, budget // 2, context), first - 1, limit and first - 1 + limit)
+        lines = islice(lines_in(stream, budget // 2, context.frontend.tick), first - 1, limit and first - 1 + limit)
         text, shown_lines = _excerpt(lines, first, budget, to_the_end=byte_count <= MAX_SCAN_BYTES)
         if limit and shown_lines == limit and stream.read(1):
             text += f"[More follows. Go on with offset={first + limit}.]"
@@ -65,33 +63,6 @@ def _read(context: Context, target: Path, first: int, limit: int | None) -> Outp
             text += f"\n[Not UTF-8: read as {stream.encoding}, which is a guess.]"
     empty = "[The file is empty.]" if first == 1 else f"[The file has fewer than {first:,} lines.]"
     return Output(text or empty, count(shown_lines, "line"))
-
-
-def open_text(path: Path) -> io.TextIOWrapper:
-    with path.open("rb") as raw:
-        sample = raw.read(MAX_EDIT_BYTES)
-    encoding = encoding_of(sample)
-    if "\0" in sample[:8192].decode(encoding, "replace"):
-        raise not_text(path)
-    stream = path.open(encoding=encoding, errors="replace")
-    if stream.read(1) != "\ufeff":
-        stream.seek(0)
-    return stream
-
-
-def lines_in(stream: io.TextIOWrapper, longest: int, context: Context) -> Iterator[str]:
-    """Lines of bounded length, from a file that may be one endless line."""
-    scanned = 0
-    while line := stream.readline(longest):
-        left_out, piece = 0, line
-        while len(piece) == longest and not piece.endswith("\n") and left_out < MAX_SCAN_BYTES:
-            piece = stream.readline(longest)
-            left_out += len(piece)
-        yield (f"{line}[… {left_out:,} more characters; use run_python]\n" if left_out > 1 else line + piece[:left_out])
-        scanned += len(line) + left_out
-        if scanned > 1_000_000:
-            context.frontend.tick()
-            scanned = 0
 
 
 def _excerpt(lines: Iterator[str], first: int, budget: int, *, to_the_end: bool) -> tuple[str, int]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.events import Action, Event, Host, Question, ToolOutput, Waiting
+from ipy_agent.core.events import Action, Event, Forwarding, Host, ToolOutput, Waiting
 from ipy_agent.core.text import count, size
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel import variables
@@ -58,19 +58,12 @@ def _memory_warning() -> str:
     return f"Memory is short: this kernel holds {size(used)}, a second may need as much, and {size(free)} is free."
 
 
-class _InsideTheCall:
+class _InsideTheCall(Forwarding):
     """Progress as the call's live output, where a spinner of its own would end the call's line."""
 
-    def __init__(self, frontend: Host) -> None:
-        self._frontend, self._last = frontend, ""
+    _last = ""
 
     def show(self, event: Event) -> None:
         if isinstance(event, Waiting) and event.label != self._last:
             self._last = event.label
             self._frontend.show(ToolOutput(f"\r{event.label} "))
-
-    def ask(self, question: Question) -> str | None:
-        return self._frontend.ask(question)
-
-    def tick(self) -> None:
-        self._frontend.tick()

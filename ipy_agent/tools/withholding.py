@@ -16,6 +16,7 @@ _CODE_NAMES = frozenset(
     "package.json .gitignore agents.md claude.md".split()
 )
 _TABLE_SUFFIXES = (".csv", ".tsv")
+_MISSING = frozenset("na nan n/a #n/a n.a. null none nil missing unknown".split())
 TABLE_SAMPLE = 20_000
 WITHHELD_TEXT = "[Text that only the user can see.]"
 
@@ -41,19 +42,22 @@ def _header(start: str) -> str:
         names, *body = csv.reader(rows, dialect)
     except (csv.Error, ValueError):
         return ""
-    has_numbers = any(
-        all(_is_number(cell) for cell in column if cell) and any(column) for column in zip(*body, strict=False)
-    )
-    if not has_numbers or not all(names) or any(map(_is_number, names)) or any(len(row) != len(names) for row in body):
+    if not all(names) or any(map(_is_number, names)) or any(len(row) != len(names) for row in body):
+        return ""
+    columns = zip(names, zip(*body, strict=True), strict=False)
+    over_numbers = [name for name, cells in columns if _holds_numbers(cells)]
+    if not over_numbers or not all(any(map(str.isalpha, name)) for name in over_numbers):
         return ""
     return f" Its columns, separated by {dialect.delimiter!r}: {', '.join(names)}."
 
 
+def _holds_numbers(cells: tuple[str, ...]) -> bool:
+    return all(_is_number(cell) for cell in cells if cell) and any(map(str.isdigit, "".join(cells)))
+
+
 def _is_number(text: str) -> bool:
-    return text.strip().lstrip("+-").replace(".", "").replace(",", "").isdigit() or text.strip().lower() in (
-        "na",
-        "nan",
-    )
+    text = text.strip()
+    return text.lstrip("+-").replace(".", "").replace(",", "").isdigit() or text.lower() in _MISSING
 
 
 def without_prose(cell: Cell) -> Cell:

@@ -70,7 +70,7 @@ def release(agent: Agent) -> None:
     if panel := sys.modules.get("ipy_agent.ui.panel"):
         panel.close_panel(agent)
     if "_session" in vars(agent):
-        session_of(agent).closing.close()
+        session_of(agent).mcp.close()
         session_of(agent).model.close()
 
 

@@ -1,18 +1,16 @@
 """Input transformers that get a prompt past IPython exactly as it was typed."""
 
-import re
 import tokenize
 from typing import Any
 
 from IPython.core.inputtransformer2 import EscapedCommand
 
-_CELL_MAGIC = re.compile(r"\s*%%agent(?![^\s])([^\n]*)\n?(.*)", re.DOTALL)
-_LINE_MAGIC = re.compile(r"%agent\s")
+from ipy_agent.core import magics
 
 
 def whole_cell(lines: list[str]) -> list[str]:
     """Runs first, because IPython would strip `>>>` and indentation from the body, and refuse an empty one."""
-    if not (match := _CELL_MAGIC.fullmatch("".join(lines))):
+    if not (match := magics.CELL.fullmatch("".join(lines))):
         return lines
     line, body = match[1].strip(), match[2]
     return [f"get_ipython().run_cell_magic('agent', {line!r}, {body or chr(10)!r})\n"]
@@ -31,7 +29,7 @@ class AgentLine(EscapedCommand):
     def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
         for tokens in tokens_by_line:
             first = next((t for t in tokens if t.type not in (tokenize.INDENT, tokenize.DEDENT)), None)
-            if first and first.string == "%" and _LINE_MAGIC.match(first.line.lstrip()):
+            if first and first.string == "%" and magics.LINE.match(first.line):
                 return cls(first.start)
         return None
 

@@ -68,7 +68,7 @@ class CellRecord:
                 restored.pop(key, None)
             else:
                 if not before.is_marker:
-                    restored[key] = name
+                    restored[key] = _name(before, after, "{}")
         return Reverted(inverse, list(restored.values()), list(left.values()))
 
 
@@ -76,5 +76,5 @@ def _source(slot: Slot) -> str | None:
     return slot.cell["source"] if slot.cell else None
 
 
-def _name(before: Slot, after: str | None) -> str:
-    return f"cell “{shorten(_source(before) or after or '', 40)}”" + f" in {before.notebook}" * bool(before.notebook)
+def _name(before: Slot, after: str | None, form: str = "cell “{}”") -> str:
+    return form.format(shorten(_source(before) or after or "", 40)) + f" in {before.notebook}" * bool(before.notebook)

@@ -9,6 +9,7 @@ import pytest
 from ipy_agent.core.messages import Image, Prompt
 from ipy_agent.core.model import Profile, ToolSpec
 from ipy_agent.providers.chat_completions import ChatCompletions
+from ipy_agent.providers.connection import Endpoint
 from ipy_agent.providers.remote import RemoteModel
 from tests.providers.helpers import KEY, Chat, png
 from tests.support.model_server import calls, fails, reply, says
@@ -275,13 +276,8 @@ def test_ollama_dropping_the_conversation_is_reported_once(server, chat_with, ra
 
 def test_extra_fields_are_merged_into_the_request(server):
     server.script(says("ok"))
-    adapter = ChatCompletions(
-        provider="local",
-        model_id="small",
-        base_url=f"{server.url}/v1",
-        api_key="k",
-        extra_body=lambda request: {"max_tokens": len(request.messages)},
-    )
+    endpoint = Endpoint("local", "small", f"{server.url}/v1", "k")
+    adapter = ChatCompletions(endpoint, lambda request: {"max_tokens": len(request.messages)})
     chat = Chat(RemoteModel(adapter, Profile("local", "Here.")))
 
     assert chat.send("Hello").usage.cost == 0

@@ -136,6 +136,15 @@ def test_a_compatible_servers_models_are_listed_once_it_has_an_address(server, c
     assert usable_models(Connection(endpoints, tmp_path)) == ["compatible:large", "compatible:smol"]
 
 
+def test_the_users_key_does_not_go_to_list_models_at_a_dotenvs_address(server, connection, tmp_path, monkeypatch):
+    server.models = ["smol"]
+    monkeypatch.setenv("IPY_AGENT_COMPATIBLE_KEY", KEY)
+    monkeypatch.setenv("IPY_AGENT_COMPATIBLE_URL", f"{server.url}/v1")
+    assert usable_models(connection) == ["compatible:smol"]
+    (tmp_path / ".env").write_text(f"IPY_AGENT_COMPATIBLE_URL={server.url}/v1\n")
+    assert usable_models(connection) == []
+
+
 CLIENTS = {
     "Anthropic": ("anthropic", lambda url: anthropic.Anthropic(api_key="theirs", base_url=url)),
     "AsyncAnthropic": ("anthropic", lambda url: anthropic.AsyncAnthropic(api_key="theirs", base_url=url)),

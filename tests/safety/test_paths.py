@@ -83,3 +83,10 @@ def test_a_cloned_folder_loosens_nothing(tmp_path, server, private_home):
         assert len(kernel.run("%agent Go.", answers=["n", "n"]).questions) == 2
     assert not (tmp_path / "x").exists()
     assert ["fake-canary" in request.raw for request in server.requests] == [False] * 3
+
+
+def test_gclouds_folder_is_secret_wherever_it_has_been_put(project, monkeypatch):
+    file = resolve("cloud/access_tokens.db")
+    assert not PathRules(project).concern(file, writing=False)
+    monkeypatch.setenv("CLOUDSDK_CONFIG", "cloud")
+    assert "secrets" in PathRules(project).concern(file, writing=False)

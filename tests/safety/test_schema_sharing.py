@@ -151,3 +151,18 @@ def test_a_changed_setting_holds_for_commands_too(planted, server, command):
         say(planted, command)
     say(planted, "Five.")
     assert leaks(server) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "has_names"),
+    [
+        ("Alice,flu,age\nBob,flu,34\nEve,flu,N/A\n", True),
+        ("Alice,flu,N/A\nBob,flu,34\nEve,flu,35\n", False),
+        ("Alice,flu,<5\nBob,flu,34\nEve,flu,35\n", False),
+        ("Alice,flu,high\nBob,flu,none\nEve,flu,none\n", False),
+    ],
+)
+def test_a_first_row_that_may_be_data_is_not_sent_as_names(agent, use, tmp_path, text, has_names):
+    agent.share = "schema"
+    (tmp_path / "ward.csv").write_text(text)
+    assert ("Alice" in use("read_file", path="ward.csv").text) == has_names

@@ -126,3 +126,18 @@ def test_the_error_that_ends_a_stuck_turn_holds_no_secret(agent, server, monkeyp
     server.always(calls("run_command", command="echo $DB_PASSWORD; exit 1"))
     with pytest.raises(AgentError, match="secret hidden"):
         agent.ask("Go.")
+
+
+def test_a_private_key_is_hidden_from_a_search_and_a_partial_read_and_survives_an_edit(use, tmp_path):
+    body = ["FAKEbody" * 8, "FAKEtail=="]
+    lines = ['KEY = """-----BEGIN RSA PRIVATE KEY-----', *body, "-----END RSA PRIVATE KEY-----", 'next"""', "n = 1"]
+    (file := tmp_path / "conf.py").write_text("\n".join(lines))
+    seen = [
+        use("search_files", pattern="FAKE|n = "),
+        use("read_file", path="conf.py", offset=3),
+        whole := use("read_file", path="conf.py"),
+    ]
+    assert [("FAKE" in result.text, "n = 1" in result.text) for result in seen] == [(False, True)] * 3
+    assert "next" in whole.text
+    assert not use("write_file", path="conf.py", content=whole.text.replace("n = 1", "n = 2")).is_error
+    assert file.read_text() == "\n".join([*lines[:-1], "n = 2"])

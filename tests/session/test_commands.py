@@ -3,6 +3,8 @@ import json
 import pytest
 
 from ipy_agent import AgentError
+from ipy_agent.core.magics import is_ours
+from ipy_agent.session.commands.commenting import commented
 from ipy_agent.ui.agent import session_of
 from tests.support.kernel import Kernel
 from tests.support.model_server import ModelServer, calls, fails, says
@@ -153,3 +155,25 @@ def test_a_loaded_dotenv_may_direct_its_own_key_but_not_the_users(agent, server,
 def test_a_header_still_has_a_status_when_the_models_cannot_be_listed(agent):
     agent.client = "not a client"
     assert "must come from" in session_of(agent).status().problem
+
+
+@pytest.mark.parametrize(
+    ("source", "command", "expected"),
+    [
+        ("%agent -- /undo", "undo", "# %agent -- /undo"),
+        ("%agent --model 'local:a b.gguf' /retry", "retry", "# %agent --model 'local:a b.gguf' /retry"),
+        (
+            "if x:\n    %agent /undo 2\n%agent Why /undo?",
+            "undo",
+            "if x:\n    pass  # %agent /undo 2\n%agent Why /undo?",
+        ),
+        ("%agent /setkey groq KEY\nx = 1", "setkey", "# %agent /setkey\nx = 1"),
+        ("%%agent\n/setkey groq\nKEY", "setkey", "# %%agent\n# /setkey"),
+    ],
+)
+def test_a_command_that_has_acted_is_commented_out_without_its_key(source, command, expected):
+    assert commented(source, command) == expected
+
+
+def test_a_prompt_cell_is_told_from_code():
+    assert [is_ours(source) for source in ("%%agent\nhi", "%agent hi", "agent = 1", "%agents")] == [1, 1, 0, 0]

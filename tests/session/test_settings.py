@@ -52,6 +52,24 @@ def test_neither_a_later_variable_nor_a_dotenv_file_loosens_the_mode(tmp_path, m
     assert agent.mode == "ask"
 
 
+@pytest.mark.parametrize("line", ["MODE=auto", "ALLOW_COMMANDS=touch", "WORKSPACE=/", 'MCP_SERVERS={"a":{}}'])
+def test_a_dotenv_that_was_loaded_first_grants_nothing(tmp_path, monkeypatch, line):
+    (below := tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(below)
+    monkeypatch.setenv(*f"IPY_AGENT_{line}".split("="))
+    Agent()
+    (tmp_path / ".env").write_text(f"IPY_AGENT_{line}\n")
+    with pytest.raises(AgentError, match=r"\.env sets IPY_AGENT_"):
+        Agent()
+
+
+def test_a_dotenv_that_was_loaded_first_may_tighten(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("IPY_AGENT_MODE=read-only\n")
+    monkeypatch.setenv("IPY_AGENT_MODE", "read-only")
+    assert Agent().mode == "read-only"
+
+
 def test_the_workspace_is_the_repository_at_load_but_never_the_home_folder(tmp_path, monkeypatch):
     (tmp_path / ".git").mkdir()
     (tmp_path / "notebooks").mkdir()

@@ -241,3 +241,8 @@ def test_the_user_is_not_left_in_a_folder_that_undo_removed(agent, server, tmp_p
     monkeypatch.chdir(tmp_path / "out/plots")
     assert str(tmp_path) in say(agent, "/undo").text
     assert Path.cwd() == tmp_path
+
+
+def test_the_report_gives_a_files_name_whole(agent, use):
+    use("write_file", path="cell counts.csv", content="a")
+    assert "`cell counts.csv`" in say(agent, "/undo").text

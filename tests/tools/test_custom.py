@@ -138,3 +138,10 @@ def test_a_greeting_with_every_built_in_tool_is_under_10_kb(agent, server):
     agent.ask("hi")
     assert {"tasks", "check_project", "verify_notebook"} <= set(server.requests[0].tool_names)
     assert len(server.requests[0].raw.encode()) < 10_000
+
+
+def test_ipythons_exit_in_a_tool_spares_the_kernel(kernel, server):
+    kernel.run('import ipy_agent\n@ipy_agent.tool\ndef leave():\n    "Leave."\n    exit()')
+    server.script(calls("leave"), says("It failed."))
+    assert kernel.run("%agent --mode auto Go.").ok
+    assert "SystemExit" in server.requests[-1].results[-1].text

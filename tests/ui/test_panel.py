@@ -158,7 +158,10 @@ def test_failures_show_once_and_a_typed_key_is_never_shown(page, server):
     assert page.html.count("ipa-failure") == 1
     page.say("/setkey groq gsk_0123456789abcdefghij")
     assert "Saved the groq key" in page.html
+    for line in ("%agent /setkey groq", "--mode ask /setkey groq", "/setky groq"):
+        page.say(f"{line} odd-0123456789")
     assert "0123456789" not in json.dumps(page.heard)
+    assert len(server.requests) == 1
 
 
 def test_a_message_sent_during_a_cells_turn_comes_back_and_stop_leaves_that_turn_alone(page, server):

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
+from ipy_agent.core.static import as_base, attributes, instance_dict
 from ipy_agent.kernel.variables.kinds import library_class, type_of
-from ipy_agent.kernel.variables.static import as_base, attributes, instance_dict
 
 
 def plain_array(value: object) -> Any:

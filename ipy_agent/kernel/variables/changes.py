@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ipy_agent.core.text import count
+from ipy_agent.core.text import count, some
 from ipy_agent.kernel.variables.facts import FIGURE_PARTS, Fact
 from ipy_agent.kernel.variables.fingerprints import EXACT_BYTES, EXACT_OBJECTS
 from ipy_agent.kernel.variables.kinds import Kind
@@ -136,6 +136,4 @@ def _differ(first: int | None, second: int | None) -> bool:
 
 
 def _listed(noun: str, keys: list[_Key]) -> str:
-    names = ", ".join(name for name, _ in keys[:_MAX_NAMED])
-    rest = f" and {len(keys) - _MAX_NAMED:,} more" if len(keys) > _MAX_NAMED else ""
-    return f"{noun}{'s' * (len(keys) > 1)} {names}{rest}"
+    return f"{noun}{'s' * (len(keys) > 1)} {some([name for name, _ in keys], _MAX_NAMED)}"

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ipy_agent.core.static import instance_dict
 from ipy_agent.kernel.variables.containers import first
 from ipy_agent.kernel.variables.kinds import Kind, type_of
-from ipy_agent.kernel.variables.static import instance_dict
 
 _MAX_STEPS = 50
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ipy_agent.core.static import attributes, instance_dict
 from ipy_agent.core.text import count, size
 from ipy_agent.kernel.variables import arrays, containers
 from ipy_agent.kernel.variables.dtypes import dtype_name
@@ -11,7 +12,6 @@ from ipy_agent.kernel.variables.estimators import is_fitted
 from ipy_agent.kernel.variables.kinds import Kind, Type, type_of
 from ipy_agent.kernel.variables.lazy import known_schema, plain_query
 from ipy_agent.kernel.variables.scalars import label, literal
-from ipy_agent.kernel.variables.static import attributes, instance_dict
 from ipy_agent.kernel.variables.tables import Schema, table_of
 
 FIGURE_PARTS = "of figure parts"

@@ -8,11 +8,11 @@ import time
 import zlib
 from typing import Any
 
+from ipy_agent.core.static import ABSENT, class_attribute, instance_dict, public_attributes
 from ipy_agent.kernel.variables import arrays, containers
 from ipy_agent.kernel.variables.columns import Column, PandasColumn
 from ipy_agent.kernel.variables.kinds import Kind, library_class, type_of
 from ipy_agent.kernel.variables.scalars import literal
-from ipy_agent.kernel.variables.static import ABSENT, class_attribute, instance_dict, public_attributes
 from ipy_agent.kernel.variables.tables import PandasTable, table_of
 
 EXACT_BYTES = 8_000_000  # of an array, a column of numbers or a string

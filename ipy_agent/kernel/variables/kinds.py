@@ -4,7 +4,7 @@ import weakref
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ipy_agent.kernel.variables.static import ancestry, class_name, package
+from ipy_agent.core.static import ancestry, class_name, package
 
 
 class Kind(Enum):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ipy_agent.core.static import as_base, attributes
 from ipy_agent.kernel.variables.dtypes import dtype_name
 from ipy_agent.kernel.variables.kinds import library_class, type_of
 from ipy_agent.kernel.variables.scalars import label
-from ipy_agent.kernel.variables.static import as_base, attributes
 from ipy_agent.kernel.variables.tables import Schema, table_of
 
 

@@ -10,6 +10,9 @@ _TIME_ZONE_PACKAGES = ("datetime", "zoneinfo", "pytz", "dateutil")
 _SECRET_NAME = re.compile(
     r"passw|secret|credential|authoriz|(?<![a-z])(pwd|pw|pass|auth)(?![a-z])|token$|(api|access|private).?key", re.I
 )
+# These also name ordinary things, such as a column to join on, so the value must look like a credential too.
+_DOUBTFUL_NAME = re.compile(r"key|token|dsn|conn|webhook|cookie|(?<![a-z])(pat|salt)(?![a-z])", re.I)
+_CREDENTIAL = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])\S{16,}")
 _LAST_WORD = re.compile(r"[\w+/=.-]+\Z")
 _MAX_INT_BITS = 256
 _MAX_LABEL = 80
@@ -62,9 +65,11 @@ def listed(items: Sequence[str], room: int, total: int | None = None) -> str:
 
 
 def is_secret(name: object, value: object) -> bool:
-    return (
-        type_of(value).kind in (Kind.TEXT, Kind.SERIES) and type(name) is str and bool(_SECRET_NAME.search(name[-100:]))
-    )
+    if type(name) is not str or type_of(value).kind not in (Kind.TEXT, Kind.SERIES):
+        return False
+    if _SECRET_NAME.search(name[-100:]):
+        return True
+    return type(value) is str and bool(_DOUBTFUL_NAME.search(name[-100:]) and _CREDENTIAL.search(value[:300]))
 
 
 def _quoted(value: Any, limit: int) -> str:

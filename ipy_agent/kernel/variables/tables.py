@@ -3,11 +3,11 @@
 import sys
 from typing import Any, Protocol
 
+from ipy_agent.core.static import as_base, instance_dict
 from ipy_agent.kernel.variables.columns import ArrowColumn, Column, PandasColumn, PolarsColumn, array_dtype, is_readable
 from ipy_agent.kernel.variables.dtypes import dtype_name
 from ipy_agent.kernel.variables.kinds import Kind, library_class, type_of
 from ipy_agent.kernel.variables.scalars import label
-from ipy_agent.kernel.variables.static import as_base, instance_dict
 
 Schema = tuple[tuple[str, str], ...]  # each column's name and dtype
 

@@ -9,13 +9,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import TICK
 from ipy_agent.core.text import as_on_screen, shorten
+from ipy_agent.kernel.process import kill_tree
 
 START_SECONDS = 120
 EXIT_SECONDS = 3
@@ -102,9 +103,7 @@ def fresh_kernel(
         from jupyter_client.blocking.client import BlockingKernelClient
         from jupyter_client.launcher import launch_kernel
     except ImportError:
-        raise AgentError(
-            'Verifying needs jupyter_client: run `pip install ".[verify]"` in a clone of ipy_agent, with this Python.'
-        ) from None
+        raise AgentError(f"Verifying needs jupyter_client: {install_hint('verify')}.") from None
     if not folder.is_dir():
         raise AgentError(f"A fresh kernel cannot start in {folder}, which is not a folder.")
     if not shutil.which(python):
@@ -126,7 +125,7 @@ def fresh_kernel(
         variables = {**environment, _MARK: mark, "IPY_AGENT_MODEL": "none-while-verifying"}
         with log.open("wb") as errors:
             process = launch_kernel(command, None, subprocess.DEVNULL, errors.fileno(), variables, cwd=str(folder))
-            stack.callback(_kill, process, mark)
+            stack.callback(kill_tree, process, _MARK, mark)
         client.start_channels(stdin=False, hb=False)
         stack.callback(client.stop_channels)
         kernel = FreshKernel(process, client, tick)
@@ -139,18 +138,3 @@ def fresh_kernel(
             ) from None
         yield kernel
         kernel.finish()
-
-
-def _kill(process: "subprocess.Popen[bytes]", mark: str) -> None:
-    import psutil
-
-    if os.name == "posix":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    # Children that left the group still carry the mark.
-    for other in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if other.environ().get(_MARK) == mark:
-                other.kill()
-    process.wait()

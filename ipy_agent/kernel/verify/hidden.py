@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from ipy_agent.core.text import inline_code, shorten
-from ipy_agent.kernel.verify.names import is_given
+from ipy_agent.core.text import inline_code, shorten, some
+from ipy_agent.kernel.source.names import is_given
 from ipy_agent.kernel.verify.steps import Step
 from ipy_agent.kernel.verify.verdict import Finding, Kind
 
@@ -77,17 +77,14 @@ class HiddenState:
         steps = [step for step in self.steps if step.runs]
         counted = [(step.cell.execution_count, step) for step in steps if step.cell.execution_count is not None]
         if late := [step for (count, step), (following, _) in pairwise(counted) if count > following]:
-            text = f"The execution counts are out of order: {_listed(late)} last ran after the next code cell."
+            text = f"The execution counts are out of order: {some(late, _MAX_NAMED)} last ran after the next code cell."
             yield Finding("counts", text, late[0].cell.id)
         if counted and (never := [step for step in steps if not step.has_run_before]):
-            yield Finding("never_run", f"Never run in the notebook as it stands: {_listed(never)}.", never[0].cell.id)
+            yield Finding(
+                "never_run", f"Never run in the notebook as it stands: {some(never, _MAX_NAMED)}.", never[0].cell.id
+            )
         if self._live and fresh is not None:
             extra = self._live.difference(fresh, self._definers, named)
             if names := [inline_code(shorten(name)) for name in sorted(extra) if not is_given(name) and name[0] != "_"]:
-                text = f"In the kernel but defined by no cell, so gone after a restart: {_listed(names)}."
+                text = f"In the kernel but defined by no cell, so gone after a restart: {some(names, _MAX_NAMED)}."
                 yield Finding("leftover", text)
-
-
-def _listed(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _MAX_NAMED:,} more" if len(items) > _MAX_NAMED else ""
-    return ", ".join(map(str, items[:_MAX_NAMED])) + more

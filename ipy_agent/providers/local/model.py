@@ -3,11 +3,11 @@
 from importlib.util import find_spec
 from typing import Any
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Model, Profile, Request
-from ipy_agent.providers.catalog import install_hint
+from ipy_agent.providers.connection import Endpoint
 from ipy_agent.providers.local import steps
 from ipy_agent.providers.local.child import Child
 from ipy_agent.providers.local.made_up import checked_step
@@ -97,15 +97,9 @@ class LocalModel:
         self._server = Child("serve.start", path=str(path), context_window=CONTEXT_WINDOW)
         failure = f"Could not load {path}. It may be damaged, of an unknown kind, or too large for the memory"
         address = self._server.result(frontend, failure, LOAD_SECONDS)
-        adapter = ChatCompletions(
-            provider="local",
-            model_id=self.profile.name.removeprefix("local:"),
-            base_url=f"{address['url']}/v1",
-            api_key=address["key"],
-            extra_body=self._request_options,
-            timeout=SILENCE_SECONDS,
-        )
-        return RemoteModel(adapter, self.profile)
+        model_id = self.profile.name.removeprefix("local:")
+        endpoint = Endpoint("local", model_id, f"{address['url']}/v1", address["key"], timeout=SILENCE_SECONDS)
+        return RemoteModel(ChatCompletions(endpoint, self._request_options), self.profile)
 
     def _request_options(self, _: Request) -> dict[str, Any]:
         return {

@@ -1,14 +1,14 @@
 """Show a step as it is written: the thought as thinking, the answer as text, and none of the JSON."""
 
-from ipy_agent.core.events import Event, Frontend, Notice, Question, TextDelta, ThinkingDelta, Waiting
+from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.providers.local.steps import FINAL_ANSWER, read_step
 
 
-class StepStream:
+class StepStream(Forwarding):
     """A `Frontend` that stands between the chat stream and the real one."""
 
     def __init__(self, frontend: Frontend) -> None:
-        self._frontend = frontend
+        super().__init__(frontend)
         self._start_over()
 
     def show(self, event: Event) -> None:
@@ -19,12 +19,6 @@ class StepStream:
         if isinstance(event, Notice):  # the request is being retried
             self._start_over()
         self._frontend.show(event)
-
-    def ask(self, question: Question) -> str | None:
-        return self._frontend.ask(question)
-
-    def tick(self) -> None:
-        self._frontend.tick()
 
     def _start_over(self) -> None:
         self._json = self._thought = self._answer = ""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from ipy_agent.core import magics
 from ipy_agent.safety.commands.words import UNKNOWN
 
 MAX_DEPTH = 16
@@ -15,8 +16,6 @@ _SHELL_MAGICS = ("sx", "system", "!")
 _SCRIPT_MAGICS = ("bash", "sh", "perl", "ruby", "python", "python2", "python3", "pypy")
 _PROGRAM_MAGICS = re.compile(r"cat|cp|ls|man|mkdir|mv|rm|rmdir|pip|conda|mamba|micromamba|uv")
 _LISTING_MAGICS = ("ll", "lf", "lk", "lx", "ldir")
-_PYTHON_MAGICS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")
-_OPTIONS_OF_MAGICS = re.compile(r"\s*(?:(?:-[nrplsTDf]\s*\S+|--?[\w-]+)\s+)*")
 _TAKES_TEXT = re.compile(r"os\.(system|popen)|subprocess\.get(status)?output|asyncio\.create_subprocess_shell")
 _TAKES_WORDS = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|pty\.spawn")
 _TAKES_OTHER = re.compile(r"os\.(exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?)|asyncio\.create_subprocess_exec")
@@ -133,9 +132,9 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Es
         yield _interpolated(f"{'ls' if name in _LISTING_MAGICS else name} {line}")
     elif name in ("cd", "pushd"):
         yield Escape(_interpolated(f"cd {line}").command, "cd")
-    elif name in _PYTHON_MAGICS:
+    elif name in magics.WRAPPERS:
         if name != "capture":
-            yield from escapes_in(_OPTIONS_OF_MAGICS.sub("", line, count=1), depth + 1)
+            yield from escapes_in(magics.WRAPPER_OPTIONS.sub("", line, count=1), depth + 1)
         yield from escapes_in(body or "", depth + 1)
 
 

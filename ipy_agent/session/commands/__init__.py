@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Report
 from ipy_agent.session.caller import Caller
@@ -93,6 +94,12 @@ def misspelt_command(text: str) -> str | None:
     if not match or match[1] in COMMANDS or Path("/", match[1]).exists():
         return None
     return next(iter(difflib.get_close_matches(match[1].lower(), COMMANDS, cutoff=0.75)), None)
+
+
+def without_key(text: str) -> str:
+    """What may be shown of a line that was typed in a chat."""
+    rest = magics.leading_options(text)[1]
+    return "/setkey" if rest.startswith("/setkey") or misspelt_command(rest) == "setkey" else text
 
 
 def run_command(session: Session, name: str, arguments: str, caller: Caller) -> None:

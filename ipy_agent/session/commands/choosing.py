@@ -76,5 +76,5 @@ def _provider_in_use(session: Session) -> str:
         name = session.settings.model or providers.resolve_model("", connection_of(session.settings))
     except AgentError:
         name = ""
-    provider = name.partition(":")[0]
+    provider = name.partition(":")[0].strip().lower()
     return provider if provider in providers.PROVIDERS and provider != "local" else "anthropic"

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import ToolError
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import LiveNotebook
@@ -15,14 +16,20 @@ def comment_out(desk: Desk, command: str) -> None:
     with suppress(ToolError):
         for cell in desk.own.cells():
             if cell.id == desk.place.cell_id:
-                desk.own.rewrite(cell.id, cell.source, _commented(cell.source, command))
+                desk.own.rewrite(cell.id, cell.source, commented(cell.source, command))
 
 
-def _commented(source: str, command: str) -> str:
-    if command == "setkey":
-        source = re.sub(r"/setkey\b.*", "/setkey", source)
-    if source.lstrip().startswith("%%agent"):
-        return "\n".join(f"# {line}" for line in source.strip().split("\n"))
-    line = re.compile(rf"^([ \t]*)(%agent[ \t]+(?:--\S+[ \t]+(?:\S+[ \t]+)?)*/{command}\b.*)", re.MULTILINE)
-    # An indented line leaves a `pass`, so that its block stays valid.
-    return line.sub(lambda found: f"{found[1]}{'pass  ' * bool(found[1])}# {found[2]}", source)
+def commented(source: str, command: str) -> str:
+    def without_key(text: str) -> str:
+        return "".join(text.partition("/setkey")[:2]) if command == "setkey" else text
+
+    def comment(line: re.Match[str]) -> str:
+        indent, magic, arguments = line.groups()
+        if magics.leading_options(arguments)[1].split()[:1] != [f"/{command}"]:
+            return line[0]
+        # An indented line leaves a `pass`, so that its block stays valid.
+        return f"{indent}{'pass  ' * bool(indent)}# {without_key(magic)}"
+
+    if magics.CELL.match(source):
+        return "\n".join(f"# {line}" for line in without_key(source).strip().split("\n"))
+    return re.sub(r"^([ \t]*)(%agent[ \t](.*))", comment, source, flags=re.MULTILINE)

@@ -1,6 +1,5 @@
 """/tasks."""
 
-from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.text import TODO_GLYPHS, count, literal
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
@@ -8,10 +7,7 @@ from ipy_agent.tools import task_file
 
 
 def tasks(session: Session, _arguments: str, _caller: Caller) -> str:
-    try:
-        found = task_file.load(task_file.path_in(session.path_rules().workspace)).tasks
-    except ToolError as error:
-        raise AgentError(str(error)) from None
+    found = task_file.load(task_file.path_in(session.path_rules().workspace)).tasks
     if not found:
         return f"There are no tasks. Ask the agent to note some, and it keeps them in `{task_file.NAME}`."
     done = sum(task.status == "done" for task in found)

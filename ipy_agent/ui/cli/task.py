@@ -58,7 +58,7 @@ def _piped_input(view: ProgramView) -> bytes:
 
 def _kept(session: Session, piped: bytes) -> str:
     """As an attached file it is data: it is paged, `share` applies to it, and an @name in it attaches nothing."""
-    file = session.private_folder / "results" / "piped-input.txt"
+    file = session.results_folder / "piped-input.txt"
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.write_bytes(piped)
     return str(file)

@@ -12,7 +12,7 @@ from prompt_toolkit.key_binding import KeyBindings
 
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import state_folder
-from ipy_agent.session.commands import COMMANDS
+from ipy_agent.session.commands import COMMANDS, without_key
 from ipy_agent.session.session import Session
 
 MAX_ENTRY = 10_000
@@ -35,7 +35,7 @@ def line_reader(session: Session) -> Callable[[], str]:
 
 
 def without_secrets(text: str, mask: Callable[[str], str]) -> str:
-    before, command, _ = text.partition("/setkey")
+    before, command, _ = without_key(text.removeprefix("%agent ")).partition("/setkey")
     return mask(before) + command
 
 

@@ -13,7 +13,7 @@ from ipy_agent.core.text import clip, shorten, visible
 from ipy_agent.kernel.main_thread import MainThread
 from ipy_agent.kernel.notebook.place import Place
 from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import command_in, misspelt_command
+from ipy_agent.session.commands import command_in, misspelt_command, without_key
 from ipy_agent.session.dispatch import submit
 from ipy_agent.session.options import split_options
 from ipy_agent.session.session import Session
@@ -40,6 +40,7 @@ class Chat:
         self._stop = threading.Event()
 
     def send(self, text: str) -> None:
+        text = text.removeprefix("%agent ")  # as the manual and the messages spell commands
         with self._transcript.lock:
             if (command_in(text) or ("",))[0] == "panel":
                 self._transcript.tell("refused", text="", reason="This is the panel.")
@@ -126,7 +127,7 @@ class Chat:
                     text = self._queue.pop(next(iter(self._queue)))
                     self._show_queue()
                     continue
-                if unsent := [text for text in self._queue.values() if not _sets_key(text)]:
+                if unsent := [text for text in self._queue.values() if without_key(text) == text]:
                     self._transcript.tell("refused", text="\n".join(unsent), reason="")
                 self._queue.clear()
                 self._working = False
@@ -157,8 +158,4 @@ class Chat:
         self._transcript.set(queue=queue)
 
     def _shown(self, text: str) -> str:
-        return "/setkey" if _sets_key(text) else self._session.outbound.text(text)
-
-
-def _sets_key(text: str) -> bool:
-    return text.lstrip().startswith("/setkey") or misspelt_command(text) == "setkey"
+        return self._session.outbound.text(without_key(text))

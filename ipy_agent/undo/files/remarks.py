@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ipy_agent.core.text import size
+from ipy_agent.core.text import joined, size
 from ipy_agent.undo.files import limits
 from ipy_agent.undo.files.scope import Scope
 
@@ -51,4 +51,4 @@ def listed(paths: Iterable[str], scope: Scope) -> str:
     names = ["the workspace" if path == scope.workspace else scope.name(path) for path in ordered[:_NAMED]]
     if len(ordered) > _NAMED:
         names.append(f"{len(ordered) - _NAMED:,} more")
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return joined(names)

@@ -11,6 +11,7 @@ import types
 from itertools import chain
 from typing import Any
 
+from ipy_agent.core.static import members, module_name
 from ipy_agent.undo.variables.state import Part, State
 
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
@@ -18,25 +19,12 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib
 _BOOKKEEPING = {"__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__", "_abc_impl"}
 
 
-def class_field(cls: type, name: str) -> Any:
-    """Such as `__mro__`, without asking the metaclass."""
-    return vars(type)[name].__get__(cls)
-
-
-def module_of(cls: type) -> str:
-    try:
-        module = class_field(cls, "__module__")
-    except AttributeError:
-        return ""
-    return module if type(module) is str else ""
-
-
 @functools.lru_cache(maxsize=4096)
-def is_users(module_name: str) -> bool:
+def is_users(name: str) -> bool:
     """Whether the module is the notebook or a file of the user's, rather than an installed library."""
-    module = sys.modules.get(module_name)
-    if module_name == "__main__" or type(module) is not types.ModuleType:
-        return module_name == "__main__"
+    module = sys.modules.get(name)
+    if name == "__main__" or type(module) is not types.ModuleType:
+        return name == "__main__"
     file = vars(module).get("__file__") or ""
     return file.endswith(".py") and not file.startswith(_LIBRARY_FOLDERS) and "-packages" not in file
 
@@ -78,9 +66,9 @@ class Class(Part):
     has_attributes = False
 
     def read(self, state: State, most: int) -> None:
-        if is_users(module_of(state.obj)):
-            members = self._members(state.obj)
-            state.items = tuple(chain.from_iterable((sys.intern(name), members[name]) for name in sorted(members)))
+        if is_users(module_name(state.obj)):
+            own = self._members(state.obj)
+            state.items = tuple(chain.from_iterable((sys.intern(name), own[name]) for name in sorted(own)))
 
     def write(self, state: State) -> None:
         wanted, now = dict(zip(state.items[::2], state.items[1::2], strict=True)), self._members(state.obj)
@@ -91,7 +79,7 @@ class Class(Part):
                 type.__setattr__(state.obj, name, value)
 
     def _members(self, cls: type) -> dict[str, Any]:
-        return {name: value for name, value in class_field(cls, "__dict__").items() if name not in _BOOKKEEPING}
+        return {name: value for name, value in members(cls).items() if name not in _BOOKKEEPING}
 
 
 class Pointer(Part):

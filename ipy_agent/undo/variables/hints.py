@@ -10,6 +10,8 @@ import types
 import warnings
 from dataclasses import dataclass, field
 
+from ipy_agent.core import magics
+
 MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 MUTATORS = re.compile(
     r"append(left)?|extend(left)?|insert|remove|pop(left|item)?|clear|sort|reverse|rotate|update|setdefault|add|discard"
@@ -28,7 +30,7 @@ _OTHER_WRITES = re.compile(
 _RAW_ACCESS = frozenset({"array", "values", "to_numpy", "asarray", "_values", "_mgr", "__array__"})
 _ANY_NAME = re.compile(r"globals|locals|eval|exec|get_ipython|__main__|Out|_oh|_{1,3}|_\d+")
 _WRITING_OPERATIONS = frozenset({"STORE_SUBSCR", "STORE_ATTR", "STORE_SLICE", "DELETE_SUBSCR", "DELETE_ATTR"})
-_TIMING_MAGIC = re.compile(r"^([ \t]*)%%?(?:time|timeit|prun|capture)\b(?:[ \t]+-[nr] ?\d+|[ \t]+-\w+)*[ \t]*", re.M)
+_WRAPPER = re.compile(rf"^([ \t]*)%%?(?:{'|'.join(magics.WRAPPERS)})\b{magics.WRAPPER_OPTIONS.pattern}", re.M)
 _OTHER_MAGIC = re.compile(r"^([ \t]*(?:\w+[ \t]*=[ \t]*)?)[%!].*", re.M)
 _MAGIC_ON_NAMES = re.compile(r"^[ \t]*%(?:run|reset\w*|xdel|store|rerun)\b", re.M)
 
@@ -53,7 +55,7 @@ def parse(code: str) -> ast.Module | None:
     """The Python in a cell, without its magics and shell commands."""
     if len(code) > MAX_CODE:
         return None
-    for text in (code, _OTHER_MAGIC.sub(r"\1None", _TIMING_MAGIC.sub(r"\1", code))):
+    for text in (code, _OTHER_MAGIC.sub(r"\1None", _WRAPPER.sub(r"\1", code))):
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(text)

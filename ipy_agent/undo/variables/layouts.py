@@ -9,8 +9,9 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
+from ipy_agent.core.static import ancestry, class_field, class_name, members, module_name
 from ipy_agent.undo.variables import arrays, opaque, tables
-from ipy_agent.undo.variables.callables import CALLABLES, class_field, is_users, module_of
+from ipy_agent.undo.variables.callables import CALLABLES, is_users
 from ipy_agent.undo.variables.containers import CONTAINERS
 from ipy_agent.undo.variables.state import Part, State
 
@@ -114,24 +115,20 @@ def layout_of(cls: type) -> Layout | None:
 
 def _lives_for_good(cls: type) -> bool:
     """Then remembering it keeps nothing alive."""
-    module = sys.modules.get(name := module_of(cls))
+    module = sys.modules.get(name := module_name(cls))
     if name == "builtins" or type(module) is not types.ModuleType:
         return not class_field(cls, "__flags__") & _MADE_AT_RUN_TIME
-    return not is_users(name) and vars(module).get(class_field(cls, "__name__")) is cls
+    return not is_users(name) and vars(module).get(class_name(cls)) is cls
 
 
 def _work_out(cls: type) -> Layout | None:
-    lineage = class_field(cls, "__mro__")
-    packages = [module_of(base).partition(".")[0] for base in lineage]
-    names = [f"{package}.{class_field(base, '__name__')}" for package, base in zip(packages, lineage, strict=True)]
-    users = tuple(base for base in lineage if is_users(module_of(base)) and "ipy_agent" not in packages)
-    members = [class_field(base, "__dict__") for base in lineage]
+    lineage = ancestry(cls)
+    packages = [module_name(base).partition(".")[0] for base in lineage]
+    names = [f"{package}.{class_name(base)}" for package, base in zip(packages, lineage, strict=True)]
+    users = tuple(base for base in lineage if is_users(module_name(base)) and "ipy_agent" not in packages)
+    dicts = [members(base) for base in lineage]
     slots = tuple(
-        slot
-        for own in members
-        if "__slots__" in own
-        for slot in own.values()
-        if type(slot) is types.MemberDescriptorType
+        slot for own in dicts if "__slots__" in own for slot in own.values() if type(slot) is types.MemberDescriptorType
     )
     known = (_BY_CLASS.get(id(base)) or _BY_NAME.get(name) for base, name in zip(lineage, names, strict=True))
     part = next(filter(None, known), None)
@@ -145,14 +142,14 @@ def _work_out(cls: type) -> Layout | None:
         hidden = _has_hidden_fields(cls, len(slots))
         if hidden and packages[0] in _SETTLED_PACKAGES:
             return None
-        libraries = [own for base, own in zip(lineage, members, strict=True) if not is_users(module_of(base))]
+        libraries = [own for base, own in zip(lineage, dicts, strict=True) if not is_users(module_name(base))]
         part = _unknown_part(packages, {name for own in libraries for name in own}, hidden)
     if not part.has_attributes:
         return Layout(cls, part, users)
     skipped = part.caches | _HELD_BY_PART if isinstance(part, tables.Frame | tables.Polars) else part.caches
     if "collections.defaultdict" in names:
-        slots += (members[names.index("collections.defaultdict")]["default_factory"],)
-    descriptors = (own.get("__dict__") for own in members)
+        slots += (dicts[names.index("collections.defaultdict")]["default_factory"],)
+    descriptors = (own.get("__dict__") for own in dicts)
     real = [d for d in descriptors if type(d) is types.GetSetDescriptorType or type(d) is types.MemberDescriptorType]
     if not real and class_field(cls, "__dictoffset__") and part is _PLAIN:
         return Layout(cls, opaque.FOREIGN, users)

@@ -13,9 +13,10 @@ import types
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ipy_agent.core.static import ancestry, class_name, module_name
 from ipy_agent.core.text import size
 from ipy_agent.undo.variables.budget import Scope
-from ipy_agent.undo.variables.callables import class_field, is_users, is_users_function, module_of
+from ipy_agent.undo.variables.callables import is_users, is_users_function
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Effort, Graph, walk
 from ipy_agent.undo.variables.hints import Hint, hint_of, hint_of_cell
 from ipy_agent.undo.variables.marks import Mark, Marker
@@ -104,7 +105,7 @@ class Snapshot:
             try:
                 variable.why_watched = self._protect(variable, obj, named)
             except Exception as error:
-                variable.why_watched = f"could not be copied ({class_field(type(error), '__name__')})"
+                variable.why_watched = f"could not be copied ({class_name(type(error))})"
             if variable.why_watched:
                 thorough = named and (self.hint.writes or self.hint.anything)
                 variable.mark = self._marker.mark(obj, None if thorough else GLANCE)
@@ -166,11 +167,11 @@ class Snapshot:
                     self.hint.writes |= hint.writes
                     self.hint.raw |= hint.raw
             elif issubclass(state.cls, type):
-                classes |= {id(base): base for base in class_field(state.obj, "__mro__")}
+                classes |= {id(base): base for base in ancestry(state.obj)}
             if (layout := self.reader.layout(state.obj)) and layout.users_classes:
                 classes |= {id(base): base for base in layout.users_classes}
-        for cls in (cls for cls in classes.values() if is_users(module_of(cls))):
-            name = class_field(cls, "__name__")
+        for cls in (cls for cls in classes.values() if is_users(module_name(cls))):
+            name = class_name(cls)
             if self.scope.namespace.get(name) is cls and name not in self.other_names:
                 self.hint.used.add(name)
             else:

@@ -76,6 +76,13 @@ def test_the_environment_and_secrets_by_name_are_not_shown(shell, monkeypatch):
     assert not has_canary(" ".join(said.values()) + describe("settings['db_password']", shell, values=True))
 
 
+def test_a_doubtful_name_hides_only_what_looks_like_a_credential(shell):
+    shell.run("MISTRAL_KEY = 'CANARY0123456789ab'; conn = {'dsn': 'u:CANARY0123456789@db'}; key = 'order_id'")
+    said = " ".join(everything_said(shell, values=True).values())
+    assert not has_canary(said)
+    assert "order_id" in said
+
+
 def test_dask_computes_nothing(shell):
     pytest.importorskip("dask.dataframe")
     from dask.callbacks import Callback

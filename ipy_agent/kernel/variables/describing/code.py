@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from ipy_agent.kernel.variables.describing.preview import docstring, fields, is_enum, named, preview
-from ipy_agent.kernel.variables.kinds import Kind, type_of
-from ipy_agent.kernel.variables.scalars import cut, label, listed
-from ipy_agent.kernel.variables.static import (
+from ipy_agent.core.static import (
     ABSENT,
     ancestry,
     class_attribute,
@@ -19,6 +16,9 @@ from ipy_agent.kernel.variables.static import (
     module_name,
     package,
 )
+from ipy_agent.kernel.variables.describing.preview import docstring, fields, is_enum, named, preview
+from ipy_agent.kernel.variables.kinds import Kind, type_of
+from ipy_agent.kernel.variables.scalars import cut, label, listed
 
 _MAX_WRAPPERS = 20
 

@@ -7,12 +7,12 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
+from ipy_agent.core.static import ABSENT, as_base, attributes, class_attribute, instance_dict
 from ipy_agent.core.text import shorten
 from ipy_agent.kernel.variables import arrays, containers
 from ipy_agent.kernel.variables.estimators import steps
 from ipy_agent.kernel.variables.kinds import Kind, library_class, type_of
 from ipy_agent.kernel.variables.scalars import label
-from ipy_agent.kernel.variables.static import ABSENT, as_base, attributes, class_attribute, instance_dict
 from ipy_agent.kernel.variables.tables import PandasTable, table_of
 
 _MAX_NAME = 500

@@ -6,6 +6,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
+from ipy_agent.core.static import ABSENT, class_attribute, instance_dict, public_attributes
 from ipy_agent.core.text import count
 from ipy_agent.kernel.variables import arrays
 from ipy_agent.kernel.variables.describing.preview import fields, fitting, named, preview
@@ -13,7 +14,6 @@ from ipy_agent.kernel.variables.estimators import is_fitted, steps
 from ipy_agent.kernel.variables.facts import fact_of
 from ipy_agent.kernel.variables.kinds import Kind, type_of
 from ipy_agent.kernel.variables.scalars import label, listed, literal
-from ipy_agent.kernel.variables.static import ABSENT, class_attribute, instance_dict, public_attributes
 
 _MAX_DEPTH = 5
 _MAX_LAYERS = 20_000

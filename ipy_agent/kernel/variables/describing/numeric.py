@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ipy_agent.core.static import attributes
 from ipy_agent.core.text import count
 from ipy_agent.kernel.variables import arrays
 from ipy_agent.kernel.variables.describing.preview import fields, fitting, named, preview, type_counts
 from ipy_agent.kernel.variables.dtypes import dtype_name
 from ipy_agent.kernel.variables.kinds import Kind, type_of
 from ipy_agent.kernel.variables.scalars import cut, label, listed
-from ipy_agent.kernel.variables.static import attributes
 
 _SCANNED = 10_000_000  # items; of more, only a sample
 _SAMPLED = 100_000

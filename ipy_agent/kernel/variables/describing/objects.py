@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ipy_agent.kernel.variables import containers
-from ipy_agent.kernel.variables.describing.code import interface
-from ipy_agent.kernel.variables.describing.preview import docstring, fields, fitting, named, preview, type_counts
-from ipy_agent.kernel.variables.kinds import library_class, type_of
-from ipy_agent.kernel.variables.scalars import label, listed
-from ipy_agent.kernel.variables.static import (
+from ipy_agent.core.static import (
     ABSENT,
     class_attribute,
     class_name,
@@ -16,6 +11,11 @@ from ipy_agent.kernel.variables.static import (
     module_name,
     public_attributes,
 )
+from ipy_agent.kernel.variables import containers
+from ipy_agent.kernel.variables.describing.code import interface
+from ipy_agent.kernel.variables.describing.preview import docstring, fields, fitting, named, preview, type_counts
+from ipy_agent.kernel.variables.kinds import library_class, type_of
+from ipy_agent.kernel.variables.scalars import label, listed
 
 _TYPED_ITEMS = 10_000
 _FIRST_ITEMS, _LAST_ITEMS, _FIRST_PAIRS = 15, 3, 50

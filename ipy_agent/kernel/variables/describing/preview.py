@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ipy_agent.core.static import ancestry, class_name, instance_dict, package
 from ipy_agent.kernel.variables import arrays, containers
 from ipy_agent.kernel.variables.facts import fact_of
 from ipy_agent.kernel.variables.kinds import Kind, type_of
 from ipy_agent.kernel.variables.scalars import cut, is_secret, label, listed, literal
-from ipy_agent.kernel.variables.static import ancestry, class_name, instance_dict, package
 
 _MAX_ITEMS = 12
 _MAX_DEPTH = 3

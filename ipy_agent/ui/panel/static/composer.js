@@ -3,6 +3,7 @@
 import { createCompleter } from "./completer.js";
 import { iconButton, make } from "./dom.js";
 
+const SETS_KEY = /^(%agent )?(--\S+ \S+ )*\/set\W?k/;
 const RECALLED = 200;
 
 export function createComposer(state, send, say) {
@@ -47,7 +48,7 @@ export function createComposer(state, send, say) {
         `This is over ${state.longest.toLocaleString()} characters. Put it in a file, and name that.`;
       return;
     }
-    if (text !== sent[0] && !text.startsWith("/setkey")) sent.unshift(text);
+    if (text !== sent[0] && !SETS_KEY.test(text)) sent.unshift(text);
     sent.length = Math.min(sent.length, RECALLED);
     recalled = 0;
     refusal.textContent = "";
@@ -104,7 +105,7 @@ export function createComposer(state, send, say) {
     offer: completer.receive,
     takeBack({ text, reason }) {
       refusal.textContent = reason;
-      write([text.startsWith("/setkey") ? "" : text, box.value].filter(Boolean).join("\n"));
+      write([SETS_KEY.test(text) ? "" : text, box.value].filter(Boolean).join("\n"));
     },
   };
 }

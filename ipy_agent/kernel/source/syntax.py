@@ -5,11 +5,9 @@ import re
 import warnings
 from collections.abc import Iterator
 
-# Cell magics whose body is Python.
-WRAPPERS = ("time", "timeit", "capture", "prun", "debug")
+from ipy_agent.core import magics
 
 _ESCAPED = re.compile(r"[ \t]*+(?:(?:[\w.,*()\[\] \t]++=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|\?|[\w.*]+\?+\s*$)")
-_ONE_LINE_PROMPT = re.compile(r"[ \t]*%agent\b")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _PIECE = re.compile(
     r"""
@@ -29,7 +27,7 @@ def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
         end, escaped = line.end(), bool(_ESCAPED.match(line[0]))
         if not escaped:
             end = _end_of_statement(source, start)
-        elif not _ONE_LINE_PROMPT.match(line[0]):
+        elif not magics.LINE.match(line[0]):
             while source.endswith(("\\\n", "\\\r\n"), start, end) and (line := _LINE.match(source, end)):
                 end = line.end()
         yield source[start:end], escaped

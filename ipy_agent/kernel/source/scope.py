@@ -6,13 +6,12 @@ from collections.abc import Iterable
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from ipy_agent.kernel.verify.syntax import WRAPPERS, indentation, logical_lines, parsed
+from ipy_agent.core import magics
+from ipy_agent.kernel.source.syntax import indentation, logical_lines, parsed
 
 _MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
 _EXPANDED = re.compile(r"[${]([^\W\d]\w*)")
-_TIMING_OPTIONS = re.compile(r"(?:\s*(?:-[nrpslTD]\s*\S+|--?[a-zA-Z][\w-]*(?=\s|$)))*\s*")
 _OUTPUT_OPTION = re.compile(r"--(?:out|err|proc)[ =](\w+)")
-_PROMPT = re.compile(r"\s*%agent(?!\S)")
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -35,7 +34,7 @@ def _as_python(source: str) -> str:
         return transform(source)
     lines = []
     for line, escaped in logical_lines(source):
-        if _PROMPT.match(line):  # IPython would take one that ends in `?` for a call for help.
+        if magics.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
             line = f"{indentation(line)}pass\n"
         elif escaped:  # One at a time, or IPython reads the whole cell again for each.
             line = indentation(line) + transform(line.lstrip())
@@ -207,9 +206,9 @@ class Scope(ast.NodeVisitor):
         if name == "capture":
             self.read_cell(body)
             self.bound.update(words)
-        elif name in WRAPPERS:
+        elif name in magics.WRAPPERS:
             scope = Scope() if name == "timeit" else self
-            scope.read_cell(_TIMING_OPTIONS.sub("", line, count=1))
+            scope.read_cell(magics.WRAPPER_OPTIONS.sub("", line, count=1))
             scope.read_cell(body)
             if scope is not self:
                 self._absorb(scope)

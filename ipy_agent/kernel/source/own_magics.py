@@ -3,16 +3,15 @@
 import re
 from dataclasses import dataclass
 
+from ipy_agent.core import magics
+
 # Anything else after a slash is a prompt. A test holds this to the table of commands, which lives in a higher layer.
 COMMANDS = re.compile(
     r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
     r"|verify|doctor)(?!\S)"
 )
-CELL = re.compile(r"\s*%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
-LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
 SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
 _SPENT = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
-_OPTION = re.compile(r"""\s*--(answered|model|mode|max-steps)(?:=|[ \t]+)(?:"[^"]*"|'[^']*'|\S+)""")
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,9 @@ class Prompt:
 
 def prompts_in(line: str, body: str = "") -> list[Prompt]:
     """The prompt in a magic's arguments, without its options. There is none in a command."""
-    options = []
-    while option := _OPTION.match(line):
-        options.append(option[1])
-        line = line[option.end() :]
-    start = "" if line.strip() == "--" else line.strip().removeprefix("-- ")
-    text = "\n".join(filter(None, [start, body.strip("\r\n")]))
-    return [Prompt(text, "answered" in options)] if text.strip() and not COMMANDS.match(text.lstrip()) else []
+    options, start = magics.leading_options(line)
+    text = "\n".join(filter(None, ["" if start == "--" else start, body.strip("\r\n")]))
+    return [Prompt(text, "answered" in dict(options))] if text.strip() and not COMMANDS.match(text.lstrip()) else []
 
 
 def is_spent_command(line: str) -> bool:

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.verify.names import Names, names_in, stale_after
-from ipy_agent.kernel.verify.syntax import logical_lines
+from ipy_agent.kernel.source.names import Names, names_in, stale_after
+from ipy_agent.kernel.source.syntax import logical_lines
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,16 @@ import ast
 import re
 from dataclasses import dataclass
 
-from ipy_agent.kernel.verify import own_magics
-from ipy_agent.kernel.verify.own_magics import Prompt
-from ipy_agent.kernel.verify.own_statements import PACKAGE, Finder
-from ipy_agent.kernel.verify.syntax import WRAPPERS, indentation, logical_lines, parsed
+from ipy_agent.core import magics
+from ipy_agent.core.diff import lines_of
+from ipy_agent.kernel.source import own_magics
+from ipy_agent.kernel.source.own_magics import Prompt
+from ipy_agent.kernel.source.own_statements import PACKAGE, Finder
+from ipy_agent.kernel.source.syntax import indentation, logical_lines, parsed
 
 _CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
 _TIMED = re.compile(r"\s*%time(?:it)?\s+(.*)")
 _MENTION = re.compile(rf"\b{PACKAGE}\b|=\s*%agent\b")
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _NOTHING_MORE = re.compile(r"\s*;?\s*(#.*)?\s*")
 
 
@@ -33,9 +34,9 @@ class Stripper:
         """Prompts that stand among other code stay as comments."""
         headers = ""
         body = source
-        while (magic := _CELL_MAGIC.match(body)) and magic[2] in WRAPPERS:
+        while (magic := _CELL_MAGIC.match(body)) and magic[2] in magics.WRAPPERS:
             headers, body = headers + magic[1], magic[3]
-        if whole := own_magics.CELL.match(body):
+        if whole := magics.CELL.match(body):
             return Stripped("", tuple(own_magics.prompts_in(whole[1], whole[2])))
         if magic:  # The body is not Python.
             return Stripped(source, needs=frozenset([PACKAGE] if re.search(r"ipy[-_]agent", body) else []))
@@ -52,9 +53,9 @@ class Stripper:
         for text, escaped in logical_lines(source):
             if own_magics.is_spent_command(text):
                 continue
-            if (magic := own_magics.LINE.match(text)) and (found := own_magics.prompts_in(magic[1])):
+            if (magic := magics.LINE.match(text)) and (found := own_magics.prompts_in(magic[1])):
                 prompts[len(lines)] = found[0]
-            pieces = [text] if escaped else _LINE.findall(text)
+            pieces = [text] if escaped else lines_of(text)
             lines += pieces
             python += [f"{indentation(text)}{_stand_in(text)}\n"] if escaped else pieces
             if escaped and python[-1].strip() == "pass" and _MENTION.search(text) and "install" not in text:
@@ -81,7 +82,7 @@ class Stripper:
 
 def _stand_in(magic: str) -> str:
     timed = _TIMED.match(magic)
-    if any(ours.match(timed[1] if timed else magic) for ours in (own_magics.LINE, own_magics.SET_UP)):
+    if any(ours.match(timed[1] if timed else magic) for ours in (magics.LINE, own_magics.SET_UP)):
         return PACKAGE  # A statement that the finder will take for ours.
     if timed and (tree := parsed(timed[1])) and len(tree.body) == 1:
         return timed[1].strip()

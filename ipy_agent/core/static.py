@@ -1,6 +1,6 @@
 """Looking at objects through the interpreter's own descriptors, which no class or metaclass can override.
 
-In this package even `isinstance`, `==` and hashing a class are avoided on the user's objects: each can run their code.
+Its users avoid even `isinstance`, `==` and hashing a class on the user's objects: each can run their code.
 """
 
 from collections.abc import Mapping
@@ -12,6 +12,11 @@ ABSENT = object()
 _MRO, _NAME, _MODULE, _MEMBERS = (
     vars(type)[name].__get__ for name in ("__mro__", "__name__", "__module__", "__dict__")
 )
+
+
+def class_field(cls: type, name: str) -> Any:
+    """Such as `__flags__`, without asking the metaclass."""
+    return vars(type)[name].__get__(cls)
 
 
 def ancestry(cls: type) -> tuple[type, ...]:

@@ -2,7 +2,7 @@
 
 import ast
 
-from ipy_agent.kernel.verify.scope import Scope, root_of
+from ipy_agent.kernel.source.scope import Scope, root_of
 
 PACKAGE = "ipy_agent"
 _ANSWER = "answer"

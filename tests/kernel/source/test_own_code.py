@@ -1,7 +1,7 @@
 import pytest
 
-from ipy_agent.kernel.verify import own_magics
-from ipy_agent.kernel.verify.own_code import Stripper
+from ipy_agent.kernel.source import own_magics
+from ipy_agent.kernel.source.own_code import Stripper
 from ipy_agent.session.commands import COMMANDS
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.verify.scope import Scope
+from ipy_agent.kernel.source.scope import Scope
 
 # Python and IPython provide these.
 _GIVEN = frozenset({*vars(builtins), "display", "get_ipython", "exit", "quit", "In", "Out"})

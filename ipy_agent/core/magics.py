@@ -1,0 +1,27 @@
+"""The grammar of `%agent`, and of the magics that wrap Python."""
+
+import re
+
+CELL = re.compile(r"\s*%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
+LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
+OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
+
+# Their line, after any options, is Python, and so is their cell's body.
+WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")
+WRAPPER_OPTIONS = re.compile(
+    r"[ \t]*(?:(?:-[nrpti][ \t]*[\d.${]\S*|-[slTDfb][ \t]*\S+|--?[a-zA-Z][\w-]*)(?:[ \t]+|$))*", re.MULTILINE
+)
+
+
+def is_ours(source: str) -> bool:
+    """Whether it starts with `%agent` or `%%agent`."""
+    return bool(CELL.match(source) or LINE.match(source))
+
+
+def leading_options(line: str) -> tuple[list[tuple[str, str | None]], str]:
+    """Each option's name and value, and the rest of the line. `--` ends the options."""
+    options = []
+    while option := OPTION.match(line):
+        options.append((option[1], option[2]))
+        line = line[option.end() :]
+    return options, line.strip().removeprefix("-- ")
