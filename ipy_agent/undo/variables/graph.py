@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import deque
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +41,19 @@ class Graph:
     complete: bool = True
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A walk makes many objects and no garbage, and each collection would go through all the user's data."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def walk(
     reader: Reader,
     roots: Iterable[Any],

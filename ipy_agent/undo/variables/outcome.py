@@ -35,7 +35,7 @@ def compare(snapshot: Snapshot) -> Outcome:
     moved: dict[int, str] = {}
     for key, old in snapshot.states.items():
         try:
-            now = snapshot.reader.read(old.obj, old.length)
+            now = snapshot.reader.outline(old.obj, old.length)
             if old.data is not None and not old.copied:
                 if old.part.digest(now, whole=False) != snapshot.samples[key]:
                     spoiled.add(key)

@@ -46,7 +46,8 @@ class Reader:
     def can_change(self, obj: object) -> bool:
         return self.layout(obj) is not None and id(obj) not in self._out_of_bounds
 
-    def read(self, obj: Any, most: int = sys.maxsize) -> State:
+    def outline(self, obj: Any, most: int) -> State:
+        """Enough of a state to compare it with another."""
         layout = self.layout(obj)
         assert layout
         state = State(obj, layout.cls, layout.part)
@@ -55,6 +56,11 @@ class Reader:
             state.items, state.sampled = layout.part.sample(state.items), True
         if layout.dictionary or layout.slots:
             state.attributes = _attributes(obj, layout)
+        return state
+
+    def read(self, obj: Any, most: int = sys.maxsize) -> State:
+        """With its size, and the children that can change."""
+        state = self.outline(obj, most)
         contents = (*state.items, *state.children) if state.children else state.items
         if contents:
             some = contents[:: len(contents) // 8 + 1]
