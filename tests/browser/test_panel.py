@@ -6,40 +6,14 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.lab import PATIENCE, Tab, text_of, write_notebook
+from tests.support.chat import Chat
+from tests.support.lab import Tab, text_of, write_notebook
 from tests.support.model_server import API_KEY, ModelServer, calls, hangs, reply, says
 
 pytestmark = pytest.mark.timeout(300)
-expect.set_options(timeout=PATIENCE * 1000)
 
 DATA = "import pandas as pd\nsales = pd.DataFrame({'region': ['n', 's'], 'price': [1.5, 2.0]})"
 UNTIL_RELEASED = "import os, time\nprint('mine')\nwhile not os.path.exists('release'): time.sleep(0.02)"
-
-
-class Chat:
-    def __init__(self, tab, server):
-        self.tab, self.server, self.page = tab, server, tab.page
-        self.root = tab.page.get_by_role("region", name="Agent chat")
-        self.box = self.root.get_by_role("textbox", name="Message")
-        self.log = self.root.get_by_role("log")
-
-    def button(self, name):
-        return self.root.get_by_role("button", name=name, exact=True)
-
-    def say(self, text):
-        self.box.fill(text)
-        self.box.press("Enter")
-
-    def sees(self, text):
-        expect(self.root).to_contain_text(text)
-
-    def rests(self, after):
-        self.sees(after)
-        expect(self.button("Stop")).to_be_hidden()
-
-    def set_mode(self, mode):
-        self.root.get_by_label("Mode", exact=True).select_option(mode)
-        self.rests(f"The mode is now {mode}")
 
 
 @pytest.fixture(scope="module")
