@@ -10,12 +10,12 @@ from typing import Any
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import clip
+from ipy_agent.kernel.frames import where
 from ipy_agent.kernel.shell import Shell
 
 _KEPT = 20
 _KEPT_SOURCES = 1000
 _MAX_TEXT = 20_000
-_MAX_FRAMES = 6
 _OURS = re.compile(r"\s*(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
 
 
@@ -77,9 +77,8 @@ def _describe(error: BaseException | None) -> tuple[str, ...]:
     if error is None:
         return ()
     frames = traceback.extract_tb(error.__traceback__)[1:]  # The first is IPython's.
-    shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES // 2], *frames[-_MAX_FRAMES // 2 :]]
     message = "".join(traceback.format_exception_only(error))
-    return type(error).__name__, "".join(traceback.format_list(shown)), clip(message, _MAX_TEXT)
+    return type(error).__name__, where(frames), clip(message, _MAX_TEXT)
 
 
 activity = Activity()

@@ -12,12 +12,12 @@ from typing import Any
 from ipy_agent.core import interrupts
 from ipy_agent.core.text import BoundedText
 from ipy_agent.kernel import internals
+from ipy_agent.kernel.frames import where
 from ipy_agent.kernel.shell import Shell, patched
 
 CellOutput = dict[str, Any]
 
 MAX_OUTPUTS = 1000
-_MAX_FRAMES = 8
 
 
 class Capture:
@@ -78,12 +78,9 @@ class Capture:
         """Record `error` with a plain traceback that starts at the first file that `is_users`."""
         frames = list(traceback.extract_tb(error.__traceback__))
         start = next((i for i, frame in enumerate(frames) if is_users(frame.filename)), len(frames))
-        frames = frames[start:]
-        if len(frames) > _MAX_FRAMES:
-            frames = frames[: _MAX_FRAMES // 2] + frames[-_MAX_FRAMES // 2 :]
-        where = "".join(traceback.format_list(frames))
-        text = "".join([where, *traceback.format_exception_only(error)]).splitlines()
-        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": where})
+        place = where(frames[start:])
+        text = "".join([place, *traceback.format_exception_only(error)]).splitlines()
+        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place})
 
     def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         if getattr(self._ours, "busy", False) or threading.current_thread() in self._bystanders:

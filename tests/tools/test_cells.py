@@ -169,3 +169,10 @@ def test_an_environment_variable_that_no_cell_sets_is_hidden_state(use, monkeypa
     monkeypatch.setenv("SET_BY_A_DELETED_CELL", "1")
     use("insert_cell", source="import os\nos.environ['SET_BY_A_DELETED_CELL']")
     assert "environment variable that no cell above sets" in use("verify_notebook").text
+
+
+def test_a_traceback_keeps_the_users_lines_and_only_the_librarys_last(use):
+    source = "import pandas as pd\ndef pick():\n    return pd.DataFrame()['price']\npick()"
+    text = use("insert_cell", source=source).text
+    assert [name.split("/")[0] for name in re.findall(r'File "(.*?)"', text)][2:] == ["pandas"]
+    assert all(part in text for part in ("    pick()", "    return pd.DataFrame()['price']", "KeyError: 'price'"))

@@ -51,6 +51,7 @@ def with_glances_explained(messages: Sequence[Message]) -> list[Message]:
 
     def explained(result: ToolResult) -> ToolResult:
         advice = f"[Many more rows follow. In code, load the whole file from its path: {paths[result.call_id]}]"
+        advice += "\n[Work out the whole answer in that same cell, and print it.]"  # Each further step takes a minute.
         return replace(result, text=MORE_FOLLOWS.sub(lambda _: advice, result.text))
 
     return [explained(m) if isinstance(m, ToolResult) and m.call_id in paths else m for m in messages]
