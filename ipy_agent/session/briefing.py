@@ -15,6 +15,7 @@ from ipy_agent.core.text import clip, shorten, size
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import Ran, activity
 from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.kernel.notebook.place import SETUP
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session.session import Session
@@ -83,7 +84,7 @@ def _surroundings(context: Context, told: dict[str, Any], cells: list[Cell]) -> 
         "Mode": f"{context.mode}: the agent {MODES[context.mode].meaning}",
         "Sharing": _SHARING[context.values] or ("values again" if "Sharing" in told else ""),
         "Date": time.strftime("%Y-%m-%d"),
-        "Notebook": desk.limits.partition(" Run `")[0] or f"{desk.own.name}, open in the page",
+        "Notebook": desk.limits.removesuffix(SETUP).strip() or f"{desk.own.name}, open in the page",
     }
     fresh = {name: fact for name, fact in facts.items() if fact and told.get(name) != fact}
     told |= fresh

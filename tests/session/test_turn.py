@@ -90,3 +90,9 @@ def test_a_current_folder_that_was_deleted_is_named_as_the_cause(agent, tmp_path
     (tmp_path / "gone").rmdir()
     with pytest.raises(AgentError, match="folder"):
         agent.ask("Hi.")
+
+
+def test_what_the_cell_printed_comes_before_the_turn(warm_kernel, server):
+    server.script(says("Hello."), says("Again."))
+    warm_kernel.run("%agent Hi.")
+    assert warm_kernel.run("print('first')\n%agent Hi.").text.startswith("first")

@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 import weakref
 
@@ -149,3 +150,13 @@ def test_code_that_is_plainly_beyond_undo_is_announced(crowded, code, words):
 )
 def test_code_that_reads_or_can_be_undone_is_not_announced(crowded, code):
     assert crowded.beyond_undo(code) == ""
+
+
+def test_a_step_leaves_the_collector_on_and_keeps_no_passing_class_alive():
+    kernel = Kernel("x = type('Row', (), {'__module__': 'json'})()")
+    reference = weakref.ref(type(kernel["x"]))
+    kernel.turn("n = 1 if x else 0")
+    assert gc.isenabled()
+    kernel.run("del x")
+    gc.collect()
+    assert reference() is None

@@ -13,12 +13,12 @@ from ipy_agent.kernel.shell import Shell, in_kernel
 
 Kind = Literal["live", "no extension", "other version", "VS Code", "Colab", "no page", "terminal"]
 
-_SETUP = "Run `ipy-agent setup` in a terminal (or `!ipy-agent setup` in a cell), then reload the page."
+SETUP = "Run `ipy-agent setup` in a terminal (or `!ipy-agent setup` in a cell), then reload the page."
 _HANDED_OVER = "code runs under the prompt, and what worked is handed over as one new cell."
 LIMITS: dict[Kind, str] = {
     "live": "",
-    "no extension": f"This page lacks the ipy-agent extension, so {_HANDED_OVER} {_SETUP}",
-    "other version": f"This page has another version of the ipy-agent extension, so {_HANDED_OVER} {_SETUP}",
+    "no extension": f"This page lacks the ipy-agent extension, so {_HANDED_OVER} {SETUP}",
+    "other version": f"This page has another version of the ipy-agent extension, so {_HANDED_OVER} {SETUP}",
     "VS Code": f"In VS Code the agent reads the notebook as last saved; {_HANDED_OVER}",
     "Colab": f"In Colab the agent reads the notebook but cannot change it; {_HANDED_OVER}",
     "no page": "No notebook page can be reached, so the agent's cells run and show under the prompt.",

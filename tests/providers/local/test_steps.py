@@ -125,7 +125,8 @@ def test_a_glance_says_to_load_the_file_and_not_to_page_through_it(use, tmp_path
     (tmp_path / "a.csv").write_text("n\n" + "1\n" * 20)
     glance = ToolResult("1", use("read_file", path="a.csv", limit=4).text)
     asked = [Prompt("Go"), did("read_file", path="a.csv", limit=4)[0], glance]
-    assert as_chat(Request("", TOOLS, asked)).messages[-1].text.endswith("from its path: a.csv]")
+    text = as_chat(Request("", TOOLS, asked)).messages[-1].text
+    assert text.endswith("from its path: a.csv]\n[Work out the whole answer in that same cell, and print it.]")
 
 
 def test_a_glance_at_a_table_is_no_ground_for_editing_it():
