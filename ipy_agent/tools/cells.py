@@ -10,12 +10,12 @@ from ipy_agent.core import magics
 from ipy_agent.core.diff import diff, tally
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
-from ipy_agent.core.text import count, shorten
+from ipy_agent.core.text import count, shorten, some
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.kernel.notebook.protocol import TOP, Notebook
-from ipy_agent.kernel.source.names import stale_after
+from ipy_agent.kernel.source.names import orphaned, stale_after
 from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate
@@ -101,6 +101,9 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     else:
         output = run_as_cell(context, cell_id, source).headed(f"Changed and ran cell {cell_id}.")
     changed = [replace(other, source=source) if other is cell else other for other in cells]
+    if cell.cell_type == "code" and (lost := orphaned(changed, cell.source)):
+        names = some(lost, 10)
+        output = output.noting(f"No cell defines {names} any more, so a fresh run would fail. Put those lines back.")
     return output if output.failed else _naming_stale(output, stale_after(changed, cell.id), cells)
 
 

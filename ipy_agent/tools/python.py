@@ -14,6 +14,7 @@ from ipy_agent.kernel.source.names import names_in
 from ipy_agent.tools.context import Context
 
 _MAX_CHANGES = 12
+_NO_SUCH_COLUMN = ("KeyError", "ColumnNotFoundError")
 
 
 def run_python(context: Context, /, code: str) -> Steps:
@@ -61,4 +62,7 @@ def _observed(context: Context, code: str, run: Callable[[], Execution], if_sile
     if len(changes) > _MAX_CHANGES:
         changes[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
     output = output.noting("; ".join(changes)).noting(execution.caveat)
+    if error in _NO_SUCH_COLUMN:
+        names = names_in(code)
+        output = output.noting(variables.columns_of(after, names.uses | names.defines))
     return replace(output, findings=tuple(changes))

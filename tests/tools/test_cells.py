@@ -176,3 +176,16 @@ def test_a_traceback_keeps_the_users_lines_and_only_the_librarys_last(use):
     text = use("insert_cell", source=source).text
     assert [name.split("/")[0] for name in re.findall(r'File "(.*?)"', text)][2:] == ["pandas"]
     assert all(part in text for part in ("    pick()", "    return pd.DataFrame()['price']", "KeyError: 'price'"))
+
+
+def test_a_missing_column_brings_the_real_names_with_their_spaces(use):
+    source = "import pandas as pd\nwind = pd.DataFrame({'day': [1], ' speed': [2]})\nwind['speed']"
+    assert "The columns of wind are day, ' speed'." in use("insert_cell", source=source).text
+    assert "The columns" not in use("insert_cell", source="{}['speed']").text
+
+
+def test_an_edit_that_drops_a_needed_definition_is_told_so(use):
+    use("insert_cell", source="import math")
+    cell_id = re.search(r"cell (\w+)", use("insert_cell", source="import math\nrows, spare = [4], 0\nrows[1]").text)[1]
+    assert "No cell defines rows any more" in use("edit_cell", cell_id=cell_id, source="math.sqrt(rows[0])").text
+    assert "No cell defines" not in use("edit_cell", cell_id=cell_id, source="rows = [4]\nrows[0]").text

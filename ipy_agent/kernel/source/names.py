@@ -73,6 +73,18 @@ def stale_after(cells: Sequence[Cell], cell_id: str) -> list[Cell]:
     return stale
 
 
+def orphaned(cells: Sequence[Cell], old_source: str) -> list[str]:
+    """What `old_source` defined, and the cells now read before any of them defines it."""
+    old = names_in(old_source)
+    lost, needed = set(old.defines - old.uses), set[str]()
+    for cell in cells:
+        if cell.cell_type == "code" and any(name in cell.source for name in lost):
+            names = names_in(cell.source)
+            needed |= lost & (names.uses - names.deferred)
+            lost -= names.defines
+    return sorted(needed)
+
+
 def _through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
     """A function from an earlier cell reads its globals when it is called."""
     reached, waiting = set(), list(names)

@@ -1,5 +1,7 @@
 """The note that tells the model what is new among the user's variables."""
 
+from collections.abc import Collection
+
 from ipy_agent.kernel.variables.changes import differences
 from ipy_agent.kernel.variables.facts import FIGURE_PARTS, Fact
 from ipy_agent.kernel.variables.kinds import Kind
@@ -9,6 +11,7 @@ from ipy_agent.kernel.variables.survey import Survey
 MAX_LENGTH = 2_500
 _LIST_LENGTH = 220
 _COLUMNS_LENGTH = 1_200  # shared among the tables
+_REMINDER = 500
 _BY_NAME = {Kind.MODULE: "Modules", Kind.FUNCTION: "Functions", Kind.CLASS: "Classes", Kind.FIGURE: "Figures"}
 _RANKS = (
     (Kind.TABLE, Kind.LAZY, Kind.XARRAY, Kind.DATABASE),
@@ -49,6 +52,15 @@ def news(before: Survey | None, now: Survey, *, values: bool) -> str:
             break
         lines.append(line)
     return "\n".join(lines + closing)
+
+
+def columns_of(now: Survey, names: Collection[str]) -> str:
+    """A reminder of the columns of the tables among `names`, the newest first."""
+    tables = [(name, fact) for name, fact in now.items() if name in names and fact.schema][:-3:-1]
+    return " ".join(
+        f"The columns of {name} are {listed([column for column, _ in fact.schema or ()], _REMINDER, fact.width)}."
+        for name, fact in tables
+    )
 
 
 def _line(name: str, fact: Fact, phrases: list[str], column_room: int, values: bool) -> str:

@@ -39,8 +39,8 @@ def is_standard_zone(zone: object) -> bool:
 
 
 def label(value: Any) -> str:
-    """A column's name."""
-    if type(value) is str and len(value) <= _MAX_LABEL and value.isprintable():
+    """A column's name, quoted if it would otherwise hide something, such as a space at its start."""
+    if type(value) is str and len(value) <= _MAX_LABEL and value.isprintable() and value == value.strip():
         return value
     if type(value) is tuple:
         return "(" + ", ".join(literal(part) or f"<{type_of(part).name}>" for part in value[:8]) + ")"

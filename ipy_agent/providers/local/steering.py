@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
@@ -13,7 +13,8 @@ FIRST_LOOK_LINES = 4
 PYTHON_TOOLS = {"run_python", "insert_cell", "edit_cell"}
 RAN_CELL = re.compile(r"(?:Added|Changed) and ran cell ([\w-]+)\.")
 MORE_FOLLOWS = re.compile(r"\[More follows\..*\]")
-TABLE_NAME = re.compile(r"(?<![\w./-])[\w./-]{1,255}\.(?:csv|tsv|jsonl)\b", re.IGNORECASE)
+TABLE_SUFFIX = re.compile(r"\.(?:csv|tsv|jsonl)\b", re.IGNORECASE)
+_NAME_START = re.compile(r"(?<![\w./-])\S")
 
 
 def offered_tools(request: Request) -> list[ToolSpec]:
@@ -45,6 +46,13 @@ def offered_tools(request: Request) -> list[ToolSpec]:
     return [tool for name, tool in tools.items() if name not in withheld]
 
 
+def must_load_table(request: Request) -> bool:
+    """Free to answer, the model takes the few rows that it has glanced at for the whole table."""
+    messages = request.messages
+    has_python = any(tool.name in PYTHON_TOOLS for tool in request.tools)
+    return has_python and _has_just_glanced(messages) and bool(MORE_FOLLOWS.search(messages[-1].text))
+
+
 def with_glances_explained(messages: Sequence[Message]) -> list[Message]:
     """Otherwise the model takes the first rows for the data, and pastes them into its code."""
     paths = {call.id: call.arguments["path"] for call in _calls(messages) if _is_a_glance(call)}
@@ -69,8 +77,15 @@ def _names_an_unseen_table(messages: Sequence[Message], calls: list[ToolCall]) -
     if not isinstance(prompt, Prompt):
         return False
     used = " ".join(str(call.arguments) for call in calls)
-    # Unlike Path.is_file, this does not raise for a folder that is closed to us.
-    return any(name not in used and os.path.isfile(name) for name in TABLE_NAME.findall(prompt.text))  # noqa: PTH113
+    return any(name not in used for name in _tables_in(prompt.text))
+
+
+def _tables_in(text: str) -> Iterator[str]:
+    """A name may hold spaces and signs, so only the disk can tell where it starts."""
+    for suffix in islice(TABLE_SUFFIX.finditer(text), 20):
+        starts = _NAME_START.finditer(text, max(suffix.start() - 255, 0), suffix.start())
+        # Unlike Path.is_file, this does not raise for a folder that is closed to us.
+        yield from filter(os.path.isfile, (text[start.start() : suffix.end()] for start in starts))
 
 
 def _has_just_glanced(messages: Sequence[Message]) -> bool:
@@ -82,7 +97,7 @@ def _has_just_glanced(messages: Sequence[Message]) -> bool:
 
 def _is_a_glance(call: ToolCall) -> bool:
     is_short = call.name == "read_file" and call.arguments.get("limit") == FIRST_LOOK_LINES
-    return is_short and bool(TABLE_NAME.search(str(call.arguments.get("path"))))
+    return is_short and bool(TABLE_SUFFIX.search(str(call.arguments.get("path"))))
 
 
 def _asks_for_a_script(messages: Sequence[Message]) -> bool:

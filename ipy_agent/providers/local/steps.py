@@ -14,7 +14,7 @@ import jiter
 
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
-from ipy_agent.providers.local.steering import PYTHON_TOOLS, offered_tools, with_glances_explained
+from ipy_agent.providers.local.steering import PYTHON_TOOLS, must_load_table, offered_tools, with_glances_explained
 
 MAX_THOUGHT_CHARACTERS = 300
 # A tool's own argument must not collide with the step's keys.
@@ -64,7 +64,7 @@ def step_schema(request: Request, *, may_answer: bool = True) -> dict[str, Any]:
     offered = offered_tools(request)
     if not may_answer:
         offered = [tool for tool in offered if tool.name in PYTHON_TOOLS] or offered
-    if may_answer or not offered:
+    if (may_answer and not must_load_table(request)) or not offered:
         offered.append(FINAL_ANSWER)
     return {"anyOf": [_action_schema(tool) for tool in offered]}
 

@@ -99,6 +99,9 @@ def test_a_table_that_the_prompt_names_is_glanced_at_before_any_code(tmp_path, m
     assert actions(asked, *did("read_file", path="sales.csv"), asked) == free
     assert actions(Prompt("Make new.csv")) == free
     assert "run_python" in actions(asked, tools=both[1:])
+    for name in ("a=+1.csv", "last year (2).CSV"):
+        (tmp_path / name).touch()
+        assert "run_python" not in actions(Prompt(f"The data is in {name}. Sum it up."))
 
 
 def steps_on_offer(tools, *messages, may_answer=True):
@@ -127,6 +130,8 @@ def test_a_glance_says_to_load_the_file_and_not_to_page_through_it(use, tmp_path
     asked = [Prompt("Go"), did("read_file", path="a.csv", limit=4)[0], glance]
     text = as_chat(Request("", TOOLS, asked)).messages[-1].text
     assert text.endswith("from its path: a.csv]\n[Work out the whole answer in that same cell, and print it.]")
+    assert list(steps_on_offer([TOOLS[0], tool("insert_cell")], *asked)) == ["insert_cell"]
+    assert "final_answer" in steps_on_offer(TOOLS, *asked)
 
 
 def test_a_glance_at_a_table_is_no_ground_for_editing_it():
