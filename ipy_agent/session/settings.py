@@ -1,5 +1,6 @@
 """The settings, and where their values come from."""
 
+import ast
 import os
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,7 @@ class Settings(Configurable):
             if text := os.environ.get(variable := f"IPY_AGENT_{name.upper()}"):
                 try:
                     setattr(self, name, _parse(trait, text))
-                except (TraitError, ValueError):
+                except (TraitError, ValueError, SyntaxError):
                     raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
                 if name in _GRANTING or (name == "mode" and self.mode in ("edits", "auto")):
                     _require_users_own(variable)
@@ -127,6 +128,8 @@ def _require_users_own(variable: str) -> None:
 
 
 def _parse(trait: TraitType[Any, Any], text: str) -> object:
-    if isinstance(trait, List | Dict) and text[0] not in "[{":
-        return trait.from_string_list([item.strip() for item in text.split(",") if item.strip()])
-    return trait.from_string(text)
+    if not isinstance(trait, List | Dict):
+        return trait.from_string(text)
+    if text[0] in "[{":
+        return ast.literal_eval(text)
+    return trait.from_string_list([item.strip() for item in text.split(",") if item.strip()])

@@ -5,9 +5,8 @@ import sys
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.session.commands.tasks import tasks
-from ipy_agent.ui.agent import session_of
 from ipy_agent.ui.terminal_view import TerminalView
+from tests.support.talk import say
 
 FORMAT_1 = """\
 {
@@ -92,7 +91,7 @@ def test_a_damaged_file_is_reported_and_not_replaced(agent, use, file, text, cau
     file.write_text(text, "utf-8")
     assert cause in use("tasks", action="write", items=[{"text": "a"}]).text
     with pytest.raises(AgentError, match=r"task\.json"):
-        tasks(session_of(agent), "", None)
+        say(agent, "/tasks")
     assert file.read_text("utf-8") == text
 
 
@@ -160,6 +159,6 @@ def test_processes_that_add_at_once_lose_nothing(tmp_path):
 
 def test_the_command_shows_each_task_as_text(agent, file):
     file.write_text(FORMAT_1.replace("Plot it", "a | <b>\\n*c*"), "utf-8")
-    report = tasks(session_of(agent), "", None)
+    report = say(agent, "/tasks")
     assert report.startswith("1 of 2 tasks done")
     assert report.endswith("| 1 | ✓ done | Load the café data |\n| 3 | ○ pending | a \\| \\<b\\> \\*c\\* |")
