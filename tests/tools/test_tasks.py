@@ -159,6 +159,6 @@ def test_processes_that_add_at_once_lose_nothing(tmp_path):
 
 def test_the_command_shows_each_task_as_text(agent, file):
     file.write_text(FORMAT_1.replace("Plot it", "a | <b>\\n*c*"), "utf-8")
-    report = say(agent, "/tasks")
+    report = say(agent, "/tasks").blocks[-1].markdown
     assert report.startswith("1 of 2 tasks done")
     assert report.endswith("| 1 | ✓ done | Load the café data |\n| 3 | ○ pending | a \\| \\<b\\> \\*c\\* |")
