@@ -8,8 +8,9 @@ OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?
 
 # Their line, after any options, is Python, and so is their cell's body.
 WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")
+# A value holds no bracket, so that a call is never taken for one and hidden from the command check.
 WRAPPER_OPTIONS = re.compile(
-    r"[ \t]*(?:(?:-[nrpti][ \t]*[\d.${]\S*|-[slTDfb][ \t]*\S+|--?[a-zA-Z][\w-]*)(?:[ \t]+|$))*", re.MULTILINE
+    r"[ \t]*(?:(?:-[nrpti][ \t]*[\d.${][^\s(]*|-[slTDfb][ \t]*[^\s(]+|--?[a-zA-Z][\w-]*)(?:[ \t]+|$))*", re.MULTILINE
 )
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from ipy_agent.safety.commands import overwritten_paths
+from ipy_agent.safety.commands.escapes import escapes_in
 from tests.support.gate import Guarded, code, command
 
 
@@ -475,3 +476,8 @@ def test_no_value_from_the_environment_turns_up_in_a_question(project, monkeypat
 )
 def test_what_a_command_would_destroy_is_known_beforehand(project, action, lost):
     assert overwritten_paths(action) == [project / name for name in lost.split()]
+
+
+@pytest.mark.parametrize("code", ["%time -subprocess.call('make')", "%timeit -t 1+os.system('make')"])
+def test_a_call_is_not_taken_for_a_magics_option(code):
+    assert [escape.command for escape in escapes_in(code)] == ["make"]
