@@ -164,15 +164,22 @@ class Tab:
     def set_source(self, cell_id, source):
         self.js("panel.model.sharedModel.cells.find((c) => c.getId() === arg[0]).setSource(arg[1])", [cell_id, source])
 
-    def select(self, cell_id):
-        self.js("panel.content.activeCellIndex = panel.content.widgets.findIndex((c) => c.model.id === arg)", cell_id)
-
     def start(self, cell_id):
-        self.select(cell_id)
-        self.js("window.running = jupyterapp.commands.execute('notebook:run-cell')")
+        """In one script, because JupyterLab selects a cell again half a second after its input() was answered."""
+        self.js(
+            """panel.content.activeCellIndex = panel.content.widgets.findIndex((cell) => cell.model.id === arg);
+            if (panel.content.activeCell.model.id !== arg) throw new Error(`There is no cell ${arg} to run.`);
+            window.running = jupyterapp.commands.execute("notebook:run-cell");""",
+            cell_id,
+        )
 
     def finish(self):
-        self.js("await Promise.race([window.running, new Promise((_, no) => setTimeout(no, arg))])", PATIENCE * 1000)
+        ended = self.js(
+            """const gaveUp = new Promise((resolve) => setTimeout(resolve, arg, false));
+            return Promise.race([window.running.then(() => true), gaveUp]);""",
+            PATIENCE * 1000,
+        )
+        assert ended, f"Gave up waiting for {[cell['source'] for cell in self.cells() if '*' in cell['prompt']]}."
 
     def run(self, *cell_ids):
         for cell_id in cell_ids:
