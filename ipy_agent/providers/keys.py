@@ -11,6 +11,7 @@ from pathlib import Path
 from ipy_agent.core.dotenv import read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
+from ipy_agent.core.folders import settings_folder
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
 from ipy_agent.providers.connection import Connection, host_of, url_variable
 
@@ -81,12 +82,7 @@ def save_key(provider: str, value: str) -> Path:
 
 
 def keys_path() -> Path:
-    from platformdirs import user_config_path
-
-    # Older versions of platformdirs ignore this variable on macOS.
-    chosen = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    folder = chosen / "ipy_agent" if chosen.is_absolute() else user_config_path("ipy_agent", appauthor=False)
-    return folder / "keys.json"
+    return settings_folder() / "keys.json"
 
 
 def _candidates(provider: str, connection: Connection) -> Iterator[Key]:

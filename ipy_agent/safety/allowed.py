@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
-from ipy_agent.safety.paths import resolve, settings_folder
+from ipy_agent.core.folders import settings_folder
+from ipy_agent.safety.paths import resolve
 
 VERSION = 1
 

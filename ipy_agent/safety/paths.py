@@ -4,12 +4,12 @@ import fnmatch
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-import platformdirs
+from ipy_agent.core.folders import settings_folder, state_folder
 
 
 def _names(patterns: str) -> re.Pattern[str]:
@@ -36,20 +36,6 @@ _CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart l
 def resolve(path: str | Path) -> Path:
     """Follow `~` and every link. Relative paths start at the kernel's current folder."""
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path's raises on a file called `~x`.)
-
-
-def settings_folder() -> Path:
-    return _own_folder("XDG_CONFIG_HOME", platformdirs.user_config_path)
-
-
-def state_folder() -> Path:
-    """Where records live that belong to no workspace's files."""
-    return _own_folder("XDG_STATE_HOME", platformdirs.user_state_path)
-
-
-def _own_folder(variable: str, usual: Callable[[str], Path]) -> Path:
-    root = os.environ.get(variable)
-    return resolve(Path(root, "ipy_agent") if root else usual("ipy_agent"))
 
 
 def start_up_folders() -> list[Path]:

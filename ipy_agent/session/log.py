@@ -19,8 +19,8 @@ from pydantic import TypeAdapter
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
+from ipy_agent.core.folders import state_folder
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
-from ipy_agent.safety.paths import state_folder
 
 VERSION = 1
 KEEP_DAYS = 30

@@ -8,13 +8,14 @@ from pathlib import Path
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
+from ipy_agent.core.folders import state_folder
 from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
 from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.paths import holds_secrets, state_folder
+from ipy_agent.safety.paths import holds_secrets
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
 from ipy_agent.undo.cells import CellRecord, Pages

@@ -7,6 +7,7 @@ from ipy_agent import providers
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Host
+from ipy_agent.core.folders import state_folder
 from ipy_agent.core.history import History
 from ipy_agent.core.loop import run_turn
 from ipy_agent.core.messages import Prompt, Reply
@@ -16,7 +17,6 @@ from ipy_agent.core.tool import Output
 from ipy_agent.kernel import environment
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.safety.outbound import RESULT_LIMIT
-from ipy_agent.safety.paths import state_folder
 from ipy_agent.session import briefing, subagent
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.instructions import system_prompt

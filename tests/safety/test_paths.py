@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.safety.paths import PathRules, resolve, settings_folder
+from ipy_agent.core.folders import settings_folder, state_folder
+from ipy_agent.providers.keys import keys_path
+from ipy_agent.safety.paths import PathRules, resolve
 from tests.support.gate import Guarded
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, says
@@ -44,6 +46,14 @@ def test_an_open_folder_is_for_reading_and_not_for_its_secrets_or_our_settings(p
     assert rules.concern(resolve("~/diary.txt"), writing=True)
     assert rules.concern(resolve("~/.aws/credentials"), writing=False)
     assert rules.concern(settings_folder() / "keys.json", writing=False)
+
+
+@pytest.mark.parametrize("chosen", ["", "relative", "~/unexpanded", "{project}/out/linked"])
+def test_saved_keys_are_guarded_and_records_stay_out_of_the_workspace(project, monkeypatch, chosen):
+    for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        monkeypatch.setenv(variable, chosen.format(project=project))
+    assert "own settings" in PathRules(project).concern(resolve(keys_path()), writing=False)
+    assert not resolve(state_folder()).is_relative_to(project)
 
 
 def test_a_path_is_free_exactly_when_the_system_finds_it_in_the_workspace(project):

@@ -9,8 +9,8 @@ import pexpect
 from rich.console import Console
 
 from ipy_agent.core.events import Notice, TextDelta
+from ipy_agent.core.folders import state_folder
 from ipy_agent.core.text import as_on_screen
-from ipy_agent.safety.paths import state_folder
 from ipy_agent.ui.cli import typed
 from ipy_agent.ui.cli.boxes import BoxedView
 from tests.support.model_server import API_KEY, calls, hangs, says

@@ -10,8 +10,8 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings
 
+from ipy_agent.core.folders import state_folder
 from ipy_agent.safety.modes import MODES
-from ipy_agent.safety.paths import state_folder
 from ipy_agent.session.commands import COMMANDS, without_key
 from ipy_agent.session.session import Session
 
