@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from ipy_agent.core.collector import collector_paused
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.kernel.variables.facts import Fact, fact_of
 from ipy_agent.kernel.variables.fingerprints import digests
@@ -53,6 +54,7 @@ def survey(shell: Shell, *, contents: bool = False) -> Survey:
     return Survey(dict(reversed(facts.items())))
 
 
+@collector_paused()  # One collection could use up all the time.
 def _add_digests(facts: dict[str, Fact], variables: Mapping[str, object]) -> None:
     deadline = time.thread_time() + CONTENT_SECONDS
     # The smallest first, so that one large table cannot use up the time of all the others.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipy_agent.core.collector import collector_paused
 from ipy_agent.undo.variables.reader import Reader, value_size
 from ipy_agent.undo.variables.state import MAX_OBJECTS, SAMPLE, State
 
@@ -41,19 +40,7 @@ class Graph:
     complete: bool = True
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A walk makes many objects and no garbage, and each collection would go through all the user's data."""
-    was_on = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()  # A walk makes many objects and no garbage.
 def walk(
     reader: Reader,
     roots: Iterable[Any],

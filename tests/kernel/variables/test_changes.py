@@ -1,3 +1,6 @@
+import gc
+import time
+
 import pytest
 
 from ipy_agent.kernel.variables import Change, changes, survey
@@ -54,6 +57,19 @@ def done_by(shell, code):
 )
 def test_a_change_is_told_in_a_line(shell, code, text):
     assert done_by(shell.run(DATA), code) == [Change(text.partition(":")[0], text)]
+
+
+def test_slow_garbage_collections_hide_no_change(shell, monkeypatch):
+    """Here they come at every chance, and each takes two seconds by the clock."""
+    shell.run(DATA)
+    thresholds = gc.get_threshold()
+    monkeypatch.setattr(time, "thread_time", lambda: 2 * sum(stats["collections"] for stats in gc.get_stats()))
+    gc.set_threshold(1)
+    try:
+        assert done_by(shell, "df['price'] *= 2") == [Change("df", "df: values changed in column price")]
+    finally:
+        gc.set_threshold(*thresholds)
+    assert gc.isenabled()
 
 
 def test_a_first_binding_is_marked_as_new(shell):
