@@ -66,6 +66,34 @@ def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, ser
     assert not any("transient" in output for cell in saved.cells for output in cell.get("outputs", []))
 
 
+def test_a_new_cell_stays_drawn_when_the_page_measures_it_in_an_idle_moment(open_notebook, server):
+    tab = open_notebook("%%agent\nGo", "last = 1")
+    # The order in which JupyterLab 4.2 loses the cell: measuring starts before it is drawn, and ends afterwards.
+    tab.js(
+        """panel.content.notebookConfig = { ...panel.content.notebookConfig, windowingMode: "full" };
+        await new Promise(requestIdleCallback);
+        window.requestIdleCallback = (work) => queueMicrotask(() => work({ timeRemaining: () => 50 }));
+        const ready = new Promise((resolve) => { window.endMeasuring = resolve; });
+        panel.model.cells.changed.connect((_, { newIndex }) => {
+            Object.defineProperty(panel.content.widgets[newIndex], "ready", { value: ready });
+        });"""
+    )
+    server.script(calls("insert_cell", source="input('Name? ')"), says("Done."))
+    tab.start("c0")
+    tab.page.locator(".jp-Stdin-input").wait_for()
+    tab.js(
+        """const settle = async () => { for (let n = 0; n < 30; n++) await new Promise(requestAnimationFrame); };
+        await settle();
+        endMeasuring();
+        await settle();"""
+    )
+    assert tab.page.locator(".ipy-agent-cell").is_visible()  # The input alone counts as visible at no opacity.
+    tab.page.locator(".jp-Stdin-input").fill("Ada")
+    tab.page.keyboard.press("Enter")
+    tab.finish()
+    assert "'Ada'" in text_of(tab.cells()[1])
+
+
 def test_the_users_cells_are_changed_only_with_consent_and_as_last_read(open_notebook, server):
     tab = open_notebook("a = 1", "b = a + oops", "c = b * 2", "%%agent\nTidy up.", "%agent /fix", mode="ask")
     tab.set_source("c0", "a = 1  # typed, and not saved")

@@ -10,6 +10,7 @@ OLDER = ["ipython==8.18.*", "ipykernel==6.29.*", "pandas==2.*", "jupyterlab==4.2
 FOR_TESTS = ["pytest", "pytest-timeout", "pytest-xdist", "playwright", "matplotlib", "nbclient", "tqdm"]
 TESTS = [
     "tests/browser/test_live_cells.py::test_cells_appear_in_order_with_native_outputs_and_counts",
+    "tests/browser/test_live_cells.py::test_a_new_cell_stays_drawn_when_the_page_measures_it_in_an_idle_moment",
     "tests/browser/test_live_cells.py::test_typing_goes_on_undisturbed_and_an_interrupt_stops_cell_and_turn",
     "tests/browser/test_replay.py",
     "tests/core/test_interrupts.py",

@@ -1,6 +1,6 @@
 // What the kernel may ask of the page.
 
-import { follow } from "./following.js";
+import { follow, keepDrawn } from "./following.js";
 
 const NEIGHBOURS = 20;
 
@@ -65,6 +65,7 @@ export function operations(kernel, context, tracker, serverRoot) {
         const anchor = above.find((other) => ids.includes(other));
         index = anchor ? ids.indexOf(anchor) + 1 : above.length ? ids.length : 0;
         notebook.insertCell(index, { ...cell, id });
+        keepDrawn(panel.content, panel.content.widgets[index]);
       }
       if (cell && show) follow(panel, id);
       // A marker or an undo leaves source and outputs in step. Older versions have no setter, and no need of one.

@@ -17,6 +17,22 @@ export function watchReader(panel) {
   }
 }
 
+/** JupyterLab 4.2 measures a new cell when idle and then hides it, even in plain view, with any input() in it. */
+export function keepDrawn(notebook, cell) {
+  if (notebook.notebookConfig.windowingMode !== "full") return;
+  const redraw = (_, inViewport) => {
+    if (inViewport) return;
+    cell.inViewportChanged.disconnect(redraw);
+    requestAnimationFrame(() => {
+      const index = notebook.widgets.indexOf(cell);
+      if (index < 0) return;
+      notebook.viewModel.resetAfterIndex(index - 1); // Or the list sees no change, and draws nothing.
+      notebook.update();
+    });
+  };
+  cell.inViewportChanged.connect(redraw);
+}
+
 export function follow(panel, id) {
   requestAnimationFrame(() => {
     if (performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS || !panel.isVisible) return;
