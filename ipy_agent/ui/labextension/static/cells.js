@@ -1,6 +1,6 @@
 // What the kernel may ask of the page.
 
-import { follow, keepDrawn } from "./following.js";
+import { follow, insertDrawn } from "./following.js";
 
 const NEIGHBOURS = 20;
 
@@ -64,8 +64,7 @@ export function operations(kernel, context, tracker, serverRoot) {
         const ids = notebook.cells.map((other) => other.getId());
         const anchor = above.find((other) => ids.includes(other));
         index = anchor ? ids.indexOf(anchor) + 1 : above.length ? ids.length : 0;
-        notebook.insertCell(index, { ...cell, id });
-        keepDrawn(panel.content, panel.content.widgets[index]);
+        insertDrawn(panel, index, { ...cell, id });
       }
       if (cell && show) follow(panel, id);
       // A marker or an undo leaves source and outputs in step. Older versions have no setter, and no need of one.

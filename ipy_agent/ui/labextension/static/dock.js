@@ -1,6 +1,8 @@
 // What the chat panel (ui/panel/static) gets from the application: a place in the side bar, new cells, and an output
 // that shows the live chat while there is one, and otherwise the transcript that is written into it at each save.
 
+import { insertDrawn } from "./following.js";
+
 const MIME = "application/vnd.ipy-agent.panel+json";
 const OPENING_WIDTH = "400px";
 
@@ -93,7 +95,7 @@ function insertCell(panel, source) {
   const landing = landingCell(panel);
   const index = panel.content.widgets.findIndex((cell) => cell.model.id === landing) + 1;
   const metadata = { trusted: true, ipy_agent: { version: 1, author: "agent" } };
-  panel.model.sharedModel.insertCell(index, { cell_type: "code", source, metadata });
+  insertDrawn(panel, index, { cell_type: "code", source, metadata });
   requestAnimationFrame(() => panel.content.scrollToItem(index, "auto").catch(() => {}));
 }
 

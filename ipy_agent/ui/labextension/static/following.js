@@ -17,8 +17,13 @@ export function watchReader(panel) {
   }
 }
 
+export function insertDrawn(panel, index, cell) {
+  panel.model.sharedModel.insertCell(index, cell);
+  keepDrawn(panel.content, panel.content.widgets[index]);
+}
+
 /** JupyterLab 4.2 measures a new cell when idle and then hides it, even in plain view, with any input() in it. */
-export function keepDrawn(notebook, cell) {
+function keepDrawn(notebook, cell) {
   if (notebook.notebookConfig.windowingMode !== "full") return;
   const redraw = (_, inViewport) => {
     if (inViewport) return;
