@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from ipy_agent.kernel.variables import describe, news, survey
+from ipy_agent.data import describe, news, survey
 
 
 def milliseconds(action: Callable[[], object], repeats: int) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.text import count, fenced, some
+from ipy_agent.kernel.analysis.own_code import Stripped, Stripper
+from ipy_agent.kernel.analysis.own_magics import Prompt
 from ipy_agent.kernel.notebook.file import NotebookFile
-from ipy_agent.kernel.source.own_code import Stripped, Stripper
-from ipy_agent.kernel.source.own_magics import Prompt
 
 _MAX_NAMED = 10
 

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ipy_agent import data
 from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.core.text import clip, shorten, size
-from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import Ran, activity
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.place import SETUP
@@ -36,13 +36,15 @@ _SHARING = {
 
 def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bool) -> str:
     """`told` holds what the model already knows, and is brought up to date. `brief` is for small models."""
-    now = context.frontend.on_main(lambda: variables.survey(context.shell))
-    data = variables.news(told.get("variables"), now, values=context.values)
+    now = context.frontend.on_main(lambda: data.survey(context.shell))
+    changed = data.news(told.get("variables"), now, values=context.values)
     told["variables"] = now
     lines = [] if brief else _surroundings(context, told, cells)
-    if data:
+    if changed:
         lines += (
-            ["Variables:", data] if brief else [f"Variables ({size(variables.free_memory())} of memory free):", data]
+            ["Variables:", changed]
+            if brief
+            else [f"Variables ({size(data.free_memory())} of memory free):", changed]
         )
     lines += _users_work(context, told, brief=brief)
     return "\n".join(["<kernel>", *lines, "</kernel>"]) if lines else ""

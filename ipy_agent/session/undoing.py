@@ -5,12 +5,12 @@ import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ipy_agent import data
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.folders import state_folder
 from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
-from ipy_agent.kernel import variables
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
@@ -54,9 +54,9 @@ class Undoing:
         self._file_keepers: dict[str, FileKeeper] = {}  # by workspace
         self._variables = VariableKeeper(
             shell.user_ns,
-            lambda: variables.user_variables(shell),
+            lambda: data.user_variables(shell),
             lambda: settings.undo_memory_mb * _MEGABYTE,
-            variables.free_memory,
+            data.free_memory,
             self.journal.make_room,
             activity.succeeded_since,
         )

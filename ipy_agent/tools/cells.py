@@ -12,10 +12,10 @@ from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
 from ipy_agent.core.text import count, shorten, some
 from ipy_agent.core.tool import Output, Steps
+from ipy_agent.kernel.analysis.names import orphaned, stale_after
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.kernel.notebook.protocol import TOP, Notebook
-from ipy_agent.kernel.source.names import orphaned, stale_after
 from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.naming import locate

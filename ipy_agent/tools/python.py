@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ipy_agent import data
 from ipy_agent.core import interrupts
 from ipy_agent.core.events import Action, ToolOutput
 from ipy_agent.core.text import shorten
 from ipy_agent.core.tool import Output, Steps
-from ipy_agent.kernel import variables
+from ipy_agent.kernel.analysis.names import names_in
 from ipy_agent.kernel.execution import Execution
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
-from ipy_agent.kernel.source.names import names_in
 from ipy_agent.tools.context import Context
 
 _MAX_CHANGES = 12
@@ -34,7 +34,7 @@ def run_python(context: Context, /, code: str) -> Steps:
 def inspect_variable(context: Context, /, name: str) -> Steps:
     """Describe a variable without running anything: type, shape, columns and a sample, or signature and docstring."""
     yield Action("read", f"Inspect {shorten(name)}")
-    text = context.frontend.on_main(lambda: variables.describe(name, context.shell, values=context.values))
+    text = context.frontend.on_main(lambda: data.describe(name, context.shell, values=context.values))
     return Output(text, bare=None if context.values else text)
 
 
@@ -46,14 +46,14 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
 
 
 def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
-    before = variables.survey(context.shell, contents=True)
+    before = data.survey(context.shell, contents=True)
     with interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
         execution = run()
     if execution.interrupted:
         raise KeyboardInterrupt
-    after = variables.survey(context.shell, contents=True)
+    after = data.survey(context.shell, contents=True)
     # That a cell bound a new number or string is plain from its code.
-    changes = [c.text for c in variables.changes(before, after) if not c.is_new or after[c.name].is_shaped]
+    changes = [c.text for c in data.changes(before, after) if not c.is_new or after[c.name].is_shaped]
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
     summary = error or (f"[{execution.count}]" if execution.count else "")
@@ -64,5 +64,5 @@ def _observed(context: Context, code: str, run: Callable[[], Execution], if_sile
     output = output.noting("; ".join(changes)).noting(execution.caveat)
     if error in _NO_SUCH_COLUMN:
         names = names_in(code)
-        output = output.noting(variables.columns_of(after, names.uses | names.defines))
+        output = output.noting(data.columns_of(after, names.uses | names.defines))
     return replace(output, findings=tuple(changes))

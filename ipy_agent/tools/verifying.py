@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from ipy_agent import data
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Action, Event, Forwarding, Host, ToolOutput, Waiting
 from ipy_agent.core.text import count, size
 from ipy_agent.core.tool import Output, Steps
-from ipy_agent.kernel import variables
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.tools.context import Context
@@ -36,7 +36,7 @@ def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
         code="\n".join(map(shell.transform_cell, sources)),
         scope="Python code",
     )
-    names = frontend.on_main(lambda: list(variables.user_variables(shell)))
+    names = frontend.on_main(lambda: list(data.user_variables(shell)))
     folder = next((file.parent for file in desk.own_files if file.exists()), Path(shell.starting_dir))
     at_start = psutil.Process().environ()  # What a cell has set since is hidden state too.
     try:
@@ -52,7 +52,7 @@ def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
 def _memory_warning() -> str:
     import psutil
 
-    used, free = psutil.Process().memory_info().rss, variables.free_memory()
+    used, free = psutil.Process().memory_info().rss, data.free_memory()
     if used < free:
         return ""
     return f"Memory is short: this kernel holds {size(used)}, a second may need as much, and {size(free)} is free."

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 from ipy_agent.core.text import inline_code, shorten, some
-from ipy_agent.kernel.source.names import is_given
+from ipy_agent.kernel.analysis.names import is_given
 from ipy_agent.kernel.verify.steps import Step
 from ipy_agent.kernel.verify.verdict import Finding, Kind
 

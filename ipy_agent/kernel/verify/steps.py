@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ipy_agent.core.text import inline_code, shorten
+from ipy_agent.kernel.analysis.names import Names, names_in
+from ipy_agent.kernel.analysis.own_code import Stripper
 from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.source.names import Names, names_in
-from ipy_agent.kernel.source.own_code import Stripper
 
 
 @dataclass(frozen=True, eq=False)

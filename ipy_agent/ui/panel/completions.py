@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 from ipy_agent.core.text import visible
+from ipy_agent.data import user_variables
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.kernel.variables import user_variables
 from ipy_agent.session.commands import COMMANDS
 
 MAX_OFFERED = 30

@@ -9,8 +9,8 @@ from dataclasses import asdict, replace
 from ipy_agent.core import events
 from ipy_agent.core.events import Event
 from ipy_agent.core.text import dollars, visible
+from ipy_agent.data import suggestions, survey
 from ipy_agent.kernel.notebook.place import Place, place_of_request
-from ipy_agent.kernel.variables import suggestions, survey
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session.session import Session
 from ipy_agent.session.turn import MAX_PROMPT

@@ -1,0 +1,168 @@
+"""Finding the object that a name such as `data['train']` or `model.coef_` means, with no code run."""
+
+import ast
+import difflib
+from collections.abc import Iterable, Mapping
+from types import FunctionType, MethodType
+from typing import Any
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.static import ABSENT, as_base, attributes, class_attribute, instance_dict
+from ipy_agent.core.text import shorten
+from ipy_agent.data import arrays, containers
+from ipy_agent.data.estimators import steps
+from ipy_agent.data.kinds import Kind, library_class, type_of
+from ipy_agent.data.scalars import label
+from ipy_agent.data.tables import PandasTable, table_of
+
+_MAX_NAME = 500
+_MAX_SEARCHED = 1_000_000  # keys or columns
+_MAX_COMPARED = 5_000  # names, for suggestions
+_CODE = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS)
+_USE_CODE = "Use run_python for that."
+
+
+def look_up(name: str, variables: Mapping[str, object], *, values: bool) -> tuple[object, object]:
+    """The object, and the last name or key on the way to it."""
+    root, path = _parse(name)
+    if root not in variables:
+        raise ToolError(
+            f"There is no variable named {root}.{_hint(root, variables) or ' Run the cell that defines it.'}"
+        )
+    value, last = variables[root], root
+    for owner, is_attribute, last in path:
+        value = _attribute(value, owner, last) if is_attribute else _item(value, owner, last, values)
+    return value, last
+
+
+def _parse(name: str) -> tuple[str, list[tuple[str, bool, Any]]]:
+    path: list[tuple[str, bool, Any]] = []
+    try:
+        node = ast.parse(name.strip(), mode="eval").body if len(name) <= _MAX_NAME else None
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            key = node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice)
+            hash(key)  # A list of columns is a query, not a name.
+            path.insert(0, (ast.unparse(node.value), isinstance(node, ast.Attribute), key))
+            node = node.value
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        node = None
+    if not isinstance(node, ast.Name):
+        raise ToolError(
+            f"{shorten(name)!r} is not a name such as df, model.coef_ or data['train']. "
+            "Use run_python for calls, slices and other expressions."
+        )
+    return node.id, path
+
+
+def _hint(wanted: object, names: Iterable[object]) -> str:
+    spelled = {name.lower(): name for name in list(names)[-_MAX_COMPARED:] if type(name) is str and len(name) < 100}
+    close = difflib.get_close_matches(str(wanted).lower(), spelled, cutoff=0.5)
+    return f" Did you mean {' or '.join(spelled[name] for name in close)}?" if close else ""
+
+
+def _attribute(value: Any, owner: str, name: str) -> object:
+    found = type_of(value)
+    if name.startswith("_"):
+        raise ToolError(f"{owner}.{name} is private. {_USE_CODE}")
+    stored = attributes(value) if found.kind is not Kind.CLASS else {}
+    if found.kind is Kind.NETWORK:
+        stored |= stored["_modules"] | stored["_parameters"] | stored["_buffers"]
+    elif (found.name, found.kind) == ("Bunch", Kind.MAPPING):
+        stored |= {key: item for key, item in containers.first(value, _MAX_COMPARED) if type(key) is str}
+    elif found.kind is Kind.ESTIMATOR and name == "named_steps" and "steps" in stored:
+        return {entry[0]: entry[1] for entry in steps(value)}
+    elif found.library == "pandas" and found.known_as in ("DataFrame", "Series") and name in ("index", "columns"):
+        table = PandasTable(value)
+        if (axis := table.index if name == "index" else table.labels) is not None:
+            return axis
+    declared = class_attribute(value if found.kind is Kind.CLASS else type(value), name)
+    item = stored.get(name, declared)
+    if item is ABSENT:
+        if (column := _column(value, name)) is not ABSENT:
+            return column
+        known = [key for key in stored if not key.startswith("_")] + _column_names(value)
+        raise ToolError(f"{owner} stores no attribute {name}.{_hint(name, known)} If it is computed, use run_python.")
+    if found.kind is Kind.MODULE and type_of(item).kind not in _CODE:
+        raise ToolError(f"Only a module's functions and classes are shown, and {owner}.{name} is data. {_USE_CODE}")
+    if (
+        name not in stored
+        and type_of(item).name in ("classmethod", "staticmethod")
+        and type_of(item).library == "builtins"
+    ):
+        return item.__func__
+    if name not in stored and type_of(item).kind not in _CODE and class_attribute(type(item), "__get__") is not ABSENT:
+        fields = class_attribute(type(value), "_fields")
+        if found.known_as == "tuple" and type(fields) is tuple and name in fields:
+            return tuple.__getitem__(value, fields.index(name))
+        raise ToolError(f"{owner}.{name} is a property, which would run code. Inspect {owner}, or use run_python.")
+    is_method = name not in stored and type(item) is FunctionType and found.kind is not Kind.CLASS
+    return MethodType(item, value) if is_method else item
+
+
+def _item(value: Any, owner: str, key: Any, values: bool) -> object:
+    kind = type_of(value).kind
+    if kind is Kind.ESTIMATOR and "steps" in instance_dict(value):
+        models = {entry[0]: entry[1] for entry in steps(value)}
+        return _item(list(models.values()) if type(key) is int else models, owner, key, values=True)
+    if kind is Kind.MAPPING:
+        # A search, because a lookup would call `__eq__` on any key of the user's that has the same hash.
+        pairs = containers.first(value, _MAX_SEARCHED)
+        for candidate, item in pairs:
+            if _is_same(candidate, key):
+                return item
+        if containers.length(value) > _MAX_SEARCHED:
+            raise ToolError(f"The key is not among the first {_MAX_SEARCHED:,} of {owner}. {_USE_CODE}")
+        raise ToolError(f"{owner} has no key {key!r}.{_hint(key, (name for name, _ in pairs)) if values else ''}")
+    if kind in (Kind.SEQUENCE, Kind.ARRAY) and _is_position(key, kind):
+        base: Any = library_class(value)
+        try:
+            if kind is Kind.SEQUENCE:
+                return base.__getitem__(value, key)
+            if arrays.mask_of(value) is None:
+                return arrays.plain_array(value)[key]
+        except (IndexError, OverflowError):
+            raise ToolError(f"{owner} has no position {key}. Inspect {owner} to see its size.") from None
+    if (column := _column(value, key)) is not ABSENT:
+        return column
+    if kind in (Kind.TABLE, Kind.XARRAY):
+        raise ToolError(f"{owner} has no column {key!r}.{_hint(key, _column_names(value))} For rows, use run_python.")
+    raise ToolError(f"Taking [{key!r}] from a {type_of(value).name} would run code. {_USE_CODE}")
+
+
+def _is_position(key: Any, kind: Kind) -> bool:
+    return all(type(part) is int for part in (key if type(key) is tuple and kind is Kind.ARRAY else [key]))
+
+
+def _is_same(candidate: Any, key: Any) -> bool:
+    if type(candidate) is tuple:
+        return type(key) is tuple and len(candidate) == len(key) and all(map(_is_same, candidate, key))
+    if type(candidate) is type(key):
+        return bool(candidate == key)
+    found = type_of(candidate)
+    return (
+        found.library == "numpy" and found.kind is Kind.SCALAR and not found.depth and _is_same(candidate.item(), key)
+    )
+
+
+def _column_names(value: object) -> list[str]:
+    match type_of(value).kind:
+        case Kind.TABLE:
+            return [name for name, _ in table_of(value).schema(_MAX_SEARCHED)]
+        case Kind.XARRAY:
+            return list(map(label, arrays.xarray_variables(value)))
+    return []
+
+
+def _column(value: Any, key: object) -> object:
+    names = _column_names(value)
+    if label(key) not in names:
+        return ABSENT
+    position, base = names.index(label(key)), library_class(value)
+    match type_of(value).library:
+        case "pandas":
+            return PandasTable(value).series(position)
+        case "polars":
+            return as_base(value, base).to_series(position)
+        case "pyarrow":
+            return value.column(position)
+    return as_base(value, base)[key]
