@@ -42,9 +42,7 @@ def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bo
     lines = [] if brief else _surroundings(context, told, cells)
     if changed:
         lines += (
-            ["Variables:", changed]
-            if brief
-            else [f"Variables ({size(data.free_memory())} of memory free):", changed]
+            ["Variables:", changed] if brief else [f"Variables ({size(data.free_memory())} of memory free):", changed]
         )
     lines += _users_work(context, told, brief=brief)
     return "\n".join(["<kernel>", *lines, "</kernel>"]) if lines else ""

@@ -435,7 +435,7 @@ def test_the_store_is_made_late_kept_private_and_freed_with_its_records(desk):
 
 
 def test_only_the_stores_of_dead_kernels_are_cleared_away(desk):
-    code = "import os, pathlib, sys; from ipy_agent.undo.files.lease import Lease\n"
+    code = "import os, pathlib, sys; from ipy_agent.core.lease import Lease\n"
     code += "lease = Lease(pathlib.Path(sys.argv[1])); print(lease.folder, flush=True); input(); os._exit(0)"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code, desk.folder], **pipes) as kernel:

@@ -13,8 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from ipy_agent.core.lease import Lease
 from ipy_agent.undo.files import limits
-from ipy_agent.undo.files.lease import Lease
 from ipy_agent.undo.files.state import Stamp, stamp_of
 from ipy_agent.undo.files.system import is_local
 
