@@ -52,6 +52,11 @@ class Scratch:
     def names(self) -> set[str]:
         return set(self._own)
 
+    @property
+    def values(self) -> dict[str, object]:
+        """The live values that `run_python` has bound in this turn."""
+        return {name: value for name, (value, _) in self._own.items()}
+
     def run(self, code: str, on_text: Callable[[str], None]) -> list[CellOutput]:
         shell, users = self._shell, self._shell.user_ns
         own = {name: value for name, (value, hides) in self._own.items() if id(users.get(name, _ABSENT)) == hides}
