@@ -59,10 +59,7 @@ class Difference:
     name: str
     what: str  # such as "created", "+3 −1" or "changed in place"
     diff: str = ""
-
-    @property
-    def is_new(self) -> bool:
-        return self.what.startswith(("created", "added"))
+    kind: Literal["added", "changed", "removed"] = "changed"
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,13 @@ class Bookmark:
     def differences(self) -> list[Difference]:
         return []
 
-    def revert(self) -> Reverted:
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        return []
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse = self.conversation.bookmark()
         self.conversation.history.replace(self.messages)
         vars(self.conversation).update(self.state)

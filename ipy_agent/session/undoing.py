@@ -1,20 +1,25 @@
 """A session's undo: opening a record for each turn, and going back and forth through them."""
 
-import functools
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ipy_agent import data
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
+from ipy_agent.core.events import Difference, Host, Notice, Question, TurnChanged
 from ipy_agent.core.folders import state_folder
+from ipy_agent.core.slots import Slot
 from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
 from ipy_agent.kernel.activity import activity
+from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
+from ipy_agent.kernel.notebook.page import Page
 from ipy_agent.kernel.shell import Shell
+from ipy_agent.safety.gate import APPROVING
 from ipy_agent.safety.paths import holds_secrets
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
@@ -27,6 +32,7 @@ from ipy_agent.undo.variables import VariableKeeper
 
 _MEGABYTE = 1_000_000
 _MAX_NAMED = 12
+_MAX_ASKED = 200
 _MAX_DIFFERENCES = 50
 _NOUNS = {"files": "file", "cells": "cell", "variables": "variable"}
 
@@ -78,31 +84,55 @@ class Undoing:
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
 
+    def remains(self, desk: Desk, frontend: Host, entry: Entry) -> dict[str, list[str]]:
+        """By kind, a sentence for each of the agent's changes in `entry` that an undo would now leave."""
+        with self._reaching(desk):
+            found = frontend.on_main(lambda: {kind: record.remains() for kind, record in entry.records.items()})
+        return {kind: sentences for kind, sentences in found.items() if sentences}
+
     def go(self, desk: Desk, frontend: Host, turns: int, *, back: bool) -> str:
-        """Undo or redo, and return the report."""
+        """Undo or redo, and return the report. What fails for now stays in the journal, as an `unfinished` entry."""
         journal, verb = self.journal, "undo" if back else "redo"
         entries = journal.done if back else journal.undone
+        if not entries:
+            raise AgentError(f"There is nothing to {verb}.")
+        if len(entries) < turns:
+            raise AgentError(f"There is only {count(len(entries), 'turn')} to {verb}.")
 
-        def move() -> Outcome:
+        def move(uncertain: bool) -> Outcome:
             moved_to: list[str] = []
             with interrupts.ignored(), never_stranded(moved_to):  # Half of an array must never be restored.
-                outcome = journal.undo() if back else journal.redo()
+                outcome = journal.undo(uncertain=uncertain) if back else journal.redo(uncertain=uncertain)
             outcome.restored.setdefault("folder", []).extend(moved_to)
             return outcome
 
-        if (available := len(entries)) < turns:
-            raise AgentError(
-                f"There is nothing to {verb}."
-                if not available
-                else f"There is only {count(available, 'turn')} to {verb}."
-            )
-        self._pages.put = functools.partial(put, desk.page) if desk.page else None
+        reports = []
+        with self._reaching(desk):
+            doubts = frontend.on_main(lambda: _uncertain(entries[-turns:]))
+            agreed = bool(doubts) and _agrees(frontend, doubts)
+            for turns_to_go in range(turns, 0, -1):
+                if not entries:  # Making room has dropped the rest.
+                    break
+                passing_over = entries[-1].unfinished and turns_to_go > 1
+                outcome = frontend.on_main(lambda: move(agreed))
+                reports.append(_report("Undid" if back else "Redid", outcome))
+                if outcome.unfinished and passing_over:
+                    entries.pop()
+                elif outcome.unfinished:
+                    onward = f" `/{verb} 2` goes on to the next turn even if it fails." if len(entries) > 1 else ""
+                    reports.append(f"Mend the cause, and `/{verb}` tries the rest again.{onward}")
+                    break
+        if doubts and not agreed:
+            reports.append(f"Left alone, as it may not be the agent's work: {_names([item.name for item in doubts])}")
+        return "\n\n".join(reports)
+
+    @contextmanager
+    def _reaching(self, desk: Desk) -> Iterator[None]:
+        self._pages.current = _InPage(desk.page) if desk.page else None
         try:
-            # Making room may drop a record on the way.
-            outcomes = [frontend.on_main(move) for _ in range(turns) if entries]
+            yield
         finally:
-            self._pages.put = None
-        return "\n\n".join(_report("Undid" if back else "Redid", outcome) for outcome in outcomes)
+            self._pages.current = None
 
     def _files(self) -> FileKeeper:
         settings = self._settings
@@ -118,21 +148,55 @@ class Undoing:
         return self._file_keepers[settings.workspace]
 
 
+@dataclass(frozen=True)
+class _InPage:
+    page: Page
+
+    def put(self, slot: Slot, expected: str | None) -> Slot:
+        return put(self.page, slot, expected)
+
+    def sources(self, notebook: str) -> dict[str, str]:
+        cells = map(Cell.from_json, self.page.ask("read", path=notebook, outputs=[]))
+        return {cell.id: cell.source for cell in cells}
+
+
+def _uncertain(entries: list[Entry]) -> list[Difference]:
+    found = (item for entry in entries for record in entry.records.values() for item in record.uncertain())
+    return list({item.name: item for item in found}.values())
+
+
+def _agrees(frontend: Host, doubts: list[Difference]) -> bool:
+    lines = [f"{item.name}: {item.what}" for item in doubts[:_MAX_ASKED]]
+    if len(doubts) > _MAX_ASKED:
+        lines.append(f"and {len(doubts) - _MAX_ASKED:,} more")
+    warning = "These changed while the agent worked, but you or another program may have changed them."
+    answer = frontend.ask(Question("Take these back too?", "\n".join(lines), warning=warning))
+    return (answer or "").strip().lower() in APPROVING
+
+
+def _names(names: list[str]) -> str:
+    return some(list(map(inline_code, names)), _MAX_NAMED)
+
+
 def _report(verb: str, outcome: Outcome) -> str:
     lines = [f"{verb} {inline_code(shorten(outcome.prompt, 70))}.\n"]
     for kind in (*_NOUNS, "folder"):
-        if names := outcome.restored.get(kind):
-            lines.append(f"- {kind.capitalize()}: {some(list(map(inline_code, names)), _MAX_NAMED)}")
+        for label, names in (("restored", outcome.restored), ("removed", outcome.removed)):
+            if names.get(kind):
+                lines.append(f"- {kind.capitalize()} {label}: {_names(names[kind])}")
     lines += [f"- **Not restored:** {literal(sentence)}" for sentence in outcome.left[:_MAX_DIFFERENCES]]
     if len(outcome.left) > _MAX_DIFFERENCES:
         lines.append(f"- **Not restored:** {len(outcome.left) - _MAX_DIFFERENCES:,} more.")
+    lines += [f"- {literal(sentence)}" for sentence in outcome.notes[:_MAX_NAMED]]
     return "\n".join(lines).strip()
 
 
 def _summary(found: dict[str, list[Difference]]) -> str:
     sentences = []
-    for verb, is_new in (("Added", True), ("Changed", False)):
-        numbers = {noun: sum(item.is_new == is_new for item in found[kind]) for kind, noun in _NOUNS.items()}
+    for change in ("added", "changed", "removed"):
+        numbers = {noun: sum(item.kind == change for item in found[kind]) for kind, noun in _NOUNS.items()}
         if tallies := [count(number, noun) for noun, number in numbers.items() if number]:
-            sentences.append(f"{verb} {joined(tallies)}.")
-    return " ".join(sentences + ["Moved to another folder."] * len(found["folder"]))
+            sentences.append(f"{change.capitalize()} {joined(tallies)}.")
+    if found["folder"]:
+        sentences.append("Moved to another folder.")
+    return " ".join(sentences)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ipy_agent.core.diff import diff
 from ipy_agent.core.errors import ToolError
@@ -12,14 +12,27 @@ from ipy_agent.core.slots import Slot
 from ipy_agent.core.text import shorten
 from ipy_agent.undo.record import Reverted
 
-Put = Callable[[Slot, str | None], Slot]  # if the cell has that source, fill the slot and return what it held
+
+class OpenNotebooks(Protocol):
+    """Both methods raise ToolError, with the reason, if they cannot do their job."""
+
+    def put(self, slot: Slot, expected: str | None) -> Slot:
+        """If the cell has the `expected` source, fill the slot and return what it held."""
+
+    def sources(self, notebook: str) -> dict[str, str]:
+        """The source of each cell, by id."""
 
 
 @dataclass
 class Pages:
     """The way to the open notebooks. It is set anew for each undo, since a reload makes a new page."""
 
-    put: Put | None = None
+    current: OpenNotebooks | None = None
+
+    def reach(self) -> OpenNotebooks:
+        if self.current is None:
+            raise ToolError("The notebook's page cannot be reached from here.")
+        return self.current
 
 
 @dataclass
@@ -38,38 +51,64 @@ class CellRecord:
     def forget(self, cell_id: str) -> None:
         self.changes = [change for change in self.changes if (change[0].notebook, change[0].id) != ("", cell_id)]
 
-    def differences(self) -> list[Difference]:
+    def _net(self) -> list[tuple[Slot, str | None]]:
+        """Each cell as it first was, with its last source. A marker is no news to the user."""
         net: dict[tuple[str, str], tuple[Slot, str | None]] = {}
         for before, after in self.changes:
             key = (before.notebook, before.id)
             net[key] = (net.get(key, (before,))[0], after)
+        return [(before, after) for before, after in net.values() if not before.is_marker]
+
+    def differences(self) -> list[Difference]:
         found = []
-        for before, after in net.values():
-            old = _source(before)
-            if old != after and not before.is_marker:
-                what = "added" if old is None else "deleted" if after is None else "edited"
-                found.append(Difference(_name(before, after), what, diff(old or "", after or "")))
+        for before, after in self._net():
+            old, name = _source(before), _name(before, after)
+            if old == after:
+                continue
+            changes = diff(old or "", after or "")
+            if old is None:
+                found.append(Difference(name, "added", changes, "added"))
+            elif after is None:
+                found.append(Difference(name, "deleted", changes, "removed"))
+            else:
+                found.append(Difference(name, "edited", changes))
         return found
 
-    def revert(self) -> Reverted:
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        left: list[str] = []
+        sources: dict[str, dict[str, str]] = {}
+        for before, after in self._net():
+            try:
+                if before.notebook not in sources:
+                    sources[before.notebook] = self.pages.reach().sources(before.notebook)
+                if sources[before.notebook].get(before.id) not in (after, _source(before)):
+                    raise ToolError("It has been changed since.")
+            except ToolError as error:
+                left.append(_left(before, after, error))
+        return left
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse = CellRecord(self.pages)
-        restored: dict[tuple[str, str], str] = {}
         left: dict[tuple[str, str], str] = {}
         for before, after in reversed(self.changes):
-            key, name = (before.notebook, before.id), _name(before, after)
-            if key in left:
+            if (key := (before.notebook, before.id)) in left:
                 continue
             try:
-                if self.pages.put is None:
-                    raise ToolError("The notebook's page cannot be reached from here.")
-                inverse.saw(self.pages.put(before, after), _source(before))
+                inverse.saw(self.pages.reach().put(before, after), _source(before))
             except ToolError as error:
-                left[key] = f"{name[0].upper()}{name[1:]} was left as it is. {str(error).partition('. Try')[0]}"
-                restored.pop(key, None)
-            else:
-                if not before.is_marker:
-                    restored[key] = _name(before, after, "{}")
-        return Reverted(inverse, list(restored.values()), list(left.values()))
+                left[key] = _left(before, after, error)
+        reverted = Reverted(inverse, left=list(left.values()))
+        for before, after in self._net():
+            if (before.notebook, before.id) not in left and (before.cell or after is not None):
+                (reverted.restored if before.cell else reverted.removed).append(_name(before, after, "{}"))
+        return reverted
+
+
+def _left(before: Slot, after: str | None, error: ToolError) -> str:
+    return f"{_name(before, after, 'Cell “{}”')} was left as it is. {str(error).partition('. Try')[0]}"
 
 
 def _source(slot: Slot) -> str | None:

@@ -27,7 +27,15 @@ class FolderRecord:
     def differences(self) -> list[Difference]:
         return [Difference("The current folder", f"is now {self.after}")] * (self.before != self.after)
 
-    def revert(self) -> Reverted:
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        if self.before is None or self.before == self.after or _current() in (self.after, None):
+            return []
+        return [f"The current folder, which was {self.before}, has been changed since."]
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
         if self.before is None or self.before == self.after:
             return Reverted(FolderRecord())
         with suppress(OSError):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ipy_agent.undo.record import Record
+from ipy_agent.core.events import Difference
+from ipy_agent.undo.record import Record, Reverted
 
 MAX_TURNS = 30
 
@@ -19,13 +20,20 @@ class Entry:
     options: dict[str, Any]
     records: dict[str, Record]
     failed: bool = False
+    unfinished: bool = False  # An undo or redo failed in part, and this is the part that is still to do.
+    turn: object = field(default_factory=object)  # shared by the entries that come from one turn
 
 
 @dataclass
 class Outcome:
+    """What one undo or redo did. The names are by kind."""
+
     prompt: str
     restored: dict[str, list[str]] = field(default_factory=dict)
+    removed: dict[str, list[str]] = field(default_factory=dict)
     left: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unfinished: bool = False
 
 
 class Journal:
@@ -47,26 +55,64 @@ class Journal:
                 return True
         return False
 
-    def undo(self) -> Outcome:
-        return self._move(self.done, self.undone)
+    def undo(self, *, uncertain: bool = False) -> Outcome:
+        return self._move(self.done, self.undone, uncertain)
 
-    def redo(self) -> Outcome:
-        return self._move(self.undone, self.done)
+    def redo(self, *, uncertain: bool = False) -> Outcome:
+        return self._move(self.undone, self.done, uncertain)
 
-    def _move(self, source: list[Entry], target: list[Entry]) -> Outcome:
+    def _move(self, source: list[Entry], target: list[Entry], uncertain: bool) -> Outcome:
         entry = source.pop()
-        inverse, outcome = replace(entry, records={}), Outcome(entry.prompt)
+        outcome = Outcome(entry.prompt)
+        continues = target and target[-1].turn is entry.turn
+        inverse = replace(target.pop(), unfinished=False) if continues else replace(entry, records={}, unfinished=False)
         usual, self._expendable = self._expendable, [self.done]  # What undo has overwritten must stay redoable.
         try:
             for kind in list(entry.records):
-                reverted = entry.records[kind].revert()
-                del entry.records[kind]
-                inverse.records[kind] = reverted.inverse
-                outcome.restored[kind] = reverted.restored
+                reverted = entry.records[kind].revert(uncertain=uncertain)
+                if reverted.rest:
+                    entry.records[kind] = reverted.rest
+                else:
+                    del entry.records[kind]
+                earlier = inverse.records.get(kind)
+                inverse.records[kind] = _Pair(earlier, reverted.inverse) if earlier else reverted.inverse
+                outcome.restored[kind], outcome.removed[kind] = reverted.restored, reverted.removed
                 outcome.left += reverted.left
+                outcome.notes += reverted.notes
         finally:
             self._expendable = usual
             # After a failure, each half can still be finished or taken back.
-            source += [entry] * bool(entry.records)
-            target += [inverse] * bool(inverse.records)
+            if entry.records:
+                outcome.unfinished = entry.unfinished = True
+                source.append(entry)
+            if inverse.records:
+                target.append(inverse)
         return outcome
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """The two parts of an undo that took two tries, which one /redo takes back."""
+
+    first: Record
+    second: Record
+
+    def differences(self) -> list[Difference]:
+        return self.first.differences() + self.second.differences()
+
+    def uncertain(self) -> list[Difference]:
+        return self.first.uncertain() + self.second.uncertain()
+
+    def remains(self) -> list[str]:
+        return self.first.remains() + self.second.remains()
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
+        one, other = self.second.revert(uncertain=uncertain), self.first.revert(uncertain=uncertain)
+        return Reverted(
+            _Pair(one.inverse, other.inverse),
+            one.restored + other.restored,
+            one.removed + other.removed,
+            one.left + other.left,
+            one.notes + other.notes,
+            _Pair(other.rest, one.rest) if one.rest and other.rest else one.rest or other.rest,
+        )

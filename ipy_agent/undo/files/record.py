@@ -130,7 +130,13 @@ class FileRecord:
                 net[path] = Change(net.get(path, change).before, change.after)
         return {path: change for path, change in net.items() if not self._scope.ignores(path)}
 
-    def revert(self) -> Reverted:
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        return self._say(list(self._losses.items()))
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse = FileRecord(self._mirror, self._scope, self._shows_diff)
         left: dict[str, str] = {}
         try:
@@ -142,7 +148,7 @@ class FileRecord:
         changed = sorted(path for path, change in inverse._net().items() if differs(*change) and path not in left)
         implied = {os.path.dirname(path) for path in changed}
         restored = [self._scope.name(path) for path in changed if path not in implied]
-        return Reverted(inverse, restored, self._say([*left.items(), *self._gaps]))
+        return Reverted(inverse, restored, left=self._say([*left.items(), *self._gaps]))
 
     def _revert_part(self, part: Edits | Trashed, inverse: FileRecord) -> dict[str, str]:
         if isinstance(part, dict):

@@ -35,7 +35,14 @@ def summarise(net: dict[str, Change], scope: Scope, shows_diff: Callable[[Path],
             continue
         changes = _diff(old, new) if room and shows_diff(Path(path)) else ""
         room -= bool(changes)
-        differences.append(Difference(name, _what(old, new, changes), clip(changes, limits.DIFF_CHARACTERS)))
+        differences.append(
+            Difference(
+                name,
+                _what(old, new, changes),
+                clip(changes, limits.DIFF_CHARACTERS),
+                "added" if not old else "changed" if new else "removed",
+            )
+        )
     return differences
 
 

@@ -12,9 +12,11 @@ from ipy_agent.undo.variables import forecast
 from ipy_agent.undo.variables.budget import Scope
 from ipy_agent.undo.variables.hints import Hint
 from ipy_agent.undo.variables.ledger import Ledger
+from ipy_agent.undo.variables.marks import Marker
 from ipy_agent.undo.variables.outcome import Doubt, compare
-from ipy_agent.undo.variables.reverting import revert
-from ipy_agent.undo.variables.snapshot import Snapshot
+from ipy_agent.undo.variables.reader import Reader
+from ipy_agent.undo.variables.reverting import _conflicts, revert
+from ipy_agent.undo.variables.snapshot import ABSENT, Snapshot
 
 
 class VariableRecord:
@@ -73,14 +75,29 @@ class VariableRecord:
 
     def differences(self) -> list[Difference]:
         changes = sorted(self._ledger.changes.items())
-        return [Difference(name, change.what()) for name, change in changes if name.isidentifier()]
+        return [
+            Difference(
+                name,
+                change.what(),
+                kind="removed" if change.deleted else "added" if change.before is ABSENT else "changed",
+            )
+            for name, change in changes
+            if name.isidentifier()
+        ]
 
-    def revert(self) -> Reverted:
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        conflicts = _conflicts(self._ledger, Marker(Reader(self._scope.namespace)))
+        return [*conflicts.values(), *self.notes()]
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
         """This empties the record: its memory passes to the inverse."""
         left = self._ledger.losses() + [doubt.sentence for doubt in self._open_doubts()]
         ledger, self._ledger, self._doubts = self._ledger, Ledger(self._scope), {}
         inverse, restored, conflicts = revert(ledger)
-        return Reverted(VariableRecord(self._scope, inverse), restored, conflicts + left)
+        return Reverted(VariableRecord(self._scope, inverse), restored, left=conflicts + left)
 
     def _open_doubts(self) -> list[Doubt]:
         lost = {name for name, change in self._ledger.changes.items() if change.lost}
