@@ -12,15 +12,16 @@ import psutil
 from benchmarks.speed.rows import HEADER
 
 TABLE = ("load", "turn", "peer", "requests", "stream", "scaling")
-PROGRAMS = ("endurance", "data_note", "undo_files", "undo_variables", "panel")
+PROGRAMS = ("step_cost", "endurance", "data_note", "undo_files", "undo_variables", "panel")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TABLE + PROGRAMS))
+    choices = ", ".join(TABLE + PROGRAMS) + ", or step_cost:CASE for one case"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=choices)
     names = parser.parse_args().names or TABLE
-    if unknown := [name for name in names if name not in TABLE + PROGRAMS]:
-        parser.error(f"there is no benchmark called {unknown[0]}. Choose from: {', '.join(TABLE + PROGRAMS)}")
+    if unknown := [name for name in names if name not in TABLE + PROGRAMS and not name.startswith("step_cost:")]:
+        parser.error(f"there is no benchmark called {unknown[0]}. Choose from: {choices}")
     machine = f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores"
     print(f"{machine}, load average {psutil.getloadavg()[0]:.1f}, Python {platform.python_version()}\n", flush=True)
     failed = False
@@ -30,10 +31,12 @@ def main() -> int:
         for row in import_module(f"benchmarks.speed.{name}").measure():
             print(row, flush=True)
             failed |= row.missed
-    for name in (name for name in names if name in PROGRAMS):
+    for name in (name for name in names if name not in TABLE):
         print(f"\n{name}", flush=True)
+        program, *cases = name.split(":")
         # Each in its own process, since some hold gigabytes.
-        failed |= subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], cwd=Path(__file__).parents[1]) != 0
+        command = [sys.executable, "-m", f"benchmarks.{program}", *cases]
+        failed |= subprocess.call(command, cwd=Path(__file__).parents[1]) != 0
     return int(failed)
 
 
