@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from ipy_agent.data import describe, news, survey
+from ipy_agent.data import EVERYTHING, describe, news, survey
 
 
 def milliseconds(action: Callable[[], object], repeats: int) -> float:
@@ -41,7 +41,7 @@ def long_frame(rows: int) -> pd.DataFrame:
 
 def measure(title: str, variables: dict[str, object]) -> float:
     shell = SimpleNamespace(user_ns=variables, user_ns_hidden={})
-    note = milliseconds(lambda: news(None, survey(shell), values=True), 15)
+    note = milliseconds(lambda: news(None, survey(shell), EVERYTHING), 15)
     contents = milliseconds(lambda: survey(shell, contents=True), 3)
     close_look = milliseconds(lambda: describe(next(reversed(variables)), shell, values=True), 3)
     print(f"{title:28}{note:10.1f}{contents:16.1f}{close_look:12.1f}")

@@ -2,6 +2,7 @@
 
 from ipy_agent.data.changes import Change, changes
 from ipy_agent.data.describing import describe
+from ipy_agent.data.labels import EVERYTHING, KnownNames, Sharing
 from ipy_agent.data.memory import free_memory
 from ipy_agent.data.namespace import user_variables
 from ipy_agent.data.news import columns_of, news
@@ -9,7 +10,10 @@ from ipy_agent.data.suggestions import suggestions
 from ipy_agent.data.survey import Survey, survey
 
 __all__ = [
+    "EVERYTHING",
     "Change",
+    "KnownNames",
+    "Sharing",
     "Survey",
     "changes",
     "columns_of",

@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ipy_agent.core.text import count, some
+from ipy_agent.core.text import count
 from ipy_agent.data.facts import FIGURE_PARTS, Fact
 from ipy_agent.data.fingerprints import EXACT_BYTES, EXACT_OBJECTS
 from ipy_agent.data.kinds import Kind
+from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.survey import Survey
 
 _NOT_DATA = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS, Kind.FIGURE)
@@ -23,21 +24,21 @@ class Change:
     is_new: bool = False
 
 
-def changes(before: Survey, after: Survey) -> list[Change]:
+def changes(before: Survey, after: Survey, sharing: Sharing = EVERYTHING) -> list[Change]:
     """Changed values are noticed if both surveys were taken with `contents`."""
     found = []
     for name, new in after.items():
         if name not in before:
             if _is_data(new):
                 found.append(Change(name, f"{name}: new {_brief(new)}", is_new=True))
-        elif (_is_data(before[name]) or _is_data(new)) and (phrases := differences(before[name], new)):
+        elif (_is_data(before[name]) or _is_data(new)) and (phrases := differences(before[name], new, sharing)):
             found.append(Change(name, f"{name}: {', '.join(phrases)}"))
     return found + [
         Change(name, f"{name}: deleted") for name, old in before.items() if name not in after and _is_data(old)
     ]
 
 
-def differences(old: Fact, new: Fact) -> list[str]:
+def differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
     if old == new:
         return []
     if old.type != new.type:
@@ -45,13 +46,13 @@ def differences(old: Fact, new: Fact) -> list[str]:
     phrases = []
     if old.length is not None and new.length is not None and old.length != new.length:
         phrases.append(f"{old.length:,} → {count(new.length, new.unit)}")
-    for was, now in ((old.shape, new.shape), (old.dtype, new.dtype), (old.state, new.state)):
+    for was, now in ((old.shape, new.shape), map(sharing.dtype, (old.dtype, new.dtype)), (old.state, new.state)):
         if was and now and was != now:
             phrases.append(f"{was} → {now.removeprefix('shape ').removeprefix('dimensions ')}")
     if new.kind is Kind.TABLE and not phrases:
-        phrases = _column_differences(old, new) + _changed_columns(old, new)
+        phrases = _column_differences(old, new, sharing) + _changed_columns(old, new, sharing)
     else:
-        phrases += _column_differences(old, new)
+        phrases += _column_differences(old, new, sharing)
     return phrases or _other_difference(old, new)
 
 
@@ -76,14 +77,14 @@ def _is_listed_whole(fact: Fact) -> bool:
     return fact.schema is not None and fact.width in (None, len(fact.schema))
 
 
-def _column_differences(old: Fact, new: Fact) -> list[str]:
+def _column_differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
     was, now = _keyed(old), _keyed(new)
     noun = "variable" if new.kind is Kind.XARRAY else "column"
     phrases = []
     if _is_listed_whole(old) and _is_listed_whole(new):
         for sign, these, those in (("+", now, was), ("−", was, now)):
             if names := [key for key in these if key not in those]:
-                phrases.append(f"{sign} {_listed(noun, names)}")
+                phrases.append(f"{sign} {_listed(noun, names, sharing)}")
         if not phrases and list(was) != list(now):
             phrases.append(f"{noun}s reordered")
     elif old.width is not None and new.width is not None and old.width != new.width:
@@ -91,13 +92,16 @@ def _column_differences(old: Fact, new: Fact) -> list[str]:
     elif any(first != second for first, second in zip(was, now, strict=False)):
         phrases.append(f"{noun}s renamed or reordered")
     retyped = [key for key in now if was.get(key, now[key]) != now[key]]
-    phrases += [f"{noun} {key[0]} {was[key]} → {now[key]}" for key in retyped[:_MAX_NAMED]]
+    phrases += [
+        f"{noun} {sharing.label(key[0])} {sharing.dtype(was[key])} → {sharing.dtype(now[key])}"
+        for key in retyped[:_MAX_NAMED]
+    ]
     if len(retyped) > _MAX_NAMED:
         phrases.append(f"{len(retyped) - _MAX_NAMED:,} more retyped")
     return phrases
 
 
-def _changed_columns(old: Fact, new: Fact) -> list[str]:
+def _changed_columns(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
     if not (old.digests and new.digests):
         return []
     was, now = _keyed(old), _keyed(new)
@@ -109,7 +113,7 @@ def _changed_columns(old: Fact, new: Fact) -> list[str]:
     ]
     if _differ(old.digests[-1], new.digests[-1]):
         return ["rows reordered or replaced" if changed else "index changed"]
-    return [f"values changed in {_listed('column', changed)}"] if changed else []
+    return [f"values changed in {_listed('column', changed, sharing)}"] if changed else []
 
 
 def _other_difference(old: Fact, new: Fact) -> list[str]:
@@ -135,5 +139,5 @@ def _differ(first: int | None, second: int | None) -> bool:
     return first is not None and second is not None and first != second
 
 
-def _listed(noun: str, keys: list[_Key]) -> str:
-    return f"{noun}{'s' * (len(keys) > 1)} {some([name for name, _ in keys], _MAX_NAMED)}"
+def _listed(noun: str, keys: list[_Key], sharing: Sharing) -> str:
+    return f"{noun}{'s' * (len(keys) > 1)} {sharing.some([name for name, _ in keys], _MAX_NAMED)}"

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from ipy_agent.data.changes import differences
 from ipy_agent.data.facts import FIGURE_PARTS, Fact
 from ipy_agent.data.kinds import Kind
+from ipy_agent.data.labels import Sharing
 from ipy_agent.data.scalars import cut, listed
 from ipy_agent.data.survey import Survey
 
@@ -22,13 +23,13 @@ _RANKS = (
 _RANK = {kind: rank for rank, kinds in enumerate(_RANKS) for kind in kinds}
 
 
-def news(before: Survey | None, now: Survey, *, values: bool) -> str:
+def news(before: Survey | None, now: Survey, sharing: Sharing) -> str:
     """What is new, changed or gone since `before`: data first, and within a kind the newest first."""
     before = before or Survey({})
     data: list[tuple[str, Fact, list[str]]] = []
     lists: dict[str, list[str]] = {title: [] for title in _BY_NAME.values()}
     for name, fact in now.items():
-        phrases = differences(before[name], fact) if name in before else []
+        phrases = differences(before[name], fact, sharing) if name in before else []
         if name in before and not phrases:
             continue
         if title := _BY_NAME.get(Kind.FIGURE if fact.state == FIGURE_PARTS else fact.kind):
@@ -44,7 +45,7 @@ def news(before: Survey | None, now: Survey, *, values: bool) -> str:
     room = MAX_LENGTH - sum(len(line) + 1 for line in closing) - _LIST_LENGTH - 80
     lines = []
     for position, (name, fact, phrases) in enumerate(data):
-        line = cut(_line(name, fact, phrases, _COLUMNS_LENGTH // min(max(tables, 1), 4), values), 1_800)
+        line = cut(_line(name, fact, phrases, _COLUMNS_LENGTH // min(max(tables, 1), 4), sharing), 1_800)
         room -= len(line) + 1
         if room < 0:
             rest = [name for name, _, _ in data[position:]]
@@ -54,23 +55,30 @@ def news(before: Survey | None, now: Survey, *, values: bool) -> str:
     return "\n".join(lines + closing)
 
 
-def columns_of(now: Survey, names: Collection[str]) -> str:
+def columns_of(now: Survey, names: Collection[str], sharing: Sharing) -> str:
     """A reminder of the columns of the tables among `names`, the newest first."""
     tables = [(name, fact) for name, fact in now.items() if name in names and fact.schema][:-3:-1]
-    return " ".join(
-        f"The columns of {name} are {listed([column for column, _ in fact.schema or ()], _REMINDER, fact.width)}."
-        for name, fact in tables
-    )
+    return " ".join(f"The columns of {name} are {_columns(fact, _REMINDER, sharing)}." for name, fact in tables)
 
 
-def _line(name: str, fact: Fact, phrases: list[str], column_room: int, values: bool) -> str:
+def _line(name: str, fact: Fact, phrases: list[str], column_room: int, sharing: Sharing) -> str:
     if fact.value is not None:
-        text = f"{name}: {fact.title} = {fact.value}" if values else f"{name}: {fact.title}"
+        text = f"{name}: {fact.title} = {fact.value}" if sharing.values else f"{name}: {fact.title}"
     else:
         text = f"{name}: {fact.summary()}"
     if phrases:
         text += f" ({cut(', '.join(phrases), 200)})"
     if fact.schema:
-        columns = [f"{column} ({dtype})" for column, dtype in fact.schema]
-        text += f"\n  {listed(columns, column_room, fact.width)}"
+        text += f"\n  {_columns(fact, column_room, sharing)}"
     return text
+
+
+def _columns(fact: Fact, room: int, sharing: Sharing) -> str:
+    schema = fact.schema or ()
+    shown = [f"{name} ({sharing.dtype(dtype)})" for name, dtype in schema if sharing.allows(name)]
+    withheld = len(schema) - len(shown)
+    parts = [
+        listed(shown, room, (fact.width or len(schema)) - withheld),
+        f"<{withheld:,} labels withheld>" * bool(withheld),
+    ]
+    return ", ".join(filter(None, parts))

@@ -36,8 +36,8 @@ _SHARING = {
 
 def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bool) -> str:
     """`told` holds what the model already knows, and is brought up to date. `brief` is for small models."""
-    now = context.frontend.on_main(lambda: data.survey(context.shell))
-    changed = data.news(told.get("variables"), now, values=context.values)
+    now, sharing = context.frontend.on_main(lambda: (data.survey(context.shell), context.sharing()))
+    changed = data.news(told.get("variables"), now, sharing)
     told["variables"] = now
     lines = [] if brief else _surroundings(context, told, cells)
     if changed:
@@ -50,6 +50,7 @@ def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bo
 
 def with_attachments(prompt: str, toolbox: Toolbox, session: Session) -> Prompt:
     """Each `@name` is read by the tool that the model would use, and so passes the same gate and filter."""
+    session.known_names.saw_prompt(prompt)
     calls: dict[str, ToolCall] = {}
     for quoted, bare in _MENTION.findall(prompt)[:1000]:
         name = quoted or bare.rstrip(".-")

@@ -16,6 +16,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged, Frontend, Notice
 from ipy_agent.core.history import History
 from ipy_agent.core.model import Model
+from ipy_agent.data import KnownNames
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import OnChange
 from ipy_agent.kernel.shell import Shell, kernel_name
@@ -46,6 +47,7 @@ class Session:
         self.private_folder = resolve(tempfile.mkdtemp(prefix="ipy-agent-"))
         self.results_folder = self.private_folder / "results"  # The model may read it.
         self.outbound = Outbound(self.results_folder)
+        self.known_names = KnownNames(shell)
         self.conversation = self.new_conversation()
         self.undoing = Undoing(settings, shell)
         self.always: set[str] = set()

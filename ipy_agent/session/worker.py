@@ -65,6 +65,7 @@ class Worker:
             cells_seen=conversation.cells_seen,
             mode=self.gate.mode,
             values=conversation.values,
+            known_names=session.known_names,
             mask=session.outbound.text,
             todos=conversation.todos,
             delegate=self._delegate,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ipy_agent.core.events import Host, Todo
 from ipy_agent.core.tool import Output
+from ipy_agent.data import EVERYTHING, KnownNames, Sharing
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell
@@ -35,9 +36,14 @@ class Context:
     cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
     mode: str
     values: bool  # whether data values may reach the model
+    known_names: KnownNames
     mask: Callable[[str], str]  # for use before text is cut, which could leave half a secret
     todos: list[Todo]
     delegate: Callable[[str], Output]
+
+    def sharing(self) -> Sharing:
+        """What the model may be told of the variables as they are now. Call it on the main thread."""
+        return EVERYTHING if self.values else self.known_names.sharing()
 
     @property
     def room(self) -> int:

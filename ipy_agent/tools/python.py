@@ -46,6 +46,7 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
 
 
 def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
+    context.known_names.saw_code(code)
     before = data.survey(context.shell, contents=True)
     with interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
         execution = run()
@@ -53,16 +54,20 @@ def _observed(context: Context, code: str, run: Callable[[], Execution], if_sile
         raise KeyboardInterrupt
     after = data.survey(context.shell, contents=True)
     # That a cell bound a new number or string is plain from its code.
-    changes = [c.text for c in data.changes(before, after) if not c.is_new or after[c.name].is_shaped]
+    sharing = context.sharing()
+    changes, for_model = (
+        [c.text for c in data.changes(before, after, told) if not c.is_new or after[c.name].is_shaped]
+        for told in (data.EVERYTHING, sharing)
+    )
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
     summary = error or (f"[{execution.count}]" if execution.count else "")
     bare = without_values(execution.outputs) or if_silent
     output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), bare=bare)
     if len(changes) > _MAX_CHANGES:
-        changes[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
-    output = output.noting("; ".join(changes)).noting(execution.caveat)
+        changes[_MAX_CHANGES:] = for_model[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
+    output = output.noting("; ".join(for_model)).noting(execution.caveat)
     if error in _NO_SUCH_COLUMN:
         names = names_in(code)
-        output = output.noting(data.columns_of(after, names.uses | names.defines))
+        output = output.noting(data.columns_of(after, names.uses | names.defines, sharing))
     return replace(output, findings=tuple(changes))

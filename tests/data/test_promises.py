@@ -3,7 +3,7 @@
 import pytest
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.data import changes, describe, news, suggestions, survey, user_variables
+from ipy_agent.data import Sharing, changes, describe, news, suggestions, survey, user_variables
 from tests.data.samples import TRAPS, WITH_CANARIES
 
 
@@ -12,7 +12,7 @@ def everything_said(shell, values):
     said = {name: describe(name, shell, values=values) for name in user_variables(shell)}
     assert not [text for text in said.values() if "failed with" in text]
     assert changes(full, survey(shell, contents=True)) == []
-    return said | {"the note": news(None, quick, values=values), "the prompts": " ".join(suggestions(quick))}
+    return said | {"the note": news(None, quick, Sharing(values)), "the prompts": " ".join(suggestions(quick))}
 
 
 def has_canary(text):

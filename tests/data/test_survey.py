@@ -6,7 +6,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from ipy_agent.data import news, suggestions, survey, user_variables
+from ipy_agent.data import EVERYTHING, Sharing, news, suggestions, survey, user_variables
 
 
 def test_only_the_users_own_names_count(monkeypatch):
@@ -29,7 +29,7 @@ def test_a_survey_keeps_nothing_alive(shell):
 
 def test_the_first_note_tells_everything_with_data_first(shell):
     shell.run("df = pd.DataFrame({'a': np.zeros(500_000), 'b': 1}); rate = 0.2\nimport json\ndef clean(): pass")
-    assert news(None, survey(shell), values=True).splitlines() == [
+    assert news(None, survey(shell), EVERYTHING).splitlines() == [
         "df: DataFrame, 500,000 rows × 2 columns, 8 MB",
         "  a (float64), b (int64)",
         "rate: float = 0.2",
@@ -40,9 +40,9 @@ def test_the_first_note_tells_everything_with_data_first(shell):
 
 def test_a_later_note_tells_only_what_changed(shell):
     before = survey(shell.run("rows, rate, old, same = [1], 0.2, 1, 2"), contents=True)
-    assert news(before, survey(shell), values=True) == ""
+    assert news(before, survey(shell), EVERYTHING) == ""
     shell.run("rows.append(2); rate = 0.3; del old")
-    assert news(before, survey(shell), values=False).splitlines() == [
+    assert news(before, survey(shell), Sharing(values=False)).splitlines() == [
         "rows: list, 2 items (1 → 2 items)",
         "rate: float (value changed)",
         "Gone: old",
@@ -53,7 +53,7 @@ def test_the_note_is_bounded_and_says_what_it_left_out(shell):
     shell.run("wide = pd.DataFrame(np.zeros((2, 50_000)))")
     shell.user_ns |= {f"number_{n}": n for n in range(30_000)} | {f"function_{n}": len for n in range(500)}
     shell.run("newest = wide.copy()")
-    note = news(None, survey(shell), values=True)
+    note = news(None, survey(shell), EVERYTHING)
     assert len(note) <= 2_500
     assert note.startswith("newest: DataFrame, 2 rows × 50,000 columns")
     assert "Left out for room" in note
@@ -62,12 +62,12 @@ def test_the_note_is_bounded_and_says_what_it_left_out(shell):
 def test_tables_beyond_the_budget_for_columns_are_not_taken_for_changed(shell):
     before = survey(shell.run("for n in range(200): globals()[f'df{n}'] = pd.DataFrame({'a': [1]})"))
     after = survey(shell.run("extra = df0.copy()"))
-    assert news(before, after, values=True) == "extra: DataFrame, 1 row × 1 column\n  a (int64)"
+    assert news(before, after, EVERYTHING) == "extra: DataFrame, 1 row × 1 column\n  a (int64)"
 
 
 def test_a_half_built_object_is_known_by_its_type(shell):
     now = survey(shell.run("broken = object.__new__(pd.DataFrame)"), contents=True)
-    assert "broken: DataFrame" in news(None, now, values=True)
+    assert "broken: DataFrame" in news(None, now, EVERYTHING)
 
 
 @pytest.mark.parametrize(
