@@ -26,6 +26,18 @@ def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
             return node.id if isinstance(node, ast.Name) else None
 
 
+def magic_in(call: ast.Call) -> list[str]:
+    """The name, the line and any body, if IPython made this call of a magic or a shell command."""
+    match call.func:
+        case ast.Attribute(ast.Call(ast.Name("get_ipython")), method):
+            texts = [str(argument.value) for argument in call.args if isinstance(argument, ast.Constant)]
+            if method in ("run_line_magic", "run_cell_magic") and len(texts) in (2, 3):
+                return texts
+            if method in ("system", "getoutput") and len(texts) == 1:
+                return ["system", *texts]
+    return []
+
+
 class Scope(ast.NodeVisitor):
     def __init__(self, bound: Iterable[str] = ()) -> None:
         self.bound = set(bound)
@@ -168,13 +180,8 @@ class Scope(ast.NodeVisitor):
         self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> None:
-        match node.func:
-            case ast.Attribute(ast.Call(ast.Name("get_ipython")), method):
-                texts = [str(argument.value) for argument in node.args if isinstance(argument, ast.Constant)]
-                if method in ("run_line_magic", "run_cell_magic") and len(texts) in (2, 3):
-                    return self._magic(*texts)
-                if method in ("system", "getoutput") and len(texts) == 1:
-                    return self._magic("system", *texts)
+        if magic := magic_in(node):
+            return self._magic(*magic)
         for keyword in node.keywords:
             if keyword.arg == "inplace" and getattr(keyword.value, "value", None) is True:
                 self._mutate(node.func)

@@ -1,0 +1,446 @@
+"""What a cell may do to the variables and the files, told before it runs.
+
+Code is *plain* if all that it calls is known: built-in functions, and the data libraries on their own types. Then
+it changes only what it visibly writes to. Any doubt makes it not plain, which costs a snapshot and nothing else.
+"""
+
+import ast
+import builtins
+import collections
+import dis
+import functools
+import inspect
+import itertools
+import re
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ipy_agent.core import magics
+from ipy_agent.core.static import ABSENT, class_attribute, class_name, members, module_name, package
+from ipy_agent.kernel.analysis.scope import Scope, magic_in, root_of
+from ipy_agent.kernel.analysis.syntax import parse_cell
+
+MAX_CODE = 200_000  # characters; longer code is taken to touch everything
+_SAMPLED_ITEMS = 2_000
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LIBRARIES = _words("""
+    numpy pandas polars pyarrow math statistics decimal fractions datetime json re string textwrap pprint time
+    matplotlib seaborn
+""")
+_BUILTINS = _words("""
+    abs all any ascii bin bool bytes callable chr complex dict dir display divmod enumerate filter float format
+    frozenset hasattr hash hex id int isinstance issubclass iter len list map max min next oct ord pow print range repr
+    reversed round set slice sorted str sum tuple type zip
+""")
+# A method that none of these has may belong to anything, such as a model in a cell of a table.
+_DATA_TYPES = _words("""
+    builtins.str builtins.bytes builtins.float builtins.int builtins.list builtins.dict builtins.set collections.Counter
+    datetime.datetime datetime.timedelta re.Pattern re.Match numpy.ndarray pandas.DataFrame pandas.Series
+    pandas.MultiIndex pandas.DatetimeIndex pandas.Timestamp pandas.Categorical pandas.Series.str pandas.DataFrame.plot
+    pandas.core.groupby.DataFrameGroupBy pandas.core.resample.Resampler polars.DataFrame polars.LazyFrame polars.Series
+    polars.Expr polars.expr.string.ExprStringNameSpace pyarrow.Table matplotlib.axes.Axes matplotlib.figure.Figure
+""")
+_CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, dict, collections.Counter, collections.OrderedDict)
+
+_MUTATOR = re.compile(
+    r"append(left)?|extend(left)?|insert|remove|pop(left|item)?|clear|sort|reverse|rotate|update|setdefault|add|discard"
+    r"|subtract|\w+_update|move_to_end|fill|put|resize|partition|set(field|flags|diag)|byteswap|isetitem|scatter"
+    r"|insert_column|replace_column|drop_in_place|(partial_)?fit(_transform|_predict)?|__(set|del|i)\w+"
+)
+_ALSO_READS = _words("add subtract sort partition clear scatter")  # as methods of a frame or a plot
+_MUTABLE_LIBRARIES = _words("builtins collections numpy")  # where they do not
+_TORCH_MUTATOR = re.compile(r"[a-z]\w*[a-z]_")
+_WRITES_FIRST_ARGUMENT = re.compile(
+    r"shuffle|copyto|put(mask|_along_axis)?|place|fill_diagonal|at|heap(ify|push|pop)|insort|setattr|delattr"
+)
+_WRITING_OPTION = re.compile(r"in_?place|copy|overwrite\w*|target")
+_RAW_ACCESS = _words("array values to_numpy asarray _values _mgr __array__")
+_FILE_WRITER = re.compile(
+    r"to_(?!(list|dict|numpy|frame|series|datetime|numeric|timedelta|period|pandas)$)\w+|(im)?save\w*|write\w*|sink_\w+"
+    r"|tofile|dump|\w*open\w*|memmap|\w*Writer|\w*Store|\w*Pages|print_\w+|\w*(sql|database|pickle)\w*"
+)
+_SQL_WRITE = re.compile(
+    r"(?:^|;|\))\s*(?:insert\s+(?:or\s+\w+\s+)?into|update\s+\S+\s+set|delete\s+from|(?:replace|merge)\s+into"
+    r"|(?:create|drop|alter)\s+(?:\w+\s+){0,3}(?:table|view|index|schema|database|trigger)|truncate\s)",
+    re.IGNORECASE,
+)
+_SENDERS = _words("write writelines truncate commit executemany sendall")
+_READERS = _words("send throw close __next__ get_chunk read readline readlines")
+_CONSUMERS = _words("next list tuple set dict sorted sum min max any all deque Counter enumerate zip map filter islice")
+_ANY_NAME = re.compile(r"globals|locals|vars|eval|exec|get_ipython|__main__|Out|_oh|_{1,3}|_\d+")
+_MAGIC_ON_NAMES = re.compile(r"run|reset\w*|xdel|store|rerun")
+_FRESH = ast.Constant | ast.JoinedStr | ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
+
+
+@dataclass(frozen=True)
+class Use:
+    """Something that the code visibly does to a variable."""
+
+    name: str
+    how: str  # "binds", "writes", "advances" (an iterator) or "sends" (through a file or a connection)
+    method: str = ""
+    direct: bool = True  # to the variable itself, not to something inside it
+    at_once: bool = True  # not in a function that the code only defines
+
+
+@dataclass
+class Effects:
+    """The names are global ones."""
+
+    reads: set[str] = field(default_factory=set)  # as they were before the code ran
+    binds: set[str] = field(default_factory=set)  # or deletes
+    uses: list[Use] = field(default_factory=list)
+    shallow: set[str] = field(default_factory=set)  # the object may change, but nothing inside it
+    deep: set[str] = field(default_factory=set)  # anything inside may change
+    words: set[str] = field(default_factory=set)  # the names of all attributes and variables
+    plain: bool = True
+    anything: bool = False  # it can reach variables without naming them
+    awaits: bool = False
+
+    @property
+    def raw(self) -> bool:
+        """Whether it may get at a frame's arrays, behind the back of copy-on-write."""
+        return not self.words.isdisjoint(_RAW_ACCESS)
+
+    def written(self) -> set[str]:
+        return {use.name for use in self.uses if use.how in ("binds", "writes")}
+
+    def may_change(self, name: str) -> bool:
+        return self.anything or name in self.binds or name in self.shallow or name in self.deep
+
+
+def effects_of(code: str, namespace: Mapping[str, Any]) -> Effects:
+    """Looks at the types of the variables that the code names, and runs nothing of theirs."""
+    if len(code) > MAX_CODE:
+        return Effects(plain=False, anything=True)
+    reader = _Reader(namespace)
+    try:
+        reader.read_cell(code)
+    except RecursionError:
+        return Effects(plain=False, anything=True)
+    return reader.finish()
+
+
+def only_reads_files(code: str, namespace: Mapping[str, Any]) -> bool:
+    """Whether the code plainly writes no file and starts no program."""
+    effects = effects_of(code, namespace)
+    # A write to an array may reach a file that the array is mapped from.
+    return effects.plain and not effects.deep and not any(map(_FILE_WRITER.fullmatch, effects.words))
+
+
+@functools.lru_cache(maxsize=2048)
+def effects_of_function(code: types.CodeType) -> Effects:
+    """A function may have no source, so this reads its compiled form. The result is shared: do not change it."""
+    effects = Effects(plain=False, words=set(code.co_names))
+    writes = any(_MUTATOR.fullmatch(word) for word in code.co_names)
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "IMPORT_NAME"):
+            effects.reads.add(step.argval)
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            effects.binds.add(step.argval)
+        writes |= step.opname in ("STORE_SUBSCR", "STORE_ATTR", "STORE_SLICE", "DELETE_SUBSCR", "DELETE_ATTR")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = effects_of_function(constant)
+            effects.reads |= inner.reads
+            effects.binds |= inner.binds
+            effects.words |= inner.words
+            effects.uses += inner.uses
+        writes |= isinstance(constant, tuple) and "inplace" in constant  # A call's keywords are stored so.
+    effects.uses += [Use(name, "binds", at_once=False) for name in effects.binds]
+    effects.uses += [Use(name, "writes", direct=False, at_once=False) for name in effects.reads if writes]
+    effects.deep, effects.anything = effects.reads, any(map(_ANY_NAME.fullmatch, effects.reads - {"vars", "locals"}))
+    return effects
+
+
+class _Reader(ast.NodeVisitor):
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        self._namespace, self._effects = namespace, Effects()
+        self._own: set[str] = set()  # bound by the code for certain, so far
+        self._aliases: set[str] = set()  # bound by the code to what may be part of an older variable
+        self._imports: dict[str, str] = {}  # the dotted path of each name that the code imports
+        self._functions: set[str] = set()
+        self._methods: set[str] = set()
+        self._indirect_methods: set[str] = set()  # called on something other than a variable
+        self._written: list[tuple[str, bool]] = []  # each root, and whether nothing inside it changes
+        self._at_once = True
+
+    def read_cell(self, code: str) -> None:
+        if (tree := parse_cell(code)) is None:
+            self._unread(code)
+        effects = self._effects
+        for statement in tree.body if tree else ():
+            scope = Scope()
+            scope.visit(statement)
+            effects.reads |= (scope.free | scope.later | scope.optional) - self._own
+            effects.binds |= scope.bound | scope.bound_later | scope.deleted
+            effects.anything |= scope.opaque
+            known = len(effects.uses)
+            self.visit(statement)
+            effects.uses[known:] = [
+                use
+                for use in effects.uses[known:]
+                if use.name not in self._own and use.name in scope.free | scope.later
+            ]
+            effects.uses += [Use(name, "binds") for name in sorted((scope.bound | scope.deleted) - self._own)]
+            if not isinstance(statement, ast.If | ast.Try | ast.While | ast.Match):
+                self._own |= scope.bound
+
+    def finish(self) -> Effects:
+        effects = self._effects
+        effects.anything |= any(map(_ANY_NAME.fullmatch, effects.reads))
+        values = [self._namespace.get(name, vars(builtins).get(name)) for name in effects.reads]
+        effects.plain = effects.plain and not effects.anything and self._knows_methods() and all(map(_is_data, values))
+        writes = collections.Counter(name for name, _ in self._written)
+        through_alias = False
+        for name, is_shallow in self._written:
+            (effects.shallow if is_shallow else effects.deep).add(name)
+            # What the code has put into a container may be written to through it.
+            holds_others = name in effects.binds or (writes[name] > 1 and _is_container(self._namespace.get(name)))
+            through_alias |= name in self._aliases or (holds_others and not is_shallow)
+        if through_alias or not effects.plain:
+            effects.deep |= effects.reads
+        effects.deep &= effects.reads
+        effects.shallow = (effects.shallow & effects.reads) - effects.deep
+        return effects
+
+    def _unread(self, text: str) -> None:
+        self._effects.plain = False
+        self._effects.reads.update(re.findall(r"[^\W\d]\w*", text))
+
+    def _knows_methods(self) -> bool:
+        if not self._methods:
+            return True
+        known = [cls for cls in map(_found, _DATA_TYPES) if isinstance(cls, type)]
+        classes = [value for value in list(self._namespace.values()) if issubclass(type(value), type)]
+        users = [cls for cls in classes if package(cls) not in _LIBRARIES and package(cls) != "collections"]
+        if any(method in members(cls) for cls in users for method in self._indirect_methods):
+            return False
+        return all(any(class_attribute(cls, method) is not ABSENT for cls in known) for method in self._methods)
+
+    def _use(self, target: ast.AST, how: str, method: str = "") -> None:
+        if name := root_of(target, through_calls=how == "sends"):
+            self._effects.uses.append(Use(name, how, method, isinstance(target, ast.Name), self._at_once))
+
+    def _write(self, target: ast.AST, method: str = "", *, to_columns: bool = False) -> None:
+        name = root_of(target) or ""
+        if not name:  # The result of a call may be part of any of its arguments.
+            self._aliases.add(name)
+        value = self._namespace.get(name, ABSENT)
+        if method not in _ALSO_READS or (isinstance(target, ast.Name) and package(type(value)) in _MUTABLE_LIBRARIES):
+            self._use(target, "writes", method)
+        is_frame = package(type(value)) == "pandas" and class_name(type(value)) == "DataFrame"
+        is_whole = _is_container(value) or (is_frame and to_columns) or name not in self._effects.reads
+        self._written.append((name, isinstance(target, ast.Name) and is_whole))
+
+    def _path(self, node: ast.AST) -> str:
+        """`numpy.random.seed` for `np.random.seed`. Nothing unless it starts at a module or a library's function."""
+        if isinstance(node, ast.Attribute):
+            return f"{start}.{node.attr}" if (start := self._path(node.value)) else ""
+        if not isinstance(node, ast.Name) or node.id in self._aliases:
+            return ""
+        return self._imports.get(node.id) or _path_of(self._namespace.get(node.id, vars(builtins).get(node.id)))
+
+    def visit_Name(self, node: ast.Name) -> None:
+        self._effects.words.add(node.id)
+        if isinstance(node.ctx, ast.Store):
+            self._aliases.add(node.id)
+
+    def visit_arg(self, node: ast.arg) -> None:
+        self._aliases.add(node.arg)
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.visit(node.value)
+        for target in node.targets:
+            if not (isinstance(target, ast.Name) and isinstance(node.value, _FRESH)):
+                self.visit(target)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self._write(node.target, "+=")
+        self.visit(node.value)
+        if not isinstance(node.target, ast.Name):
+            self.visit(node.target)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        self._effects.words.add(node.attr)
+        if not isinstance(node.ctx, ast.Load):
+            self._write(node.value, to_columns=node.attr in ("columns", "index"))
+        elif _MUTATOR.fullmatch(node.attr) and not self._path(node.value):
+            self._write(node.value, node.attr)
+        elif _MUTATOR.fullmatch(node.attr) and isinstance(_found(self._path(node.value)), type):
+            self._effects.plain = False  # as in `list.append(rows, 1)`
+        self.visit(node.value)
+
+    def visit_Subscript(self, node: ast.Subscript) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._write(node.value, to_columns=type(getattr(node.slice, "value", None)) is str)
+        self.generic_visit(node)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for alias in node.names:
+            path = start + alias.name
+            top = path.partition(".")[0]
+            self._imports[alias.asname or alias.name.partition(".")[0]] = path if start or alias.asname else top
+            self._effects.plain &= top in _LIBRARIES
+            self._effects.words.update(path.split("."))
+
+    visit_ImportFrom = visit_Import
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.Lambda) -> None:
+        if isinstance(node, ast.FunctionDef):
+            self._functions.add(node.name)
+            self._effects.plain &= not node.decorator_list
+        outer, self._at_once = self._at_once, False
+        self.generic_visit(node)
+        self._at_once = outer
+
+    visit_Lambda = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.AST) -> None:
+        self._effects.plain = False
+        self._effects.awaits |= isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith)
+        self.generic_visit(node)
+
+    visit_AsyncFunctionDef = visit_Await = visit_AsyncFor = visit_AsyncWith = visit_Match = visit_ClassDef
+
+    def visit_For(self, node: ast.For | ast.comprehension | ast.Starred) -> None:
+        if isinstance(source := node.value if isinstance(node, ast.Starred) else node.iter, ast.Name):
+            self._use(source, "advances")
+        self.generic_visit(node)
+
+    visit_comprehension = visit_Starred = visit_For
+
+    def visit_Call(self, node: ast.Call) -> None:
+        if magic := magic_in(node):
+            return self._magic(*magic)
+        path, function = self._path(node.func), node.func
+        name = function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
+        if path:
+            self._effects.plain &= _is_known(path)
+            self._effects.words.add(path.rpartition(".")[2])
+        elif isinstance(function, ast.Attribute):
+            self._methods.add(name)
+            if not isinstance(function.value, ast.Name) or function.value.id in self._aliases:
+                self._indirect_methods.add(name)
+            if _TORCH_MUTATOR.fullmatch(name):
+                self._write(function.value, name)
+        else:
+            self._effects.plain &= name in self._functions and name not in self._aliases
+        for target in _written_arguments(node, path, name):
+            self._write(target)
+        self._note_streams(node, name)
+        self.generic_visit(node)
+        return None
+
+    def _note_streams(self, node: ast.Call, name: str) -> None:
+        if isinstance(node.func, ast.Attribute):
+            constants = (part for first in node.args[:1] for part in ast.walk(first) if isinstance(part, ast.Constant))
+            if name in _SENDERS or _SQL_WRITE.search(" x ".join(str(constant.value) for constant in constants)):
+                self._use(node.func.value, "sends")
+            elif name in _READERS:
+                self._use(node.func.value, "advances")
+        for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
+            if name in ("to_sql", "write_database"):
+                self._use(argument, "sends")
+            elif name in _CONSUMERS and isinstance(argument, ast.Name):
+                self._use(argument, "advances")
+
+    def _magic(self, name: str, line: str, body: str = "") -> None:
+        self._effects.anything |= bool(_MAGIC_ON_NAMES.fullmatch(name))
+        self._effects.plain &= name in ("time", "timeit", "capture")
+        if name not in magics.WRAPPERS:
+            self._unread(f"{line} {body}")
+            return
+        for code in ("" if name == "capture" else magics.WRAPPER_OPTIONS.sub("", line, count=1), body):
+            if tree := parse_cell(code):
+                self.visit(tree)
+
+
+def _written_arguments(call: ast.Call, path: str, name: str) -> Iterator[ast.expr]:
+    receiver = [call.func.value] if isinstance(call.func, ast.Attribute) and not path else []
+    for keyword in call.keywords:
+        harmless = isinstance(keyword.value, ast.Constant) and keyword.value.value is (keyword.arg == "copy")
+        if keyword.arg == "out":
+            yield keyword.value
+        elif keyword.arg is None or (_WRITING_OPTION.fullmatch(keyword.arg) and not harmless):
+            yield from receiver or call.args
+    if not receiver and _WRITES_FIRST_ARGUMENT.fullmatch(path.rpartition(".")[2] or name):
+        yield from call.args[:1]
+    # numpy also takes `out` by position.
+    function = _found(f"numpy.ndarray.{name}" if receiver else path) if receiver or path.startswith("numpy.") else None
+    if function is not None and len(call.args) > 1:
+        yield from (argument for argument in [*receiver, *call.args][_position_of_out(function) :][:1])
+
+
+def _position_of_out(function: Any) -> int:
+    try:
+        return getattr(function, "nin", None) or list(inspect.signature(function).parameters).index("out")
+    except (TypeError, ValueError):
+        return sys.maxsize
+
+
+def _found(path: str) -> Any:
+    """What a dotted path stands for, if its library is loaded."""
+    first, *rest = path.split(".")
+    found = sys.modules.get(first)
+    for name in rest:
+        found = vars(found).get(name) if type(found) is types.ModuleType else getattr(found, name, None)
+    return found
+
+
+def _path_of(value: object) -> str:
+    cls = type(value)
+    if cls is types.ModuleType:
+        return str(vars(value).get("__name__"))
+    if issubclass(cls, type):
+        return f"{module_name(value)}.{class_name(value)}"  # type: ignore[arg-type]
+    is_bound = cls is types.BuiltinFunctionType and type(value.__self__) is not types.ModuleType  # type: ignore[attr-defined]
+    if (cls is types.FunctionType or cls is types.BuiltinFunctionType) and not is_bound:
+        return f"{value.__module__}.{value.__name__}"  # type: ignore[attr-defined]
+    return ""
+
+
+def _is_known(path: str) -> bool:
+    top, name = path.partition(".")[0], path.rpartition(".")[2]
+    return top in _LIBRARIES or (top in ("builtins", "IPython") and name in _BUILTINS) or path == "collections.Counter"
+
+
+def _is_container(value: object) -> bool:
+    return any(type(value) is container for container in _CONTAINERS)
+
+
+def _is_data(value: object) -> bool:
+    """Whether using it runs only known code, as far as a sample shows."""
+    level: list[Any] = [value]
+    room = _SAMPLED_ITEMS
+    while level and room > 0:
+        room -= len(level)
+        containers = list(filter(_is_container, level))
+        if not all(_is_inert(item) for item in level if not _is_container(item)):
+            return False
+        share = max(room // (2 * len(containers) or 1), 1)
+        level = [item for container in containers for item in itertools.islice(_items(container), share)]
+    return True
+
+
+def _items(container: Any) -> Iterable[Any]:
+    return dict.values(container) if isinstance(container, dict) else container
+
+
+def _is_inert(value: object) -> bool:
+    cls = type(value)
+    if path := _path_of(value):
+        return _is_known(path)
+    if any(class_attribute(cls, method) is not ABSENT for method in ("__next__", "__call__", "close", "spawn", "seed")):
+        return False
+    is_value = any(cls is known for known in (str, bytes, int, float, bool, complex, range, slice, types.NoneType))
+    return is_value or package(cls) in _LIBRARIES
