@@ -43,7 +43,7 @@ def measure(title: str, variables: dict[str, object]) -> float:
     shell = SimpleNamespace(user_ns=variables, user_ns_hidden={})
     note = milliseconds(lambda: news(None, survey(shell), EVERYTHING), 15)
     contents = milliseconds(lambda: survey(shell, contents=True), 3)
-    close_look = milliseconds(lambda: describe(next(reversed(variables)), shell, values=True), 3)
+    close_look = milliseconds(lambda: describe(next(reversed(variables)), shell, EVERYTHING), 3)
     print(f"{title:28}{note:10.1f}{contents:16.1f}{close_look:12.1f}")
     return note
 

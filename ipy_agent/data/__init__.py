@@ -1,26 +1,28 @@
 """What the user's variables are and how they changed, found without running their code or their queries."""
 
 from ipy_agent.data.changes import Change, changes
-from ipy_agent.data.describing import describe
+from ipy_agent.data.describe import describe
 from ipy_agent.data.labels import EVERYTHING, KnownNames, Sharing
 from ipy_agent.data.memory import free_memory
-from ipy_agent.data.namespace import user_variables
-from ipy_agent.data.news import columns_of, news
-from ipy_agent.data.suggestions import suggestions
-from ipy_agent.data.survey import Survey, survey
+from ipy_agent.data.objects import user_variables
+from ipy_agent.data.summary import Fact, Survey, columns_of, fact_of, news, suggestions, survey
+from ipy_agent.data.tables import table_of
 
 __all__ = [
     "EVERYTHING",
     "Change",
+    "Fact",
     "KnownNames",
     "Sharing",
     "Survey",
     "changes",
     "columns_of",
     "describe",
+    "fact_of",
     "free_memory",
     "news",
     "suggestions",
     "survey",
+    "table_of",
     "user_variables",
 ]

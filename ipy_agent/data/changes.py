@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from ipy_agent.core.text import count
-from ipy_agent.data.facts import FIGURE_PARTS, Fact
 from ipy_agent.data.fingerprints import EXACT_BYTES, EXACT_OBJECTS
-from ipy_agent.data.kinds import Kind
 from ipy_agent.data.labels import EVERYTHING, Sharing
-from ipy_agent.data.survey import Survey
+from ipy_agent.data.objects import (
+    Kind,
+)
+from ipy_agent.data.summary import FIGURE_PARTS, Fact, Survey
 
 _NOT_DATA = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS, Kind.FIGURE)
 _MAX_NAMED = 5

@@ -9,11 +9,27 @@ import zlib
 from typing import Any
 
 from ipy_agent.core.static import ABSENT, class_attribute, instance_dict, public_attributes
-from ipy_agent.data import arrays, containers
-from ipy_agent.data.columns import Column, PandasColumn
-from ipy_agent.data.kinds import Kind, library_class, type_of
-from ipy_agent.data.scalars import literal
-from ipy_agent.data.tables import PandasTable, table_of
+from ipy_agent.data.objects import (
+    Kind,
+    first_items,
+    is_on_disk,
+    length_of,
+    library_class,
+    literal,
+    mask_of,
+    plain_array,
+    plain_sparse,
+    plain_tensor,
+    type_of,
+    windows,
+    xarray_variables,
+)
+from ipy_agent.data.tables import (
+    Column,
+    PandasColumn,
+    PandasTable,
+    table_of,
+)
 
 EXACT_BYTES = 8_000_000  # of an array, a column of numbers or a string
 EXACT_OBJECTS = 50_000  # of a container with all that it holds, or of any other column
@@ -59,24 +75,24 @@ class _Reader:
                 return None if text is None else hash(text)
             case Kind.TEXT:
                 base: Any = library_class(value)
-                length = containers.length(value)
+                length = length_of(value)
                 part = base.__getitem__(value, slice(0, None, length // _SAMPLED_BYTES if length > EXACT_BYTES else 1))
                 return hash((length, bytes(part) if base is bytearray else part))
             case Kind.SEQUENCE | Kind.SET | Kind.MAPPING:
-                return hash((containers.length(value), self._container(value)))
-            case Kind.ARRAY if not arrays.is_on_disk(value):
-                return hash((self._array(arrays.plain_array(value)), self._item(arrays.mask_of(value))))
+                return hash((length_of(value), self._container(value)))
+            case Kind.ARRAY if not is_on_disk(value):
+                return hash((self._array(plain_array(value)), self._item(mask_of(value))))
             case Kind.TABLE | Kind.SERIES:
                 known = digests(value, _NESTED_COLUMNS, self._deadline)
                 self._check_time()
                 return hash((table_of(value).schema(_NESTED_COLUMNS), known))
-            case Kind.TENSOR if (tensor := arrays.plain_tensor(value)) is not None and tensor.is_cpu:
+            case Kind.TENSOR if (tensor := plain_tensor(value)) is not None and tensor.is_cpu:
                 return self._array(tensor.numpy())
             case Kind.SPARSE:
-                return self._sparse(arrays.plain_sparse(value))
+                return self._sparse(plain_sparse(value))
             case Kind.XARRAY:
                 # Whether a file's variable is loaded yet is no change, so only what was born in memory counts.
-                stored = [variable._data for variable in arrays.xarray_variables(value).values()]
+                stored = [variable._data for variable in xarray_variables(value).values()]
                 return self._items([data for data in stored if type_of(data).kind is Kind.ARRAY])
             case Kind.ESTIMATOR:
                 return self._items(list(public_attributes(value).values()))
@@ -108,16 +124,16 @@ class _Reader:
 
     def _container(self, value: Any) -> int:
         base: Any = library_class(value)
-        length = containers.length(value)
+        length = length_of(value)
         if base is dict:
-            pairs = containers.first(value, self._objects_left // 2)
+            pairs = first_items(value, self._objects_left // 2)
             return self._items([part for pair in pairs for part in pair])
         if length <= self._objects_left:
-            return self._items(containers.first(value, length), ordered=type_of(value).kind is not Kind.SET)
+            return self._items(first_items(value, length), ordered=type_of(value).kind is not Kind.SET)
         if base is list or base is tuple:
             return self._items([item for rows in _sample(length) for item in base.__getitem__(value, rows)])
         # Equal sets may differ in order, so a part of one says nothing.
-        return 0 if type_of(value).kind is Kind.SET else self._items(containers.first(value, _SAMPLED_OBJECTS))
+        return 0 if type_of(value).kind is Kind.SET else self._items(first_items(value, _SAMPLED_OBJECTS))
 
     def _column(self, column: Column, rows: int) -> int:
         if parts := column.parts():
@@ -149,4 +165,4 @@ class _Reader:
 
 
 def _sample(length: int) -> list[slice]:
-    return containers.windows(length, length if length <= EXACT_OBJECTS else _SAMPLED_OBJECTS)
+    return windows(length, length if length <= EXACT_OBJECTS else _SAMPLED_OBJECTS)

@@ -17,11 +17,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ipy_agent.core.text import some
-from ipy_agent.data import containers
-from ipy_agent.data.facts import fact_of
-from ipy_agent.data.kinds import Kind, own_library, type_of
-from ipy_agent.data.namespace import user_variables
+from ipy_agent.core.text import count, some
+from ipy_agent.data.objects import (
+    Kind,
+    first_items,
+    listed,
+    own_library,
+    type_of,
+    user_variables,
+)
+from ipy_agent.data.tables import (
+    Schema,
+    known_schema,
+    table_of,
+)
 from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.kernel.shell import Shell
 
@@ -64,6 +73,16 @@ class Sharing:
         if not shown:
             return WITHHELD if len(labels) == 1 else f"<{len(labels):,} labels withheld>"
         return f"{', '.join(shown[:most])} and {len(labels) - len(shown[:most]):,} more"
+
+    def columns(self, schema: Schema, width: int | None, room: int) -> str:
+        """Names and types in about `room` characters. `schema` may be only the first of `width` columns."""
+        shown = [f"{name} ({self.dtype(dtype)})" for name, dtype in schema if self.allows(name)]
+        withheld = [self.dtype(dtype) for name, dtype in schema if not self.allows(name)]
+        text = listed(shown, room, (width or len(schema)) - len(withheld))
+        if not withheld:
+            return text
+        counted = f"<{count(len(withheld), 'label')} withheld> ({listed(list(dict.fromkeys(withheld)), 100)})"
+        return f"{text}, {counted}" if shown else ", ".join(filter(None, [counted, text]))
 
     def dtype(self, dtype: str) -> str:
         """The fields of a struct are labels too."""
@@ -151,7 +170,12 @@ class KnownNames:
                 self._learn(_file_columns(file))
 
     def _read_table(self, value: object, calls: list["_Call"]) -> None:
-        schema = fact_of(value, _MAX_COLUMNS).schema or ()
+        schema: Schema = ()
+        with suppress(Exception):  # Not a table after all, or half built.
+            if type_of(value).kind is Kind.TABLE:
+                schema = table_of(value).schema(_MAX_COLUMNS)
+            elif known := known_schema(value, _MAX_COLUMNS):
+                schema = known[1]
         names = [name for name, _ in schema]
         if any(map(_is_number, names)):
             return
@@ -408,5 +432,5 @@ def _paths(calls: Iterable[_Call], variables: dict[str, object]) -> set[str]:
 
 
 def _as_paths(value: object) -> list[str]:
-    items = containers.first(value, _MAX_FILES) if type_of(value).kind is Kind.SEQUENCE else [value]
+    items = first_items(value, _MAX_FILES) if type_of(value).kind is Kind.SEQUENCE else [value]
     return [str(item) for item in items if (type(item) is str and len(item) < 1000) or own_library(item) == "pathlib"]

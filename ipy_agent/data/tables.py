@@ -1,13 +1,13 @@
-"""Tables and series of pandas, polars and Arrow, all seen as named columns of one length."""
+"""Tables and series of pandas, polars, Arrow and the lazy engines, all seen as named columns of one length."""
 
+import importlib
+import re
 import sys
+from functools import lru_cache
 from typing import Any, Protocol
 
-from ipy_agent.core.static import as_base, instance_dict
-from ipy_agent.data.columns import ArrowColumn, Column, PandasColumn, PolarsColumn, array_dtype, is_readable
-from ipy_agent.data.dtypes import dtype_name
-from ipy_agent.data.kinds import Kind, library_class, type_of
-from ipy_agent.data.scalars import label
+from ipy_agent.core.static import as_base, attributes, instance_dict
+from ipy_agent.data.objects import Kind, cut, is_standard_zone, label, library_class, own_library, type_of
 
 Schema = tuple[tuple[str, str], ...]  # each column's name and dtype
 
@@ -22,7 +22,7 @@ class Table(Protocol):
     def schema(self, limit: int) -> Schema:
         """The column of a series has no name, because that is often a row's label."""
 
-    def column(self, position: int) -> Column | None:
+    def column(self, position: int) -> "Column | None":
         """None if reading it would run the user's code."""
 
     def size(self) -> int:
@@ -72,7 +72,7 @@ class PandasTable:
         labels = (self.labels if self.width <= limit else self.labels[:limit]).tolist()
         return tuple((label(name), dtypes[number]) for name, number in zip(labels, numbers, strict=True))
 
-    def column(self, position: int) -> Column | None:
+    def column(self, position: int) -> "Column | None":
         array = self._array(position)
         return PandasColumn(array) if is_readable(array) else None
 
@@ -105,7 +105,7 @@ class _PolarsTable:
         columns = map(self._frame.to_series, range(min(limit, self.width)))
         return tuple(("" if self._is_series else label(column.name), dtype_name(column.dtype)) for column in columns)
 
-    def column(self, position: int) -> Column | None:
+    def column(self, position: int) -> "Column | None":
         return PolarsColumn(self._frame.to_series(position))
 
     def size(self) -> int:
@@ -126,7 +126,7 @@ class _ArrowTable:
         fields = map(self._value.schema.field, range(min(limit, self.width)))
         return tuple((label(field.name), dtype_name(field.type)) for field in fields)
 
-    def column(self, position: int) -> Column | None:
+    def column(self, position: int) -> "Column | None":
         array = self._array(position)
         return ArrowColumn(array) if type_of(array.type).library == "pyarrow" else None
 
@@ -136,3 +136,194 @@ class _ArrowTable:
 
     def _array(self, position: int) -> Any:
         return self._value if self._is_series else self._value.column(position)
+
+
+# Columns
+
+_MAX_SPELLED_OUT = 1_000_000
+
+
+class Column(Protocol):
+    def cells(self, rows: slice) -> list[Any]:
+        """As Python objects, which may be the user's own."""
+
+    def missing(self, rows: slice) -> int | None:
+        """None if only the cells can tell."""
+
+    def extremes(self, rows: slice) -> list[Any] | None:
+        """The least and the greatest value; nothing if all are missing; None unless they are numbers or times."""
+
+    def parts(self) -> list[Any] | None:
+        """The numpy arrays that hold the values, if they are stored so."""
+
+
+def is_readable(array: Any) -> bool:
+    """False for an array or index of the user's own class, or in their own time zone."""
+    library = own_library(array)
+    if library != "pandas":
+        return library == "numpy"
+    inner = getattr(array, "__dict__", {}).get("_data")
+    return (inner is None or is_readable(inner)) and is_standard_zone(getattr(array.dtype, "tz", None))
+
+
+def array_dtype(array: Any) -> str:
+    return dtype_name(array.dtype) if own_library(array) in ("numpy", "pandas") else type_of(array).name
+
+
+class PandasColumn:
+    """Over a numpy array, an extension array or an index."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._pandas = sys.modules["pandas"]
+
+    def cells(self, rows: slice) -> list[Any]:
+        part = self._array[rows]
+        if part.dtype.kind in "mM":
+            return list(self._pandas.array(part))
+        if own_library(part) == "pandas" and type_of(part).name == "Categorical":
+            categories = PandasColumn(part.categories.take(part.codes.clip(0)) if len(part.categories) else part.codes)
+            return [
+                None if code < 0 else cell for code, cell in zip(part.codes, categories.cells(slice(None)), strict=True)
+            ]
+        return list(part.astype(object))
+
+    def missing(self, rows: slice) -> int | None:
+        if array_dtype(self._array) == "object":
+            return None
+        return int(self._pandas.isna(self._array[rows]).sum())
+
+    def extremes(self, rows: slice) -> list[Any] | None:
+        if self._array.dtype.kind not in "iufmM":
+            return None
+        series = self._pandas.Series(self._array[rows], copy=False)
+        return [series.min(), series.max()] if series.count() else []
+
+    def parts(self) -> list[Any] | None:
+        array = self._array
+        if own_library(array) == "numpy":
+            return [array]
+        match type_of(array).name:
+            case "Categorical":
+                return [array.codes, array.categories[:10_000].to_numpy()]
+            case "DatetimeArray" | "TimedeltaArray" | "PeriodArray" | "DatetimeIndex" | "TimedeltaIndex":
+                return [array.asi8]
+            case "RangeIndex" if len(array) <= _MAX_SPELLED_OUT:  # Its own `to_numpy` would keep the array.
+                return [sys.modules["numpy"].arange(array.start, array.stop, array.step, dtype="int64")]
+            case "Index" if array_dtype(array) == "int64" and len(array) <= _MAX_SPELLED_OUT:  # The same, if equal.
+                return [array.to_numpy()]
+        return None
+
+
+class PolarsColumn:
+    def __init__(self, series: Any) -> None:
+        self._series = series
+
+    def cells(self, rows: slice) -> list[Any]:
+        return list(self._series[rows].to_list())
+
+    def missing(self, rows: slice) -> int | None:
+        return int(self._series[rows].null_count())
+
+    def extremes(self, rows: slice) -> list[Any] | None:
+        if not (self._series.dtype.is_numeric() or self._series.dtype.is_temporal()):
+            return None
+        part = self._series[rows]
+        return [end for end in (part.min(), part.max()) if end is not None]
+
+    def parts(self) -> list[Any] | None:
+        return None
+
+
+class ArrowColumn:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def cells(self, rows: slice) -> list[Any]:
+        return list(self._array[rows].to_pylist())
+
+    def missing(self, rows: slice) -> int | None:
+        return int(self._array[rows].null_count)
+
+    def extremes(self, rows: slice) -> list[Any] | None:
+        types, dtype = sys.modules["pyarrow"].types, self._array.type
+        if not any(test(dtype) for test in (types.is_integer, types.is_floating, types.is_timestamp, types.is_date)):
+            return None
+        ends = importlib.import_module("pyarrow.compute").min_max(self._array[rows]).as_py()
+        return [end for end in ends.values() if end is not None]
+
+    def parts(self) -> list[Any] | None:
+        return None
+
+
+# Dask, Spark, DuckDB and lazy polars
+
+
+def plain_query(value: object) -> Any:
+    return as_base(value, library_class(value))
+
+
+def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
+    """The number of columns and the first of them. Spark would have to ask its driver, and polars to open files."""
+    found = type_of(value)
+    if found.library == "duckdb":
+        # From DuckDB 2 on, asking for `columns` binds the query again if the catalog has changed.
+        relation = plain_query(value)
+        names, types = attributes(value).get("_schema") or (relation.columns, relation.types)
+        return len(names), tuple(zip(map(label, names[:limit]), map(dtype_name, types), strict=False))
+    if found.library.startswith("dask") and found.known_as in ("DataFrame", "Series"):
+        empty = table_of(plain_query(value)._meta)
+        return empty.width, empty.schema(limit)
+    return None
+
+
+# Names of data types, without the values that some of them carry
+
+_SQL_ENUM = re.compile(r"ENUM\((?:'(?:[^']|'')*'|[, ])*\)")
+_MAX_LENGTH = 200
+_MAX_FIELDS = 20
+
+
+def dtype_name(dtype: Any) -> str:
+    library, name = own_library(dtype), type_of(dtype).name
+    if library == "numpy":
+        if dtype.names:
+            fields = ", ".join(f"{field}: {dtype_name(dtype[field])}" for field in dtype.names[:_MAX_FIELDS])
+            return cut(f"record({fields})", _MAX_LENGTH)
+        return "StringDType" if dtype.kind == "T" else _numpy_name(dtype.str)
+    if library == "polars":
+        return cut(_polars_name(dtype), _MAX_LENGTH)
+    if library == "duckdb":
+        return without_members(str(dtype))
+    if name == "SparseDtype":
+        return f"Sparse[{dtype_name(dtype.subtype)}]"
+    if name == "DatetimeTZDtype" and not is_standard_zone(dtype.tz):
+        return f"datetime64[{dtype.unit}, {type_of(dtype.tz).name}]"
+    if library in ("pandas", "pyarrow", "torch"):
+        return cut(str(dtype), _MAX_LENGTH).removeprefix("torch.")
+    return name
+
+
+def without_members(sql_type: str) -> str:
+    return cut(_SQL_ENUM.sub("ENUM", sql_type), _MAX_LENGTH)
+
+
+@lru_cache(maxsize=256)
+def _numpy_name(code: str) -> str:
+    return str(sys.modules["numpy"].dtype(code))
+
+
+def _polars_name(dtype: Any) -> str:
+    match type_of(dtype).name:
+        case "Enum":
+            return "Enum"
+        case "List":
+            return f"List({_polars_name(dtype.inner)})"
+        case "Array":
+            return f"Array({_polars_name(dtype.inner)}, {dtype.size})"
+        case "Struct":
+            fields = (f"{field.name}: {_polars_name(field.dtype)}" for field in dtype.fields[:_MAX_FIELDS])
+            return f"Struct({', '.join(fields)})"
+        case name if "Enum(" in str(dtype):
+            return name
+    return str(dtype)

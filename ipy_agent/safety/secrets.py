@@ -6,6 +6,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
 from urllib.parse import quote
 
@@ -39,6 +40,109 @@ _KEY_BEGINS = re.compile(r"BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_BODY = re.compile(r"^([ \t]*)[A-Za-z\d+/=]{1,200}")
 _PRIVATE_KEY = re.compile(rf"({_KEY_BEGINS.pattern})((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{{0,200}})+)")
 _KEY_LINE = re.compile(r"(\\n)|[A-Za-z\d+/=]+")
+
+
+_LONGEST = 20_000
+
+# What counts as a secret
+
+
+class _Suspicion(IntEnum):
+    """How strongly a name says that its value is secret."""
+
+    NONE = 0
+    DOUBTFUL = 1  # `key` is often a column to join on, so the value must look random
+    LIKELY = 2  # `token` is often a word of a text, so the value must be no plain word
+    CERTAIN = 3
+
+
+# These match a name as lower-case words with spaces between them.
+_CERTAIN = (
+    r"\w*(?:password|passwd|passphrase|passcode|secret)|pwd?|credential|authorization"
+    r"|\w*(?:api|access|private|secret|account|license) ?key"
+    r"|(?:db|database|user|admin|root|smtp|e?mail|s?ftp|ssh|\w*sql|pg|postgres|redis|mongo|proxy) ?pass"
+)
+_SUSPICIONS = [
+    (
+        _Suspicion.DOUBTFUL,
+        rf"({_CERTAIN}|token|auth)s? (.* )?(file|path|dir|name|url|uri|col|column|field|type|id|ids)$",
+    ),
+    (_Suspicion.CERTAIN, rf"\b({_CERTAIN})$"),
+    (_Suspicion.LIKELY, rf"\b({_CERTAIN})\b|passwords$|token\b|(^pass|\bauth)$"),
+    (
+        _Suspicion.DOUBTFUL,
+        r"keys?\b|\b(pass|auth|creds|credentials|secrets|dsn|conn|conn(ection)? ?str\w*|webhook|cookie|pat|salt)\b",
+    ),
+]
+_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NOT_A_SECRET = re.compile(
+    r"\d{1,5}|(?i:true|false|none|null)|[A-Z]:\\.*|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%\(\w+\)s|[\W_]*|\w+://.*", re.S
+)
+_PATH = re.compile(r"(~|\.{1,2})?(/[\w.@ -]+)+/?")
+_PLAIN = re.compile(r"[^\W\d]{1,11}|[a-z]+(_[a-z]+)+|.{1,5}|.*\s.*", re.S)
+_RUN = re.compile(r"[\w+/!#%^*-]{12,}=*", re.ASCII)
+_WORD_OR_NUMBER = re.compile(r"[A-Za-z]{1,20}\d{0,8}|\d{1,14}[A-Za-z]{0,2}|")
+# Stock passwords, which are also everyday words of code.
+_STOCK = frozenset(
+    "password passwd secret postgres postgresql mariadb mongodb oracle airflow jupyter docker default example testing "
+    "required optional hidden string object bearer".split()
+)
+
+
+def is_secret_name(name: object) -> bool:
+    """Whether a value under this name can be a secret at all."""
+    return type(name) is str and _suspicion(name) > _Suspicion.NONE
+
+
+def is_secret(name: object, value: object) -> bool:
+    """Whether the value of a variable, key or column must not be shown."""
+    return type(name) is str and _is_secret(_suspicion(name), value)
+
+
+@functools.lru_cache(maxsize=32_768)
+def _suspicion(name: str) -> _Suspicion:
+    name = name[-100:]
+    if not re.search("pass|pw|secret|cred|auth|key|token|dsn|conn|webhook|cookie|pat|salt", name.lower()):
+        return _Suspicion.NONE
+    words = " ".join(_NAME_WORD.findall(name)).lower()
+    return next((level for level, pattern in _SUSPICIONS if re.search(pattern, words)), _Suspicion.NONE)
+
+
+def _is_secret(suspicion: _Suspicion, value: object) -> bool:
+    text = _as_text(value) if suspicion else ""
+    if not text or _is_harmless(text):
+        return False
+    if suspicion is _Suspicion.CERTAIN or (suspicion is _Suspicion.LIKELY and not _PLAIN.fullmatch(text)):
+        return type(value) is not int or suspicion is _Suspicion.CERTAIN
+    return any(len(run) >= 16 for run in _random_runs(text))
+
+
+def _as_text(value: object) -> str:
+    if type(value) is bytes:
+        return value[:_LONGEST].decode("latin-1").strip()
+    if type(value) is int and value.bit_length() < 256:
+        return str(value)
+    return value[:_LONGEST].strip() if type(value) is str else ""
+
+
+def _is_harmless(value: str) -> bool:
+    if _PATH.fullmatch(value):  # One key in 64 starts with a slash too.
+        return not any(_random_runs(value)) or os.path.lexists(value)
+    return bool(_NOT_A_SECRET.fullmatch(value)) and not ("://" in value and any(_random_runs(value)))
+
+
+def _random_runs(text: str) -> Iterator[str]:
+    """The stretches that are not made of words and numbers, as sales/Report2024_final is."""
+    for run in _RUN.findall(text):
+        pieces = re.split("[_/-]", run)
+        if (_mixes_letters_and_digits(run) and not all(map(_WORD_OR_NUMBER.fullmatch, pieces))) or (
+            len(run) >= 32 and run.isalnum()
+        ):
+            yield run
+
+
+def _mixes_letters_and_digits(text: str) -> bool:
+    return sum(map(str.isdigit, text)) >= 2 and any(map(str.isalpha, text))
 
 
 class Secrets:

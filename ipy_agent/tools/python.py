@@ -34,7 +34,7 @@ def run_python(context: Context, /, code: str) -> Steps:
 def inspect_variable(context: Context, /, name: str) -> Steps:
     """Describe a variable without running anything: type, shape, columns and a sample, or signature and docstring."""
     yield Action("read", f"Inspect {shorten(name)}")
-    text = context.frontend.on_main(lambda: data.describe(name, context.shell, values=context.values))
+    text = context.frontend.on_main(lambda: data.describe(name, context.shell, context.sharing()))
     return Output(text, bare=None if context.values else text)
 
 

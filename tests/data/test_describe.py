@@ -1,7 +1,7 @@
 import pytest
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.data import describe
+from ipy_agent.data import EVERYTHING, describe
 
 DATA = """
     import collections, types
@@ -47,7 +47,7 @@ DATA = """
     ],
 )
 def test_a_description_tells_what_matters(shell, name, expected):
-    assert expected in describe(name, shell.run(DATA), values=True)
+    assert expected in describe(name, shell.run(DATA), EVERYTHING)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_description_tells_what_matters(shell, name, expected):
 )
 def test_what_is_not_a_plain_name_is_refused_with_the_next_step(shell, name, expected):
     with pytest.raises(ToolError, match=expected):
-        describe(name, shell.run(DATA), values=True)
+        describe(name, shell.run(DATA), EVERYTHING)
 
 
 @pytest.mark.parametrize(
@@ -98,19 +98,19 @@ def test_what_is_not_a_plain_name_is_refused_with_the_next_step(shell, name, exp
     ],
 )
 def test_odd_and_huge_values_get_a_bounded_description(shell, code):
-    text = describe("value", shell.run(f"value = {code}"), values=True)
+    text = describe("value", shell.run(f"value = {code}"), EVERYTHING)
     assert len(text) <= 6_000
     assert "failed with" not in text
 
 
 def test_figures_from_a_sample_are_marked(shell):
-    text = describe("df", shell.run("df = pd.DataFrame({'n': range(300_000), 'k': ['a', 'b'] * 150_000})"), values=True)
+    text = describe("df", shell.run("df = pd.DataFrame({'n': range(300_000), 'k': ['a', 'b'] * 150_000})"), EVERYTHING)
     assert "n: int64; 0 to 299999" in text
     assert "'a' ~50%" in text
 
 
 def test_a_key_is_never_cut_in_half(shell):
-    assert "sk-" not in describe("rows", shell.run("rows = ['use sk-' + 'a1' * 400]"), values=True)
+    assert "sk-" not in describe("rows", shell.run("rows = ['use sk-' + 'a1' * 400]"), EVERYTHING)
 
 
 def test_a_pipeline_shows_its_steps_and_features(shell):
@@ -121,12 +121,12 @@ def test_a_pipeline_shows_its_steps_and_features(shell):
         from sklearn.preprocessing import StandardScaler
         model = make_pipeline(StandardScaler(), Ridge(alpha=2))
     """)
-    assert describe("model", shell, values=True).startswith("model: Pipeline, not fitted")
-    text = describe("model", shell.run("model.fit(pd.DataFrame({'age': [0, 2]}), [0, 4])"), values=True)
+    assert describe("model", shell, EVERYTHING).startswith("model: Pipeline, not fitted")
+    text = describe("model", shell.run("model.fit(pd.DataFrame({'age': [0, 2]}), [0, 4])"), EVERYTHING)
     assert "Features (1): age" in text
     assert "ridge: Ridge(alpha=2), fitted" in text
     for name in ("model[-1].coef_", "model['ridge'].coef_", "model.named_steps['ridge'].coef_"):
-        assert "Values: [1]" in describe(name, shell, values=True)
+        assert "Values: [1]" in describe(name, shell, EVERYTHING)
 
 
 def test_tensors_and_networks(shell):
@@ -143,9 +143,9 @@ def test_tensors_and_networks(shell):
         net = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU())
         head = net[0]
     """)
-    assert "1 to 1, mean 1" in describe("big", shell, values=True)
-    assert "on meta" in describe("meta", shell, values=True)
-    assert "8 parameters, 8 trainable" in describe("net", shell, values=True)
-    assert "requires_grad=True" in describe("head.weight", shell, values=True)
-    assert "shape (2,), float32" in describe("watched", shell, values=True)
+    assert "1 to 1, mean 1" in describe("big", shell, EVERYTHING)
+    assert "on meta" in describe("meta", shell, EVERYTHING)
+    assert "8 parameters, 8 trainable" in describe("net", shell, EVERYTHING)
+    assert "requires_grad=True" in describe("head.weight", shell, EVERYTHING)
+    assert "shape (2,), float32" in describe("watched", shell, EVERYTHING)
     assert shell.user_ns["calls"] == []

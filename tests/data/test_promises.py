@@ -3,16 +3,17 @@
 import pytest
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.data import Sharing, changes, describe, news, suggestions, survey, user_variables
+from ipy_agent.data import EVERYTHING, Sharing, changes, describe, news, suggestions, survey, user_variables
 from tests.data.samples import TRAPS, WITH_CANARIES
 
 
 def everything_said(shell, values):
+    sharing = Sharing(values, is_name=lambda label: not has_canary(label))
     quick, full = survey(shell), survey(shell, contents=True)
-    said = {name: describe(name, shell, values=values) for name in user_variables(shell)}
+    said = {name: describe(name, shell, sharing) for name in user_variables(shell)}
     assert not [text for text in said.values() if "failed with" in text]
     assert changes(full, survey(shell, contents=True)) == []
-    return said | {"the note": news(None, quick, Sharing(values)), "the prompts": " ".join(suggestions(quick))}
+    return said | {"the note": news(None, quick, sharing), "the prompts": " ".join(suggestions(quick))}
 
 
 def has_canary(text):
@@ -36,7 +37,7 @@ def test_none_of_the_users_code_runs(shell, values):
 )
 def test_a_name_that_needs_the_users_code_is_refused(shell, name):
     with pytest.raises(ToolError):
-        describe(name, shell.run(TRAPS), values=True)
+        describe(name, shell.run(TRAPS), EVERYTHING)
     assert shell.user_ns["calls"] == []
 
 
@@ -57,23 +58,23 @@ def test_values_are_told_only_when_they_are_shared(shell, library):
 def test_a_missing_key_suggests_others_only_when_values_are_shared(shell):
     shell.run("ages = {'CANARY': 1}")
     with pytest.raises(ToolError, match="Did you mean CANARY"):
-        describe("ages['CANAR']", shell, values=True)
+        describe("ages['CANAR']", shell, EVERYTHING)
     with pytest.raises(ToolError) as refusal:
-        describe("ages['CANAR']", shell, values=False)
+        describe("ages['CANAR']", shell, Sharing(values=False))
     assert not has_canary(str(refusal.value))
 
 
 @pytest.mark.parametrize("name", ["os.environ", "os.path.os.environ", "sys.modules", "sys.argv", "environ._data"])
 def test_a_modules_data_is_out_of_reach(shell, name):
     with pytest.raises(ToolError, match="run_python"):
-        describe(name, shell.run("import os, sys; from os import environ"), values=True)
+        describe(name, shell.run("import os, sys; from os import environ"), EVERYTHING)
 
 
 def test_the_environment_and_secrets_by_name_are_not_shown(shell, monkeypatch):
     monkeypatch.setenv("SOME_SETTING", "CANARY")
     shell.run("import os; from os import environ; api_key = 'CANARY'; settings = {'db_password': 'CANARY', 'n': 1}")
     said = everything_said(shell, values=True)
-    assert not has_canary(" ".join(said.values()) + describe("settings['db_password']", shell, values=True))
+    assert not has_canary(" ".join(said.values()) + describe("settings['db_password']", shell, EVERYTHING))
 
 
 def test_a_doubtful_name_hides_only_what_looks_like_a_credential(shell):
@@ -100,7 +101,7 @@ def test_dask_computes_nothing(shell):
         assert started == []
         shell.run("total.compute()")
     assert started
-    assert "k: int64\n  v: float64" in said["frame"]
+    assert "k (int64), v (float64)" in said["frame"]
     assert "Keep the work in Dask" in said["indexed"]
     assert "shape (1000000, 1000000)" in said["array"]
     assert "t (x, y): float64; not loaded" in said["labelled"]
@@ -124,7 +125,7 @@ def test_duckdb_computes_nothing_and_keeps_an_unfetched_result(shell):
     assert con.fetchall() == [(42,)]
     assert shell.user_ns["calls"] == []
     assert shell.run("counted.fetchall()").user_ns["calls"] == [0, 1, 2]
-    assert "run: BIGINT" in said["counted"]
+    assert "run (BIGINT)" in said["counted"]
     assert "Keep the work in DuckDB" in said["counted"]
     assert "people: id (INTEGER), level (ENUM)" in said["con"]
     assert not has_canary(" ".join(said.values()))
@@ -134,8 +135,8 @@ def test_duckdb_computes_nothing_and_keeps_an_unfetched_result(shell):
 @pytest.mark.parametrize(
     ("step", "expected"),
     [
-        ("map_batches(spy)", "a: Int64"),
-        ("select(pl.col('a').map_elements(spy, return_dtype=pl.Int64))", "a: Int64"),
+        ("map_batches(spy)", "a (Int64)"),
+        ("select(pl.col('a').map_elements(spy, return_dtype=pl.Int64))", "a (Int64)"),
         ("select(pl.col('a').map_elements(spy), b=pl.col('a').map_batches(spy))", "collect_schema"),
         ("select(pl.all().name.map(spy))", "collect_schema"),
     ],
@@ -173,5 +174,5 @@ def test_spark_starts_no_job(shell):
         assert spark.sparkContext.statusTracker().getJobIdsForGroup() == []
         shell.run("frame.count()")
         assert spark.sparkContext.statusTracker().getJobIdsForGroup()
-    assert "id: bigint\n  text: string" in said["frame"]
+    assert "id (bigint), text (string)" in said["frame"]
     assert "Keep the work in Spark" in said["frame"]

@@ -3,17 +3,29 @@
 import ast
 import difflib
 from collections.abc import Iterable, Mapping
-from types import FunctionType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.static import ABSENT, as_base, attributes, class_attribute, instance_dict
+from ipy_agent.core.static import ABSENT, ancestry, as_base, attributes, class_attribute, instance_dict, members
 from ipy_agent.core.text import shorten
-from ipy_agent.data import arrays, containers
-from ipy_agent.data.estimators import steps
-from ipy_agent.data.kinds import Kind, library_class, type_of
-from ipy_agent.data.scalars import label
-from ipy_agent.data.tables import PandasTable, table_of
+from ipy_agent.data.labels import EVERYTHING, Sharing
+from ipy_agent.data.objects import (
+    Kind,
+    first_items,
+    label,
+    length_of,
+    library_class,
+    mask_of,
+    plain_array,
+    steps,
+    type_of,
+    xarray_variables,
+)
+from ipy_agent.data.tables import (
+    PandasTable,
+    table_of,
+)
 
 _MAX_NAME = 500
 _MAX_SEARCHED = 1_000_000  # keys or columns
@@ -22,7 +34,7 @@ _CODE = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS)
 _USE_CODE = "Use run_python for that."
 
 
-def look_up(name: str, variables: Mapping[str, object], *, values: bool) -> tuple[object, object]:
+def look_up(name: str, variables: Mapping[str, object], sharing: Sharing) -> tuple[object, object]:
     """The object, and the last name or key on the way to it."""
     root, path = _parse(name)
     if root not in variables:
@@ -31,8 +43,22 @@ def look_up(name: str, variables: Mapping[str, object], *, values: bool) -> tupl
         )
     value, last = variables[root], root
     for owner, is_attribute, last in path:
-        value = _attribute(value, owner, last) if is_attribute else _item(value, owner, last, values)
+        value = _attribute(value, owner, last, sharing) if is_attribute else _item(value, owner, last, sharing)
     return value, last
+
+
+def declared_names(cls: type) -> set[str]:
+    """The attributes that the class's own code names."""
+    names: set[str] = set()
+    for base in ancestry(cls):
+        for name, member in members(base).items():
+            if type(member) is FunctionType:
+                names.update(member.__code__.co_names)
+            elif type(member) is MemberDescriptorType:
+                names.add(name)
+            elif name in ("__annotations__", "__dataclass_fields__") and type(member) is dict:
+                names.update(key for key in member if type(key) is str)
+    return names
 
 
 def _parse(name: str) -> tuple[str, list[tuple[str, bool, Any]]]:
@@ -60,7 +86,7 @@ def _hint(wanted: object, names: Iterable[object]) -> str:
     return f" Did you mean {' or '.join(spelled[name] for name in close)}?" if close else ""
 
 
-def _attribute(value: Any, owner: str, name: str) -> object:
+def _attribute(value: Any, owner: str, name: str, sharing: Sharing) -> object:
     found = type_of(value)
     if name.startswith("_"):
         raise ToolError(f"{owner}.{name} is private. {_USE_CODE}")
@@ -68,7 +94,7 @@ def _attribute(value: Any, owner: str, name: str) -> object:
     if found.kind is Kind.NETWORK:
         stored |= stored["_modules"] | stored["_parameters"] | stored["_buffers"]
     elif (found.name, found.kind) == ("Bunch", Kind.MAPPING):
-        stored |= {key: item for key, item in containers.first(value, _MAX_COMPARED) if type(key) is str}
+        stored |= {key: item for key, item in first_items(value, _MAX_COMPARED) if type(key) is str}
     elif found.kind is Kind.ESTIMATOR and name == "named_steps" and "steps" in stored:
         return {entry[0]: entry[1] for entry in steps(value)}
     elif found.library == "pandas" and found.known_as in ("DataFrame", "Series") and name in ("index", "columns"):
@@ -80,7 +106,12 @@ def _attribute(value: Any, owner: str, name: str) -> object:
     if item is ABSENT:
         if (column := _column(value, name)) is not ABSENT:
             return column
-        known = [key for key in stored if not key.startswith("_")] + _column_names(value)
+        in_code = declared_names(type(value))
+        known = [
+            key
+            for key in [*stored, *_column_names(value)]
+            if key[:1] != "_" and (key in in_code or sharing.allows(key))
+        ]
         raise ToolError(f"{owner} stores no attribute {name}.{_hint(name, known)} If it is computed, use run_python.")
     if found.kind is Kind.MODULE and type_of(item).kind not in _CODE:
         raise ToolError(f"Only a module's functions and classes are shown, and {owner}.{name} is data. {_USE_CODE}")
@@ -99,33 +130,36 @@ def _attribute(value: Any, owner: str, name: str) -> object:
     return MethodType(item, value) if is_method else item
 
 
-def _item(value: Any, owner: str, key: Any, values: bool) -> object:
+def _item(value: Any, owner: str, key: Any, sharing: Sharing) -> object:
     kind = type_of(value).kind
     if kind is Kind.ESTIMATOR and "steps" in instance_dict(value):
         models = {entry[0]: entry[1] for entry in steps(value)}
-        return _item(list(models.values()) if type(key) is int else models, owner, key, values=True)
+        return _item(list(models.values()) if type(key) is int else models, owner, key, EVERYTHING)
     if kind is Kind.MAPPING:
         # A search, because a lookup would call `__eq__` on any key of the user's that has the same hash.
-        pairs = containers.first(value, _MAX_SEARCHED)
+        pairs = first_items(value, _MAX_SEARCHED)
         for candidate, item in pairs:
             if _is_same(candidate, key):
                 return item
-        if containers.length(value) > _MAX_SEARCHED:
+        if length_of(value) > _MAX_SEARCHED:
             raise ToolError(f"The key is not among the first {_MAX_SEARCHED:,} of {owner}. {_USE_CODE}")
-        raise ToolError(f"{owner} has no key {key!r}.{_hint(key, (name for name, _ in pairs)) if values else ''}")
+        raise ToolError(
+            f"{owner} has no key {key!r}.{_hint(key, (name for name, _ in pairs)) if sharing.values else ''}"
+        )
     if kind in (Kind.SEQUENCE, Kind.ARRAY) and _is_position(key, kind):
         base: Any = library_class(value)
         try:
             if kind is Kind.SEQUENCE:
                 return base.__getitem__(value, key)
-            if arrays.mask_of(value) is None:
-                return arrays.plain_array(value)[key]
+            if mask_of(value) is None:
+                return plain_array(value)[key]
         except (IndexError, OverflowError):
             raise ToolError(f"{owner} has no position {key}. Inspect {owner} to see its size.") from None
     if (column := _column(value, key)) is not ABSENT:
         return column
     if kind in (Kind.TABLE, Kind.XARRAY):
-        raise ToolError(f"{owner} has no column {key!r}.{_hint(key, _column_names(value))} For rows, use run_python.")
+        hint = _hint(key, [name for name in _column_names(value) if sharing.allows(name)])
+        raise ToolError(f"{owner} has no column {key!r}.{hint} For rows, use run_python.")
     raise ToolError(f"Taking [{key!r}] from a {type_of(value).name} would run code. {_USE_CODE}")
 
 
@@ -149,7 +183,7 @@ def _column_names(value: object) -> list[str]:
         case Kind.TABLE:
             return [name for name, _ in table_of(value).schema(_MAX_SEARCHED)]
         case Kind.XARRAY:
-            return list(map(label, arrays.xarray_variables(value)))
+            return list(map(label, xarray_variables(value)))
     return []
 
 
