@@ -13,28 +13,30 @@ from ipy_agent.core.diff import diff, tally
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.files import write_atomically
-from ipy_agent.core.text import count, size
+from ipy_agent.core.text import count, encodable, size
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.notebook.file import NotebookFile
 from ipy_agent.safety.secrets import MASK, unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.ledger import fingerprint
 from ipy_agent.tools.naming import locate, require_existing, require_file, shown
-from ipy_agent.tools.textfile import TextFile
+from ipy_agent.tools.textfile import TextFile, encoding_of
 from ipy_agent.tools.withholding import is_code
 
 _MAX_LINES_COMPARED = 20_000
 _MAX_COUNTED = 100_000
 
 
-def write_file(context: Context, /, path: str, content: str) -> Steps:
+def write_file(context: Context, /, path: str, content: str, encoding: str = "") -> Steps:
     """Create a file, or replace all of one. Parent folders are made. For a small change use edit_file."""
     target = locate(path)
-    seen, file = _open_for_change(context, target)
+    seen, file = _open_for_change(context, target, encoding)
     return (yield from _save(context, target, seen, file, content))
 
 
-def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replace_all: bool = False) -> Steps:
+def edit_file(
+    context: Context, /, path: str, old_str: str, new_str: str, replace_all: bool = False, encoding: str = ""
+) -> Steps:
     """Replace exact text in a file. `old_str` must match once, unless `replace_all`; if empty, it creates the file."""
     target = locate(path)
     if old_str and target not in context.ledger and context.paths.concern(target, writing=False):
@@ -44,7 +46,7 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         require_file(target)
     if old_str and not (context.values or is_code(target)):
         raise ToolError(f"{shown(target)} may hold data values, which are not shared. Change it with code.")
-    seen, file = _open_for_change(context, target)
+    seen, file = _open_for_change(context, target, encoding)
     text, old = file.text, old_str.removeprefix("\ufeff").replace("\r\n", "\n")
     if MASK in old:
         text = context.mask(text)
@@ -57,7 +59,8 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
         old, new_str = (unicodedata.normalize("NFD", part) for part in (old, new_str))
     matches = text.count(old)
     if matches == 0:
-        raise ToolError(f"old_str was not found in {shown(target)}.{_nearest(old, context.mask(text))}")
+        doubt = f" {file.doubt}".rstrip()
+        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, context.mask(text))}")
     if not replace_all and text.find(old) != text.rfind(old):
         raise ToolError(
             f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
@@ -67,15 +70,15 @@ def edit_file(context: Context, /, path: str, old_str: str, new_str: str, replac
     return (yield from _save(context, target, seen, file, text.replace(old, new_str)))
 
 
-def _open_for_change(context: Context, target: Path) -> tuple[object, TextFile]:
+def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[object, TextFile]:
     if not target.is_dir():
         context.desk.require_closed(target)
     if not target.exists():
-        return None, TextFile(target.name)
+        return None, TextFile(target.name, encoding=encoding_of(b"", encoding))
     require_file(target)
     if not target.stat().st_mode & 0o222 or not os.access(target, os.W_OK):
         raise ToolError(f"{shown(target)} is read-only. Ask the user whether it should be changed.")
-    return context.ledger.require_unchanged(target), TextFile.load(target)
+    return context.ledger.require_unchanged(target), TextFile.load(target, encoding)
 
 
 def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
@@ -85,12 +88,13 @@ def _save(context: Context, target: Path, seen: object, file: TextFile, text: st
         NotebookFile.parse(data, target.name)  # Only a valid notebook is written.
     changes = diff(file.text, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     verb = "Create" if seen is None else "Edit"
-    yield Action("edit", f"{verb} {shown(target)}", changes, "diff", (target,))
+    yield Action("edit", f"{verb} {shown(target)}", encodable(changes), "diff", (target,))
     if fingerprint(target) != seen or locate(str(target)) != target:
         raise ToolError(f"{shown(target)} changed while the user was deciding. Read it again.")
     write_atomically(target, data)
     context.ledger.note(target)
-    return Output.plain(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
+    output = Output.plain(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
+    return output.noting(file.doubt)
 
 
 def _nearest(old: str, text: str) -> str:

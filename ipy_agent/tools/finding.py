@@ -1,6 +1,7 @@
 """list_files and search_files."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,20 +13,24 @@ import pathspec
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
-from ipy_agent.core.text import count, size
+from ipy_agent.core.text import count, size, some
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.context import Context
-from ipy_agent.tools.naming import locate, require_existing, shown
-from ipy_agent.tools.scanning import MAX_SCAN_BYTES, lines_in, open_text
+from ipy_agent.tools.naming import locate, require_existing, require_file, shown
+from ipy_agent.tools.scanning import MAX_LINE, MAX_SCAN_BYTES, TextScan
+from ipy_agent.tools.textfile import codec_named
 from ipy_agent.tools.walking import walk
 from ipy_agent.tools.withholding import is_code
 
 MAX_LISTED = 300
 MAX_MATCHES = 200
 SEARCH_SECONDS = 20
-_MAX_LINE = 1_000_000
+_LINE_SECONDS, _BLOCK_SECONDS = 1, 0.1
+_MAX_NAMED = 10
 _SHOWN_OF_A_LINE = 200
+# Anchors to the whole text, look-arounds, flags and greed that never gives back: these can see the next line.
+_NEEDS_ITS_LINE_ALONE = re.compile(r"\\[AZzGK]|\((?!\?(:|P<|i\)))[?*]|[*+?}]\+")
 
 
 def list_files(context: Context, /, path: str = ".") -> Steps:
@@ -60,84 +65,154 @@ def _listed(entry: os.DirEntry[str], folder: Path) -> str:
     return name
 
 
-def search_files(context: Context, /, pattern: str, path: str = ".", glob: str = "") -> Steps:
-    """Search the contents of files with a regular expression. `glob` narrows it by name, such as *.py."""
-    import regex  # Unlike re, it can be stopped in the middle of a runaway match.
-
+def search_files(context: Context, /, pattern: str, path: str = ".", glob: str = "", encoding: str = "") -> Steps:
+    """Search the lines of files with a regular expression. `glob` narrows it by name, such as *.py."""
     start = locate(path)
     yield Action("read", f"Search {shown(start)} for {pattern}", paths=(start,))
     require_existing(start)
-    try:
-        expression = regex.compile(normalize("NFC", pattern))
-    except regex.error as error:
-        raise ToolError(f"The pattern is not a regular expression: {error}. Escape special characters.") from None
-    deadline = time.monotonic() + SEARCH_SECONDS
+    search = _Search(context, pattern, encoding and codec_named(encoding))
     matches: list[str] = []
-    notes: list[str] = []
     try:
-        for file in _searchable(context, start, glob, notes, deadline):
-            if not (context.values or is_code(resolve(file))):
-                notes[:] = dict.fromkeys([*notes, "[Only source code is searched: data values are not shared.]"])
-                continue
-            try:
-                stream = open_text(file)
-            except (ToolError, OSError):
-                continue
-            with stream:
-                for number, line in enumerate(lines_in(stream, _MAX_LINE, context.frontend.tick), 1):
-                    line = normalize("NFC", line)
-                    if found := expression.search(line, timeout=_remaining(deadline, most=1)):
-                        matches.append(f"{shown(file)}:{number}: {_around(context.mask(line), found.start())}")
-                        if len(matches) == MAX_MATCHES:
-                            break
+        for match in search.matches(start, glob):
+            matches.append(match)
             if len(matches) == MAX_MATCHES:
-                notes.insert(0, f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern, path or glob.]")
+                search.notes.insert(0, f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern, path or glob.]")
                 break
     except TimeoutError:
-        notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
-    lines = [*(matches or ["No matches."]), *notes[:10]]
-    text = "\n".join(lines)
+        search.notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
+    if not matches and ("\\n" in pattern or "\n" in pattern):
+        search.notes.append("[Each line is searched alone, without its line end.]")
+    remarks = [f"[{remark}: {some(names, _MAX_NAMED)}]" for remark, names in search.remarks.items()]
+    text = "\n".join([*(matches or ["No matches."]), *search.notes, *remarks])
     return Output(text, f"{len(matches)} found", bare=None if context.values else text)
+
+
+class _Search:
+    def __init__(self, context: Context, pattern: str, encoding: str) -> None:
+        import regex  # Unlike re, it can be stopped in the middle of a runaway match.
+
+        try:
+            self._expression = regex.compile(normalize("NFC", pattern), regex.MULTILINE)
+        except regex.error as error:
+            raise ToolError(f"The pattern is not a regular expression: {error}. Escape special characters.") from None
+        self._by_block = not _NEEDS_ITS_LINE_ALONE.search(pattern)
+        self._context, self._encoding = context, encoding
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+        self.notes: list[str] = []
+        self.remarks: dict[str, list[str]] = {}  # with the files that each is about
+
+    def matches(self, start: Path, glob: str) -> Iterator[str]:
+        if not start.is_dir():
+            require_file(start)
+        for file in self._files(start, glob) if start.is_dir() else [start]:
+            if not (self._context.values or is_code(resolve(file))):
+                self.notes[:] = dict.fromkeys(
+                    [*self.notes, "[Only source code is searched: data values are not shared.]"]
+                )
+                continue
+            try:
+                yield from self._in_file(file, named=file == start)
+            except TimeoutError:
+                raise
+            except OSError as error:
+                self._remark(f"Not searched ({error.strerror})", file)
+            except ToolError:
+                if file == start:
+                    raise
+
+    def _files(self, start: Path, glob: str) -> Iterator[Path]:
+        """The user agreed to `start`, if asked, and not to where its links lead or to the secrets under it."""
+        rules = self._context.paths
+        wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
+        ignored: list[Path] = []
+        any_wanted = False
+        for entry in walk(start, rules.workspace, ignored):
+            self._context.frontend.tick()
+            self._seconds_left()
+            file = Path(entry)
+            try:
+                facts = entry.stat()
+            except OSError as error:
+                self._remark(f"Not searched ({error.strerror})", file)
+                continue
+            if entry.is_dir() and entry.is_symlink():
+                self._remark("Not searched, since it links to a folder; give it as `path`", file)
+            elif entry.is_dir() and not os.access(entry, os.R_OK | os.X_OK):
+                self._remark("Not searched (Permission denied)", file)
+            if not entry.is_file() or not wanted.match_file(str(file.relative_to(start)).lower()):
+                continue
+            any_wanted = True
+            real = resolve(file) if entry.is_symlink() else file
+            if (
+                holds_secrets(real)
+                or rules.is_private(real)
+                or (not real.is_relative_to(start) and rules.concern(real, writing=False))
+            ):
+                self._remark("Not searched, since reading it needs approval", file)
+            elif facts.st_size > MAX_SCAN_BYTES:
+                self._remark(f"Not searched, over {size(MAX_SCAN_BYTES)}", file)
+            else:
+                yield file
+        if glob and not any_wanted:
+            self.notes.append(f"[No file's name matches {glob}. Give one pattern, such as *.py or src/**/*.csv.]")
+        if ignored:
+            self.notes.append(_left_out(ignored))
+
+    def _in_file(self, file: Path, *, named: bool) -> Iterator[str]:
+        """In a folder, `encoding` replaces only a guess, so that the UTF-8 files beside it are still read right."""
+        tick = self._context.frontend.tick
+        scan = TextScan(file, tick, self._encoding if named else "")
+        if scan.guessed and self._encoding:
+            with suppress(ToolError):  # It cannot be this file's encoding, so the guess stands.
+                scan = TextScan(file, tick, self._encoding)
+        if scan.guessed:
+            self._remark(f"Not valid UTF-8, and {scan.encoding} is a guess that `encoding` overrules", file)
+        number = 1
+        for block in scan.blocks():
+            block, counted = normalize("NFC", block), 0
+            for start, line, column in self._in_block(block):
+                number, counted = number + block.count("\n", counted, start), start
+                yield f"{shown(file)}:{number}: {_around(self._context.mask(line), column)}"
+            number += block.count("\n", counted)
+        if scan.garbled and not scan.guessed:
+            self._remark(f"May hold bytes that are not {scan.encoding}; give it as `path`, with `encoding`", file)
+        if scan.cut:
+            self._remark(f"Only the first {MAX_LINE:,} characters of each line were searched", file)
+
+    def _in_block(self, block: str) -> Iterator[tuple[int, str, int]]:
+        """Each matching line's start in `block`, its text, and the column of the match."""
+        start = 0
+        while (start := self._next_candidate(block, start)) < len(block):
+            end = block.find("\n", start)
+            line = block[start:end] if end >= 0 else block[start:]
+            if found := self._expression.search(line, timeout=min(self._seconds_left(), _LINE_SECONDS)):
+                yield start, line, found.start()
+            start += len(line) + 1
+
+    def _next_candidate(self, block: str, start: int) -> int:
+        """Where the next line starts that may match. One search of a block is far quicker than one of each line."""
+        if not self._by_block or start >= len(block):
+            return start
+        # A pattern such as [^;]*x runs on from line to line, and is quicker on each line alone.
+        try:
+            found = self._expression.search(block, start, timeout=min(self._seconds_left(), _BLOCK_SECONDS))
+        except TimeoutError:
+            self._by_block = False
+            return start
+        if not found:
+            return len(block)
+        self._by_block = found[0].count("\n") < 10
+        return block.rfind("\n", 0, found.start()) + 1
+
+    def _seconds_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    def _remark(self, remark: str, file: Path) -> None:
+        self.remarks.setdefault(remark, []).append(shown(file))
 
 
 def _around(line: str, position: int) -> str:
     start = max(min(position, len(line)) - _SHOWN_OF_A_LINE // 2, 0)
     return line[start : start + _SHOWN_OF_A_LINE].rstrip()
-
-
-def _remaining(deadline: float, most: float) -> float:
-    if (left := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
-    return min(left, most)
-
-
-def _searchable(context: Context, start: Path, glob: str, notes: list[str], deadline: float) -> Iterator[Path]:
-    """The user agreed to `start`, if asked, and not to where its links lead or to the secrets under it."""
-    if start.is_file():
-        yield start
-        return
-    wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
-    ignored: list[Path] = []
-    any_wanted = False
-    for entry in walk(start, context.paths.workspace, ignored):
-        context.frontend.tick()
-        _remaining(deadline, most=1)
-        file = Path(entry)
-        if not entry.is_file() or not wanted.match_file(str(file.relative_to(start)).lower()):
-            continue
-        any_wanted = True
-        real = resolve(file) if entry.is_symlink() else file
-        if (
-            holds_secrets(real)
-            or context.paths.is_private(real)
-            or (not real.is_relative_to(start) and context.paths.concern(real, writing=False))
-        ):
-            notes.append(f"[Not searched, since reading it needs approval: {shown(file)}]")
-        elif entry.stat().st_size > MAX_SCAN_BYTES:
-            notes.append(f"[Not searched, over {size(MAX_SCAN_BYTES)}: {shown(file)}]")
-        else:
-            yield file
-    if glob and not any_wanted:
-        notes.append(f"[No file's name matches {glob}. Give one pattern, such as *.py or src/**/*.csv.]")
-    if ignored:
-        notes.append(_left_out(ignored))

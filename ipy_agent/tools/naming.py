@@ -32,6 +32,8 @@ def require_file(path: Path) -> None:
     if path.is_dir():
         raise ToolError(f"{shown(path)} is a folder. Use list_files.")
     require_existing(path)
+    if path.is_symlink() and not path.exists():
+        raise ToolError(f"{shown(path)} is a link that leads to no file.")
     if not path.is_file():
         raise ToolError(f"{shown(path)} is a device, pipe or socket, not a file.")
 

@@ -38,18 +38,14 @@ def test_an_edit_changes_no_other_byte(use, tmp_path, before, old, new, after):
         ("utf-16-le", "\ufeffZürich"),
         ("utf-16-be", "\ufeffZürich"),
         ("utf-32-le", "\ufeffZürich"),
-        ("cp1252", "We met in Zürich. The café cost 5 € – “cheap”, said René."),
-        ("cp1251", "Отчёт о продажах за март: выручка выросла на десять процентов."),
-        ("shift_jis", "これは三月の売上についての報告です。売上は一割増えました。"),
-        ("gb18030", "这是关于三月份销售情况的报告。销售额增长了百分之十。"),
     ],
 )
-def test_a_file_in_any_encoding_is_read_searched_and_edited_as_its_text(use, tmp_path, encoding, text):
+def test_a_unicode_file_is_read_searched_and_edited_as_its_text(use, tmp_path, encoding, text):
     (tmp_path / "f.txt").write_bytes(f"{text}\r\nn=1\r\n".encode(encoding))
     line = text.removeprefix("\ufeff")
-    assert use("read_file", path="f.txt").text.startswith(f"{line}\nn=1\n")
+    assert use("read_file", path="f.txt").text == f"{line}\nn=1\n"
     assert use("search_files", pattern=f"^{line}$").text == f"f.txt:1: {line}"
-    use("edit_file", path="f.txt", old_str=f"{line}\nn=1", new_str=f"{line}\nn={line}")
+    assert use("edit_file", path="f.txt", old_str=f"{line}\nn=1", new_str=f"{line}\nn={line}").text == "Saved f.txt."
     assert (tmp_path / "f.txt").read_bytes() == f"{text}\r\nn={line}\r\n".encode(encoding)
 
 
@@ -68,7 +64,7 @@ def test_a_miss_names_the_characters_that_cannot_be_seen(use, tmp_path):
 @pytest.mark.parametrize(
     ("before", "old", "new", "cause"),
     [
-        (b"caf\xe9\nprice=3\n", "3", "三", "cannot hold"),
+        (b"caf\xe9\nprice=3\n", "3", "三", "a guess"),
         (b"x = 1\nx = 1\n", "x = 1", "x = 2", "2 times"),
         (b"aaa", "aa", "b", "2 times"),
         (b"x = 1\n", "", "y", "exists"),

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 
@@ -65,3 +66,27 @@ def test_a_broken_or_runaway_pattern_gets_advice(use):
     make({"a.txt": "a" * 60 + "!"})
     assert "not a regular expression" in use("search_files", pattern="f(").text
     assert "too slow" in use("search_files", pattern="(a|aa)+$").text
+
+
+def test_links_that_a_search_cannot_follow_are_named_and_it_goes_on(use, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    make({elsewhere / "a.txt": "word", "z.txt": "word"})
+    Path("data").symlink_to(elsewhere)
+    Path("itself").symlink_to("itself")
+    match, folder, loop = use("search_files", pattern="word").text.split("\n")
+    assert match == "z.txt:1: word"
+    assert "links to a folder" in folder and folder.endswith(": data]")
+    assert loop.startswith("[Not searched") and loop.endswith(": itself]")
+    assert "leads to no file" in use("read_file", path="itself").text
+    assert "leads to no file" in use("search_files", pattern="word", path="itself").text
+
+
+def test_a_search_finds_the_lines_that_match_alone_however_long_the_file(use):
+    lines = [f"row {n}" for n in range(30_000)]
+    lines[11_110:11_113] = ["foo", "", " bar "]
+    make({"a.txt": "\n".join(lines)})
+    patterns = r"9999$ ^$ \s+$ foo\s*bar foo(?!\s*bar) \Afoo 29999\Z (?<!\s)foo o\s*+$ [^;]*bar (?i)FOO (?s)foo.*bar"
+    for pattern in patterns.split():
+        expected = [f"a.txt:{n}: {line.rstrip()}" for n, line in enumerate(lines, 1) if re.search(pattern, line)]
+        assert use("search_files", pattern=pattern).text == ("\n".join(expected) or "No matches."), pattern
+    assert "searched alone" in use("search_files", pattern=r"foo\n").text

@@ -102,3 +102,27 @@ def test_a_picture_from_an_instrument_keeps_its_contrast(use, mode):
     dark, light = picture_in(use("read_file", path="cells.tif")).convert("L").tobytes()
     assert dark == 0
     assert light >= 254
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_very_large_file_shows_its_start_and_end_and_any_line_can_be_reached(use, tmp_path, encoding):
+    (tmp_path / "f.log").write_text("".join(f"é {n:040}\r\n" for n in range(1, 250_001)), encoding, newline="")
+    text = use("read_file", path="f.log").text
+    assert text.startswith(f"é {1:040}\n") and text.endswith(f"\né {250_000:040}\n")
+    before, offset, after = re.search(r"(\d+)\n\[.*offset=(\d+).*\n(.*)", text).groups()
+    assert int(offset) == int(before) + 1 and re.fullmatch(r"é \d{40}", after)
+    assert use("read_file", path="f.log", offset=200_000, limit=1).text.startswith(f"é {200_000:040}\n[More")
+
+
+def test_a_line_of_millions_of_characters_counts_as_one(use, tmp_path):
+    (tmp_path / "f.json").write_text("x" * 3_000_000 + "\nend\n")
+    assert use("read_file", path="f.json").text.endswith("use run_python]\nend\n")
+    assert use("read_file", path="f.json", offset=2).text == "end\n"
+    assert use("search_files", pattern="end").text.startswith("f.json:2: end\n[Only the first 1,000,000 characters")
+
+
+def test_a_private_key_is_masked_wherever_it_lies_in_a_long_file(use, tmp_path):
+    key = "-----BEGIN PRIVATE KEY-----\n" + "MadeUpKeyBody0123\n" * 20 + "-----END PRIVATE KEY-----\n"
+    (tmp_path / "f.txt").write_text("123456789\n" * 9_990 + key)
+    assert "MadeUp" not in use("read_file", path="f.txt", offset=10_005).text
+    assert use("search_files", pattern="MadeUp|END").text == "f.txt:10012: -----END PRIVATE KEY-----"
