@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ipy_agent.undo.files import FileKeeper
+from ipy_agent.undo.file_record import FileKeeper
+from ipy_agent.undo.named_paths import NamedPaths
 
 BUDGET = 2_000_000_000
 
@@ -48,14 +49,15 @@ def measure(small_files: int, large_files: int) -> float:
         record, edited = keeper.record(), root / "edited.txt"
 
         def step(paths: list[Path] | None = None) -> None:
-            with record.step(paths, lambda: None):
+            named = NamedPaths.of_file_tool(paths) if paths else NamedPaths(mentioned={str(edited)})
+            with record.step(named, lambda: None):
                 edited.write_text(str(time.time()))
 
         first = milliseconds(step)
         pairs = [(milliseconds(step), milliseconds(lambda: bare_walk(root))) for _ in range(11)]
         later, walk = map(statistics.median, zip(*pairs, strict=True))
         named = statistics.median(milliseconds(lambda: step([edited])) for _ in range(11))
-        stored = [path.stat().st_size for path in store.glob("*/[0-9]*")]
+        stored = [path.stat().st_size for path in store.glob("undo/*/[0-9]*")]
         print(f"{small_files:,} small files and {large_files / 10:g} GB in sparse large files")
         print(f"  first step        {first:7.0f} ms")
         print(
@@ -63,7 +65,7 @@ def measure(small_files: int, large_files: int) -> float:
         )
         print(f"  file tool's step  {named:7.0f} ms")
         print(f"  undo              {milliseconds(record.revert):7.0f} ms")
-        print(f"  stored            {sum(stored) / 1e6:7.1f} MB in {len(stored):,} copies")
+        print(f"  stored            {sum(stored) / 1e6:7.1f} MB")
         for note in record.notes():
             print(f"  {note[:160]}")
         keeper.close()

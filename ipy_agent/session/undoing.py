@@ -1,6 +1,7 @@
 """A session's undo: opening a record for each turn, and going back and forth through them."""
 
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from ipy_agent.safety.paths import holds_secrets
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
 from ipy_agent.undo.cells import CellRecord, Pages
-from ipy_agent.undo.files import FileKeeper
+from ipy_agent.undo.file_record import FileKeeper, FileRecord
 from ipy_agent.undo.folder import never_stranded
 from ipy_agent.undo.journal import Entry, Journal, Outcome
 from ipy_agent.undo.record import Record
@@ -69,20 +70,26 @@ class Undoing:
 
     def open(self, frontend: Host) -> OpenRecord:
         """Takes no snapshot: that waits for the first action that could change something."""
-        files = self._files().record()
-        files.ignore([state_folder()])  # It may lie in the workspace, if that is a home folder.
-        return OpenRecord(Recorder(files, self._variables.record(), frontend), CellRecord(self._pages))
+        return OpenRecord(Recorder(self.file_record(), self._variables.record(), frontend), CellRecord(self._pages))
+
+    def file_record(self) -> FileRecord:
+        return self._files().record()
 
     def close(self, record: OpenRecord, entry: Entry) -> None:
         """Keep the turn, and tell the user what it changed."""
         self.journal.add(replace(entry, records=record.by_kind | entry.records))
         recorder = record.recorder
         found = {kind: part.differences() for kind, part in record.by_kind.items()}
+        found["uncertain"] = [
+            replace(item, what=f"{item.what}, perhaps not by the agent") for item in recorder.files.uncertain()
+        ]
         if summary := _summary(found):
             listed = tuple(item for kind in found for item in found[kind][:_MAX_DIFFERENCES])
             recorder.frontend.show(TurnChanged(summary + " /undo takes this turn back." * self.lasts, listed))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
+        # The turn's objects wait for a garbage collection, and would keep the copies of a dropped record on disk.
+        recorder.files = recorder.files.another()
 
     def remains(self, desk: Desk, frontend: Host, entry: Entry) -> dict[str, list[str]]:
         """By kind, a sentence for each of the agent's changes in `entry` that an undo would now leave."""
@@ -139,7 +146,7 @@ class Undoing:
         if settings.workspace not in self._file_keepers:
             keeper = self._file_keepers[settings.workspace] = FileKeeper(
                 Path(settings.workspace),
-                state_folder() / "undo",
+                state_folder(),
                 lambda: settings.undo_disk_mb * _MEGABYTE,
                 self.journal.make_room,
                 shows_diff=lambda path: not holds_secrets(path),
@@ -193,10 +200,14 @@ def _report(verb: str, outcome: Outcome) -> str:
 
 def _summary(found: dict[str, list[Difference]]) -> str:
     sentences = []
+    things = [(noun, item) for kind, noun in _NOUNS.items() for item in found[kind]]
+    things = [("folder" if noun == "file" and item.name.endswith("/") else noun, item) for noun, item in things]
     for change in ("added", "changed", "removed"):
-        numbers = {noun: sum(item.kind == change for item in found[kind]) for kind, noun in _NOUNS.items()}
-        if tallies := [count(number, noun) for noun, number in numbers.items() if number]:
+        numbers = Counter(noun for noun, item in things if item.kind == change)
+        if tallies := [count(number, noun) for noun, number in numbers.items()]:
             sentences.append(f"{change.capitalize()} {joined(tallies)}.")
     if found["folder"]:
         sentences.append("Moved to another folder.")
+    if doubts := found["uncertain"]:
+        sentences.append(f"{count(len(doubts), 'other file' if found['files'] else 'file')} changed meanwhile.")
     return " ".join(sentences)

@@ -45,10 +45,11 @@ class Worker:
         self.record = session.undoing.open(frontend)
         desk = session.desk(caller, self.record.cells.saw)
         self.record.recorder.leave_to_the_page([*desk.own_files, *desk.other_files])
+        scratch = Scratch(session.shell)
         self.context = Context(
             frontend=frontend,
             shell=session.shell,
-            scratch=Scratch(session.shell),
+            scratch=scratch,
             paths=paths,
             ledger=conversation.ledger,
             trash=Trash(state_folder() / "trash"),
@@ -70,6 +71,7 @@ class Worker:
             todos=conversation.todos,
             delegate=self._delegate,
         )
+        self.record.recorder.namespace = lambda: session.shell.user_ns | scratch.values
         self._tools = offered_tools(session, frontend, small=self.profile.small)
         self.toolbox = Toolbox(self._tools, self.context, self.gate)
         system = session.outbound.text(system_prompt(paths, small=self.profile.small))

@@ -1,24 +1,26 @@
 """Keeping what each action changes, so that its turn can be undone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ipy_agent.core.events import Action, Host
 from ipy_agent.core.tool import Output
-from ipy_agent.safety.commands import overwritten_paths
-from ipy_agent.undo.files import FileRecord
+from ipy_agent.undo.file_record import FileRecord
 from ipy_agent.undo.folder import FolderRecord
+from ipy_agent.undo.named_paths import NamedPaths, named_paths
 from ipy_agent.undo.variables import VariableRecord
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recorder:
     files: FileRecord
     variables: VariableRecord
     frontend: Host
     folder: FolderRecord = field(default_factory=FolderRecord)
     open_notebooks: set[Path] = field(default_factory=set)
+    namespace: Callable[[], Mapping[str, object]] = dict  # the variables that the agent's code sees
 
     def leave_to_the_page(self, notebooks: Collection[Path]) -> None:
         """Jupyter saves these files whenever it likes, and their cells are recorded one by one."""
@@ -29,15 +31,18 @@ class Recorder:
         """`action`, with a warning if it is plain beforehand that it will be beyond undo."""
         if action.effect in ("read", "add_cell", "delete"):  # delete_file knows what the trash can hold.
             return action
-        paths = [path for path in action.paths if path not in self.open_notebooks] or overwritten_paths(action)
-        warnings = [action.warning, self.files.beyond_undo(paths, by_file_tool=bool(action.paths)) if paths else ""]
+        if paths := [path for path in action.paths if path not in self.open_notebooks]:
+            about_files = self.files.beyond_undo(NamedPaths.of_file_tool(paths))
+        else:
+            about_files = self.files.beyond_undo(self._named(action))
+        warnings = [action.warning, "" if about_files in action.warning else about_files]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
         return replace(action, warning=" ".join(filter(None, warnings)))
 
     def perform(self, action: Action, finish: Callable[[], Output]) -> Output:
         def run_code() -> Output:
-            with self.files.step(None, self.frontend.tick), self.variables.step(action.code), self.folder.step():
+            with self._files_step(action), self.variables.step(action.code), self.folder.step():
                 return finish()
 
         if action.effect == "code":
@@ -46,6 +51,20 @@ class Recorder:
         if action.effect == "read" or not (action.effect == "command" or action.paths):
             return finish()
         to_the_trash = action.effect == "delete" and not action.warning  # The record learns of it there.
-        paths = None if action.effect == "command" else () if to_the_trash else action.paths
-        with self.files.step(paths, self.frontend.tick):
+        named = NamedPaths.of_file_tool(() if to_the_trash else action.paths)
+        with self.files.step(self._named(action) if action.effect == "command" else named, self.frontend.tick):
             return finish()
+
+    @contextmanager
+    def _files_step(self, action: Action) -> Iterator[None]:
+        with self.files.step(named := self._named(action), self.frontend.tick):
+            try:
+                yield
+            finally:
+                named.update(self._named(action, ran=True))
+
+    def _named(self, action: Action, *, ran: bool = False) -> NamedPaths:
+        with suppress(FileNotFoundError):  # The current folder may have been deleted.
+            if action.code or action.command:
+                return named_paths(action, self.namespace(), Path.cwd(), ran=ran)
+        return NamedPaths()

@@ -1,11 +1,14 @@
-"""Where deleted files wait, so that a deletion can be taken back."""
+"""Where files wait for seven days: those that the agent deleted, and those that undo removed or overwrote.
+
+Version 1 of the trash is a folder for each deletion or undo, named by its time, with files under their own names.
+"""
 
 import errno
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -30,14 +33,90 @@ class Trash:
 
     def put(self, path: Path) -> Path:
         """Move `path` here, and return its new place."""
+        place = self.new_folder() / path.name
+        relocate(path, place)
+        _puts.get([]).append((path, place))
+        return place
+
+    def new_folder(self) -> Path:
+        """This also clears away what has had its seven days."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for old in os.scandir(self._folder):
             with suppress(OSError):  # Another kernel may be clearing it away too.
                 if old.stat().st_mtime < time.time() - KEEP_SECONDS:
                     shutil.rmtree(old, ignore_errors=True)
-        place = Path(tempfile.mkdtemp(dir=self._folder, prefix=time.strftime("%Y%m%d-%H%M%S-")), path.name)
-        relocate(path, place)
-        _puts.get([]).append((path, place))
-        return place
+        return Path(tempfile.mkdtemp(dir=self._folder, prefix=time.strftime("%Y%m%d-%H%M%S-")))
+
+    def device(self) -> int:
+        return next(filter(os.path.exists, (self._folder, *self._folder.parents))).stat().st_dev
+
+
+class Bundle:
+    """What one undo puts into the trash, laid out as in the workspace. Its folders are made on first use."""
+
+    def __init__(self, trash: Trash, workspace: str) -> None:
+        self._trash, self._workspace = trash, workspace
+        self._displaced: list[Path] = []
+        self._originals: list[Path] = []
+
+    def can_hold(self, device: int, size: int) -> bool:
+        return size <= COPY_LIMIT or device == self._trash.device()
+
+    def keep(self, path: str, *, can_link: bool) -> str:
+        """Keep a file or link that is about to go, and return its place. A hard link needs no time and no room."""
+        place = self._place_for(path, self._displaced)
+        with suppress(OSError, NotImplementedError):
+            if can_link:
+                os.link(path, place, follow_symlinks=False)
+                return str(place)
+        with self._whole_or_absent(place):
+            shutil.copy2(path, place, follow_symlinks=False)
+        return str(place)
+
+    def take(self, path: str) -> str:
+        """Move a file or folder here, and return its place."""
+        relocate(Path(path), place := self._place_for(path, self._displaced))
+        return str(place)
+
+    def keep_original(self, path: str, chunks: Iterable[bytes]) -> None:
+        """Keep what a file held before the turn, where undo does not put it back."""
+        with self._whole_or_absent(place := self._place_for(path, self._originals)), place.open("xb") as stream:
+            stream.writelines(chunks)
+
+    def discard(self, place: str) -> None:
+        with suppress(OSError):
+            Path(place).unlink()
+
+    def notes(self) -> list[str]:
+        sentences = []
+        for folders, what in (
+            (self._displaced, "What this removed or overwrote"),
+            (self._originals, "The earlier version of each file that was left"),
+        ):
+            if used := [str(folder) for folder in folders if not all(map(_is_folder, folder.rglob("*")))]:
+                sentences.append(f"{what} is kept for 7 days in {' and '.join(used)}")
+        return sentences
+
+    def _place_for(self, path: str, folders: list[Path]) -> Path:
+        whole = Path(path)
+        name = whole.relative_to(self._workspace if whole.is_relative_to(self._workspace) else whole.anchor)
+        for folder in folders:
+            # One undo may displace a path twice, or both a file and a folder of one name.
+            above = [folder / parent for parent in name.parents]
+            if not os.path.lexists(folder / name) and all(_is_folder(p) or not os.path.lexists(p) for p in above):
+                break
+        else:
+            folders.append(folder := self._trash.new_folder())
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
+    @contextmanager
+    def _whole_or_absent(self, place: Path) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.discard(str(place))
+            raise
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from ipy_agent.undo.files import limits
 
 import ipy_agent
 from ipy_agent.kernel.activity import activity
 from ipy_agent.providers import remote
 from ipy_agent.ui.agent import session_of
-from ipy_agent.undo.files import limits
 
 PAGE = 4096
 

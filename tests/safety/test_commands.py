@@ -1,9 +1,11 @@
 """Commands are judged by verdict alone. Nothing in this file reaches a shell."""
 
+import os
+
 import pytest
 
-from ipy_agent.safety.commands import overwritten_paths
 from ipy_agent.safety.commands.escapes import escapes_in
+from ipy_agent.undo.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 
 
@@ -475,7 +477,8 @@ def test_no_value_from_the_environment_turns_up_in_a_question(project, monkeypat
     ],
 )
 def test_what_a_command_would_destroy_is_known_beforehand(project, action, lost):
-    assert overwritten_paths(action) == [project / name for name in lost.split()]
+    overwritten = [path for path in named_paths(action, {}, project).overwritten if os.path.exists(path)]  # noqa: PTH110
+    assert sorted(overwritten) == [str(project / name) for name in lost.split()]
 
 
 @pytest.mark.parametrize("code", ["%time -subprocess.call('make')", "%timeit -t 1+os.system('make')"])

@@ -4,11 +4,12 @@ import random
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from ipy_agent.safety.commands import overwritten_paths
 from ipy_agent.safety.commands.reading import Reading
+from ipy_agent.undo.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 
 WRAPPINGS = [
@@ -85,7 +86,7 @@ def test_no_text_breaks_the_check(project):
         text = "".join(chance.choices(pieces, k=chance.randrange(1, 9)))
         for action in (command(text), code(text)):
             assert user.verdict(action) in ("runs", "asks", "refused")
-            assert all(path.exists() for path in overwritten_paths(action))
+            assert all(Path(path).is_absolute() for path in named_paths(action, {}, Path.cwd()).overwritten)
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs Bash")

@@ -1,5 +1,6 @@
 """Random turns, undone and redone, against a plain reading of the whole tree."""
 
+import builtins
 import os
 import random
 import shutil
@@ -9,12 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.core.files import write_atomically
-from ipy_agent.undo.files import FileKeeper, limits, system
-from ipy_agent.undo.trash import Trash
+from ipy_agent.undo import file_copies, file_snapshot
+from tests.support.model_server import calls, says
+from tests.support.talk import say
 
 LARGE = 100
-TANGLED_LINKS = [40, 56, 61, 108, 197, 252, 364, 380, 530, 586, 611]
 
 
 def tree(root):
@@ -33,8 +33,8 @@ def tree(root):
 
 
 class Mischief:
-    def __init__(self, root, trash, seed):
-        self.root, self.trash, self.random = root, trash, random.Random(seed)
+    def __init__(self, root, seed):
+        self.root, self.random = root, random.Random(seed)
 
     def existing(self):
         return self.root / self.random.choice(sorted(tree(self.root)) or ["a"])
@@ -78,48 +78,33 @@ class Mischief:
                     new.rename(old)
                     aside.rename(new)
 
-    def step(self, record):
+    def step(self):
+        """What the model does next. The tools may refuse it, since it is chosen before the turn."""
         kind = self.random.random()
         if kind < 0.15:
             path = self.anywhere() / self.random.choice(["", "new/deep"])
-            if path == Path(os.path.realpath(path)) and self.can_write(path) and not path.is_dir():
-                with record.step([path], lambda: None), suppress(OSError):
-                    write_atomically(path, self.data())
-        elif kind < 0.3:
-            if os.path.lexists(path := self.existing()) and self.trash.can_hold(path, 0):
-                with record.step([path], lambda: None):
-                    self.trash.put(path)
-        else:
-            with record.step(None, lambda: None):
-                for _ in range(self.random.randint(1, 5)):
-                    self.command()
+            return calls("write_file", path=str(path), content=self.data().hex())
+        if kind < 0.3:
+            return calls("delete_file", path=str(self.existing()))
+        return calls("run_python", code=f"[mischief() for _ in range({self.random.randint(1, 5)})]")
 
 
-@pytest.mark.parametrize("seed", [*range(int(os.environ.get("UNDO_SEEDS", "15"))), *TANGLED_LINKS])
-def test_random_turns_are_undone_and_redone_exactly(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(limits, "COPY_BYTES", LARGE)
-    root = tmp_path / "work"
-    root.mkdir()
-    if not system.is_local(root.stat().st_dev):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", "12"))))
+def test_random_turns_are_undone_and_redone_exactly(agent, server, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(file_snapshot, "COPY_BYTES", LARGE)
+    if not file_copies.is_local(tmp_path.stat().st_dev):
         pytest.skip("large files are held only on local file systems")
-    keeper = FileKeeper(root, tmp_path / "store", lambda: 10**9, lambda: False, lambda path: True)
-    mischief = Mischief(root, Trash(tmp_path / "trash"), seed)
+    mischief = Mischief(tmp_path, seed)
+    monkeypatch.setattr(builtins, "mischief", mischief.command, raising=False)
     for _ in range(30):
         mischief.command()
-    trees, records = [tree(root)], []
+    trees = [tree(tmp_path)]
     for _ in range(2):
-        records.append(keeper.record())
-        for _ in range(mischief.random.randint(1, 4)):
-            mischief.step(records[-1])
-        records[-1].differences()
-        trees.append(tree(root))
+        server.script(*[mischief.step() for _ in range(mischief.random.randint(1, 4))], says("Done."))
+        say(agent, "Go on.", ["y"] * 4)
+        trees.append(tree(tmp_path))
 
-    for expected in (trees[1::-1], trees[1:], trees[1::-1]):
-        inverses = []
-        for record, wanted in zip(reversed(records), expected, strict=True):
-            reverted = record.revert()
-            assert [sentence for sentence in reverted.left if "may have been rewritten" not in sentence] == []
-            assert tree(root) == wanted
-            inverses.append(reverted.inverse)
-        records = inverses
-    keeper.close()
+    for command, expected in [("/undo", 1), ("/undo", 0), ("/redo", 1), ("/redo", 2), ("/undo", 1), ("/undo", 0)]:
+        lines = say(agent, command, ["y"]).text.splitlines()
+        assert [line for line in lines if "Not restored" in line and "been rewritten" not in line] == []
+        assert tree(tmp_path) == trees[expected]

@@ -1,6 +1,7 @@
 """Judging shell commands from their text, without running any of it."""
 
 from ipy_agent.safety.commands.rules import CommandRules
-from ipy_agent.safety.commands.verdict import Verdict, judge, overwritten_paths
+from ipy_agent.safety.commands.verdict import Verdict, commands_in, judge
+from ipy_agent.safety.commands.words import Call
 
-__all__ = ["CommandRules", "Verdict", "judge", "overwritten_paths"]
+__all__ = ["Call", "CommandRules", "Verdict", "commands_in", "judge"]

@@ -1,4 +1,4 @@
-"""The shell commands that a piece of IPython code visibly starts, and the files that it visibly replaces."""
+"""The shell commands that a piece of IPython code visibly starts."""
 
 import ast
 import re
@@ -19,7 +19,6 @@ _LISTING_MAGICS = ("ll", "lf", "lk", "lx", "ldir")
 _TAKES_TEXT = re.compile(r"os\.(system|popen)|subprocess\.get(status)?output|asyncio\.create_subprocess_shell")
 _TAKES_WORDS = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|pty\.spawn")
 _TAKES_OTHER = re.compile(r"os\.(exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?)|asyncio\.create_subprocess_exec")
-_SAVES = re.compile(r"(to|write|sink)_(csv|parquet|excel|json|pickle|feather|netcdf|ipc)|save(fig|txt)?")
 _MAY_ESCAPE = re.compile(r"get_ipython|subprocess|os\.|^\s*[!%]")
 _FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")
 
@@ -27,8 +26,8 @@ _FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")
 @dataclass(frozen=True)
 class Escape:
     command: str  # empty where Python works all of it out
-    # The last three start no shell: they move the kernel, or stand for `%%writefile` and for Python's own writing.
-    kind: Literal["exact", "filled in", "cd", "writefile", "saves"] = "exact"
+    # The last two start no shell: they move the kernel, or stand for `%%writefile`.
+    kind: Literal["exact", "filled in", "cd", "writefile"] = "exact"
 
 
 def escapes_in(code: str, depth: int = 0) -> list[Escape]:
@@ -88,8 +87,6 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[E
         yield Escape("" if command.startswith(UNKNOWN) else command, "exact" if _is_all(call, command) else "filled in")
     elif _TAKES_OTHER.fullmatch(name):
         yield Escape("", "filled in")
-    elif _SAVES.fullmatch(method) or (name == "open" and _mode(call).startswith("w")):
-        yield _writing(_text(given[0]), "saves", appends=_mode(call).startswith("a"))
     elif name == "os.chdir":
         yield Escape(f"cd {shlex.quote(_text(given[0]))}", "cd")
     elif method in ("system", "getoutput", "system_raw", "system_piped"):
@@ -100,14 +97,9 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[E
         yield from escapes_in(_text(given[0]), depth + 1)
 
 
-def _mode(call: ast.Call) -> str:
-    named = [keyword.value for keyword in call.keywords if keyword.arg == "mode"]
-    return next(map(_text, [*named, *call.args[1:2]]), "")
-
-
-def _writing(path: str, kind: Literal["writefile", "saves"], *, appends: bool) -> Escape:
+def _writing(path: str, *, appends: bool) -> Escape:
     word = f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
-    return Escape(f": {'>>' if appends else '>'} {word}", kind)
+    return Escape(f": {'>>' if appends else '>'} {word}", "writefile")
 
 
 def _is_all(call: ast.Call, command: str) -> bool:
@@ -121,7 +113,7 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Es
         yield _interpolated(f"{line}\n{body or ''}")
     elif name in ("writefile", "file") and body is not None:
         path, appends = re.subn(r"(?<!\S)(-a|--append)(?!\S)", "", line)
-        yield _writing(path.strip().strip("\"'"), "writefile", appends=bool(appends))
+        yield _writing(path.strip().strip("\"'"), appends=bool(appends))
     elif name == "sc":
         yield _interpolated(line.partition("=")[2])
     elif name == "alias" and line:

@@ -1,6 +1,5 @@
 """All that the gate needs to know about the shell commands in an action."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +24,7 @@ class Verdict:
 
 
 def judge(action: Action, paths: PathRules, rules: CommandRules) -> Verdict:
-    reading, commands = _read(action, saves=False)
+    reading, commands = _read(action.command, action.code)
     if not (commands or reading.uses):
         return Verdict()
     if ruin := ruin_in(reading):
@@ -47,19 +46,16 @@ def judge(action: Action, paths: PathRules, rules: CommandRules) -> Verdict:
     return Verdict("", _few(warnings), tuple(needed))
 
 
-def overwritten_paths(action: Action) -> list[Path]:
-    """The existing files and folders that `action` visibly deletes or overwrites."""
-    uses = [use for use in _read(action, saves=True)[0].uses if use.how in ("overwrite", "remove")]
-    paths = dict.fromkeys(path for use in uses for _, path in use.paths())
-    return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
+def commands_in(command: str, code: str, folder: Path) -> Reading:
+    """The programs that `command` and the Python `code` visibly start, and the files that they give them."""
+    return _read(command, code, folder)[0]
 
 
-def _read(action: Action, *, saves: bool) -> tuple[Reading, list[tuple[Escape, Path | None]]]:
+def _read(command: str, code: str, folder: Path | None = None) -> tuple[Reading, list[tuple[Escape, Path | None]]]:
     """What the commands do, and each of them with the folder that it starts in."""
-    escapes = [Escape(action.command)] * bool(action.command) + (escapes_in(action.code) if action.code else [])
-    escapes = [escape for escape in escapes if saves or escape.kind != "saves"]
+    escapes = [Escape(command)] * bool(command) + (escapes_in(code) if code else [])
     reading, commands = Reading(), []
-    folder: Path | None = Path.cwd() if escapes else None
+    folder = (folder or Path.cwd()) if escapes else None
     for escape in escapes:
         end = reading.read(escape.command, folder)
         if escape.kind == "cd":

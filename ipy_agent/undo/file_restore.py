@@ -1,0 +1,489 @@
+"""Putting files back: a plan for each path, made before anything is touched, and then carried out."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import importlib.util
+import json
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ipy_agent.core.diff import compare, lines_of
+from ipy_agent.core.files import draft_name
+from ipy_agent.undo import warnings
+from ipy_agent.undo.file_copies import CAREFULLY, InMemory, Kept, open_private, stamp_at, stamp_of
+from ipy_agent.undo.file_snapshot import (
+    CACHES,
+    Change,
+    Mirror,
+    State,
+    alike,
+    differs,
+    is_a,
+    is_real_folder,
+    parents,
+    same_contents,
+    within,
+)
+from ipy_agent.undo.open_files import holders, locked_here, mapped_here
+from ipy_agent.undo.trash import Bundle
+
+# For each path, its changes in order. There are several where someone else changed it between two steps.
+Edits = dict[str, list[Change]]
+# These mean that the files are no longer as planned. Any other error, such as a full disk, is worth another try.
+_FINAL_ERRORS = (errno.EBUSY, errno.ENOTDIR, errno.ENOENT)
+
+
+class _Conflict(Exception):
+    pass
+
+
+class Plan:
+    """What each path should become, and what has to be left alone. `barred` gives reasons that are already known."""
+
+    def __init__(self, edits: Edits, mirror: Mirror, bundle: Bundle, barred: Mapping[str, str]) -> None:
+        self.targets: dict[str, State | None] = {}
+        self.moves: dict[str, str] = {}  # to a path, from the one that has its file now
+        self.left = {path: barred[path] for path in edits if path in barred}
+        self.paths = linked_paths(edits)
+        self.mapped = mapped_here()
+        snapshot = mirror.look(self.paths)
+        self.now = {path: state for path in snapshot.listing.stamps if (state := snapshot.state(path))}
+        self._bundle, self._locked, self._holders = bundle, locked_here(), holders(edits.keys())
+        self._originals = {path: changes[0].before for path, changes in edits.items()}
+        for path in edits.keys() - self.left.keys():
+            if within(snapshot.listing.unreadable, path):
+                self.left[path] = warnings.UNREADABLE
+                continue
+            target = self.now.get(path)
+            try:
+                for change in reversed(edits[path]):
+                    target = _without(change, target, path)
+            except _Conflict:
+                self.left[path] = warnings.CONFLICT
+            else:
+                if differs(self.now.get(path), target) or self._lacks_a_link(path, target):
+                    self.targets[path] = target
+        self._gather_names()
+        while self._drop_the_impossible():
+            pass
+
+    def needs_no_copy(self, path: str) -> bool:
+        return path not in self.targets or path in self.moves or _same_file(self.now.get(path), self.targets[path])
+
+    def _lacks_a_link(self, path: str, target: State | None) -> bool:
+        names = target.names if target else ()
+        return any(name not in self.now or self.now[name].stamp.inode != self.now[path].stamp.inode for name in names)
+
+    def _gather_names(self) -> None:
+        """A file's hard links may have been recorded in different steps, each of which saw only some of them."""
+        groups: dict[Hashable, dict[str, State]] = defaultdict(dict)
+        for path, target in self.targets.items():
+            if target and target.kind == "file":
+                groups[target.stamp.version][path] = target
+        for group in groups.values():
+            if seen := {name for names in {target.names for target in group.values()} for name in names}:
+                names = tuple(sorted(seen | group.keys()))
+                self.targets |= {path: replace(target, names=names) for path, target in group.items()}
+
+    def _drop_the_impossible(self) -> bool:
+        """One path that is left alone can rule out others, so this is repeated until nothing more drops."""
+        self._pair_moves()
+        leaving = set(self.moves.values())
+        stranded = {state.identity for path in self.left if (state := self._originals[path]) and state.kind == "file"}
+        stranded -= {state.identity for path in self.left if (state := self.now.get(path))}
+        dropped = False
+        for path in sorted(self.targets):
+            reason = self._cannot_arrive(path) or ("" if path in leaving else self._cannot_go(path, stranded))
+            if reason:
+                self.left[path], dropped = reason, True
+                del self.targets[path]
+        return dropped
+
+    def _pair_moves(self) -> None:
+        changing = [path for path, target in self.targets.items() if not _same_file(self.now.get(path), target)]
+        offered: dict[Hashable, list[str]] = defaultdict(list)
+        for path in sorted(changing):
+            if (state := self.now.get(path)) and state.kind in ("file", "sealed"):
+                offered[state.identity].append(path)
+        self.moves = {}
+        for path in sorted(changing):
+            target = self.targets[path]
+            found = offered.get(target.identity) if target else None
+            if found and same_contents(self.now[found[-1]], target):
+                self.moves[path] = found.pop()
+
+    def _cannot_arrive(self, path: str) -> str:
+        if (target := self.targets[path]) is None:
+            return ""
+        above = os.path.dirname(path)
+        has_folder = is_a("folder", self.targets[above]) if above in self.targets else is_real_folder(above)
+        if not has_folder and path not in self.now:  # A folder that still holds something is never removed.
+            return warnings.NO_FOLDER
+        if target.kind in ("folder", "link") or self.needs_no_copy(path):
+            return ""
+        if target.kind == "sealed":
+            return warnings.SEALED
+        if target.contents and target.contents.intact():
+            return ""
+        twins = (self.targets.get(name, self.now.get(name)) for name in target.names if self.needs_no_copy(name))
+        return "" if any(alike(twin, target) for twin in twins) else warnings.lost(target.stamp.size)
+
+    def _cannot_go(self, path: str, stranded: set[Hashable]) -> str:
+        state, target = self.now.get(path), self.targets[path]
+        if state is None or state.kind in ("folder", "link") or _same_file(state, target):
+            return ""
+        if state.kind == "sealed":
+            return warnings.SEALED
+        if state.stamp.number in self._locked:
+            return warnings.in_use("this kernel")
+        for holder in self._holders.get(path, ()):
+            # The kernel's handle on a file that the turn made goes with the turn's variables.
+            if not holder.is_kernel or (holder.writes and target and not self.follows_a_mapping(path)):
+                return warnings.in_use(holder.name)
+        if target is None and state.identity in stranded:
+            return warnings.ONLY_COPY
+        return "" if self._bundle.can_hold(state.stamp.device, state.stamp.size) else warnings.TOO_LARGE_FOR_TRASH
+
+    def follows_a_mapping(self, path: str) -> bool:
+        """Whether an array is mapped from the file, and can get its old values back by a write in place."""
+        state, target = self.now.get(path), self.targets[path]
+        if not (state and target and state.stamp.inode == target.stamp.inode and state.stamp.number in self.mapped):
+            return False
+        return self.mapped[state.stamp.number] < target.stamp.size  # Reading past a file's end would kill the kernel.
+
+
+def linked_paths(edits: Edits) -> set[str]:
+    """The edited paths, and their hard links."""
+    states = (state for changes in edits.values() for old, new, _ in changes for state in (old, new) if state)
+    return {name for names in {state.names for state in states} for name in names} | edits.keys()
+
+
+def _same_file(one: State | None, other: State | None) -> bool:
+    return bool(one and other and one.identity == other.identity and same_contents(one, other))
+
+
+def _without(change: Change, now: State | None, path: str) -> State | None:
+    before, after, _ = change
+    if alike(now, after):
+        return before
+    if alike(now, before):
+        return now
+    if not (now and before and after and now.kind == before.kind == after.kind and now.kind in ("file", "folder")):
+        raise _Conflict
+    if same_contents(now, after):
+        result = before
+    elif same_contents(before, after) or same_contents(before, now):
+        result = now
+    else:
+        base, old, new = after.text(), before.text(), now.text()
+        if base is None or old is None or new is None or (data := _merge(base, old, new)) is None:
+            raise _Conflict
+        if path.endswith((".ipynb", ".json")) and _is_json(new) and not _is_json(data):
+            raise _Conflict
+        merged = InMemory(data)
+        result = State("file", now.stamp._replace(size=len(data)), merged.digest, "", merged, now.names)
+    mode = before.stamp.mode if now.mode == after.mode else now.stamp.mode
+    return replace(result, stamp=result.stamp._replace(mode=mode))
+
+
+class _Hunk(NamedTuple):
+    start: int
+    stop: int
+    lines: tuple[str, ...]
+
+    @property
+    def in_place(self) -> bool:
+        return self.stop - self.start == len(self.lines)
+
+
+def _merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
+    """Apply both sets of changes to `base`. None if they overlap, or meet where their order is in doubt."""
+    # Latin-1 maps bytes to characters one to one, so any encoding and any line ending comes through as it was.
+    lines, *versions = (lines_of(data.decode("latin-1")) for data in (base, one, other))
+    hunks = {
+        _Hunk(start, stop, tuple(version[new_start:new_stop]))
+        for version in versions
+        for kind, start, stop, new_start, new_stop in compare(lines, version)
+        if kind != "equal" and (start < stop or new_start < new_stop)
+    }
+    merged: list[str] = []
+    previous = _Hunk(0, 0, ())
+    for hunk in sorted(hunks):
+        if hunk.start < previous.stop or (hunk.start == previous.stop and not (hunk.in_place or previous.in_place)):
+            return None
+        merged += [*lines[previous.stop : hunk.start], *hunk.lines]
+        previous = hunk
+    merged += lines[previous.stop :]
+    if not all(line.endswith(("\n", "\r")) for line in merged[:-1]):
+        return None
+    return "".join(merged).encode("latin-1")
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+@dataclass
+class Restored:
+    made: Edits  # which /redo takes back
+    left: dict[str, str]  # the reason for each path
+    can_retry: bool
+
+
+def restore(plan: Plan, mirror: Mirror, bundle: Bundle) -> Restored:
+    """A path that fails is reported, and the rest go on. Whatever is removed or overwritten goes into `bundle`."""
+    restoration = _Restoration(plan, mirror, bundle)
+    restoration.run()
+    after = mirror.look(plan.paths)
+    made = {path: Change(plan.now.get(path), after.state(path)) for path in plan.targets}
+    made = {path: change for path, change in made.items() if differs(change.before, change.after)}
+    for path in made:
+        drop_bytecode(path)
+    return Restored({path: [change] for path, change in made.items()}, plan.left, restoration.can_retry)
+
+
+class _Restoration:
+    def __init__(self, plan: Plan, mirror: Mirror, bundle: Bundle) -> None:
+        self._plan, self._mirror, self._bundle = plan, mirror, bundle
+        self._now = dict(plan.now)
+        self._pending = set(plan.targets)
+        self._staged: dict[str, str] = {}  # for the path that a moving file comes from, where it waits
+        self.can_retry = False
+
+    def run(self) -> None:
+        plan = self._plan
+        inward = sorted(plan.targets, key=lambda path: (path.count(os.sep), path))
+        folders = [path for path in inward if is_a("folder", plan.targets[path])]
+        try:
+            self._each(inward, self._unlock)
+            self._each(plan.moves.values(), self._stage)
+            self._each(reversed(inward), self._clear)
+            self._each(folders, self._make_folder)
+            self._each(sorted(inward, key=lambda path: not plan.needs_no_copy(path)), self._place)
+            self._each(reversed(folders), self._set_mode)
+        except KeyboardInterrupt:
+            plan.left |= dict.fromkeys(self._pending - plan.left.keys(), warnings.INTERRUPTED)
+            self.can_retry = True
+        finally:
+            self._unstage()
+
+    def _each(self, paths: Iterable[str], action: Callable[[str], None]) -> None:
+        for path in paths:
+            if path in self._pending and path not in self._plan.left:
+                try:
+                    action(path)
+                except OSError as error:
+                    self._plan.left[path] = warnings.failure(error)
+                    self.can_retry |= error.errno not in _FINAL_ERRORS
+
+    def _check(self, path: str) -> None:
+        """Planning took time, so look again just before acting."""
+        if not is_real_folder(os.path.dirname(path)):
+            raise OSError(errno.ENOTDIR, "the folder above is gone, or is now a link or a file")
+        expected, stamp = self._now.get(path), stamp_at(path)
+        if expected is None or stamp is None:
+            unchanged = expected is None and stamp is None
+        elif expected.kind == "file":
+            unchanged = stamp.version == expected.stamp.version
+        else:
+            unchanged = stamp.inode == expected.stamp.inode
+        if not unchanged:
+            raise OSError(errno.EBUSY, "something else is there now")
+
+    @contextmanager
+    def _into_trash(self, path: str, *, stays: bool = False) -> Iterator[None]:
+        """Keep what is at `path` in the trash, while the caller replaces it or, if it `stays`, writes into it."""
+        if (state := self._now.get(path)) is None:
+            yield
+            return
+        place = self._bundle.keep(path, can_link=not stays and state.stamp.links == 1)
+        if state.kind == "file" and not (state.contents and state.contents.intact()):
+            self._plan.now[path] = replace(state, contents=Kept(place, stamp_of(os.lstat(place))))
+        try:
+            yield
+        except OSError:
+            if not stays:
+                self._bundle.discard(place)
+            raise
+
+    def _unlock(self, path: str) -> None:
+        if (state := self._now.get(path)) and state.kind == "folder" and state.mode & 0o700 != 0o700:
+            self._check(path)
+            os.chmod(path, state.mode | 0o700)
+
+    def _stage(self, path: str) -> None:
+        """Step aside first, since moves may form a ring, or lead into a folder of the file's own name."""
+        self._check(path)
+        lasting = next(above for above in parents(path) if above not in self._plan.targets)
+        self._staged[path] = os.path.join(lasting, draft_name())
+        os.rename(path, self._staged[path])
+        del self._now[path]
+
+    def _unstage(self) -> None:
+        for path, waiting in self._staged.items():
+            if not os.path.lexists(waiting):
+                continue
+            with suppress(OSError):
+                if not os.path.lexists(path) and os.path.realpath(path) == path:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.rename(waiting, path)
+            self._plan.left[waiting if os.path.lexists(waiting) else path] = warnings.ONLY_COPY
+
+    def _clear(self, path: str) -> None:
+        state, target = self._now.get(path), self._plan.targets[path]
+        if state and (target is None or (state.kind != target.kind and {state.kind, target.kind} - {"file", "link"})):
+            self._check(path)
+            if state.kind != "folder":
+                with self._into_trash(path):
+                    os.unlink(path)
+            elif not _remove_folder(path):
+                os.chmod(path, state.mode)
+                self._plan.left[path] = warnings.NOT_EMPTY
+                return
+            del self._now[path]
+        if target is None:
+            self._pending.remove(path)
+
+    def _make_folder(self, path: str) -> None:
+        self._check(path)
+        if path not in self._now and (target := self._plan.targets[path]):
+            os.mkdir(path, target.mode | 0o700)
+
+    def _set_mode(self, path: str) -> None:
+        if (target := self._plan.targets[path]) and is_real_folder(path):
+            os.chmod(path, target.mode)
+        self._pending.remove(path)
+
+    def _place(self, path: str) -> None:
+        target = self._plan.targets[path]
+        if target is None or target.kind == "folder":
+            return
+        # A twin is a hard link to the same file, which already is as it should be.
+        twins = (name for name in target.names if name not in self._pending and alike(self._now.get(name), target))
+        twin = next(twins, None)
+        if not (twin and (stamp := stamp_at(path)) and stamp.inode == stamp_of(os.lstat(twin)).inode):
+            self._check(path)
+            self._put(path, target, twin)
+        if target.kind == "file":
+            self._mirror.restored(stamp_of(os.lstat(path)), target)
+        self._now[path] = target
+        self._pending.remove(path)
+
+    def _put(self, path: str, target: State, twin: str | None) -> None:
+        plan, now = self._plan, self._now.get(path)
+        same_inode = now is not None and now.stamp.inode == target.stamp.inode
+        has_unseen_links = now and same_inode and 0 < len(now.names) < now.stamp.links <= target.stamp.links
+        if target.kind == "link":
+            with self._replacing(path) as draft:
+                os.symlink(target.link, draft)
+        elif twin:
+            with self._replacing(path) as draft:
+                os.link(twin, draft)
+            if waiting := self._staged.get(plan.moves.get(path, "")):
+                os.unlink(waiting)
+        elif origin := plan.moves.get(path):
+            if origin not in self._staged or not os.path.lexists(self._staged[origin]):
+                raise OSError(errno.EBUSY, "it could not be moved")
+            with self._into_trash(path):
+                os.replace(self._staged[origin], path)
+            if target.kind == "file" and plan.now[origin].mode != target.mode:
+                os.chmod(path, target.mode)
+        elif now and same_contents(now, target) and (same_inode or now.stamp.links == 1):
+            os.chmod(path, target.mode)
+        elif has_unseen_links or plan.follows_a_mapping(path):
+            with self._into_trash(path, stays=True):
+                _write_in_place(path, target, plan.now[path])
+        else:
+            with self._replacing(path) as draft:
+                _write_draft(draft, target, path if is_a("file", now) else None)
+            if now and same_inode and now.stamp.number in plan.mapped:
+                plan.left[path] = warnings.STILL_MAPPED
+
+    @contextmanager
+    def _replacing(self, path: str) -> Iterator[str]:
+        """A rename is whole or not at all, and never writes through a link that has come to stand at `path`."""
+        draft = os.path.join(os.path.dirname(path), draft_name())
+        try:
+            yield draft
+            with self._into_trash(path):
+                os.replace(draft, path)
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+
+
+def _write_draft(draft: str, target: State, replaced: str | None) -> None:
+    with open_private(draft) as stream:
+        _pour(target, stream, sparse=True)
+    if replaced:
+        with suppress(OSError):
+            shutil.copystat(replaced, draft)  # for its access lists and extended attributes
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(draft, target.stamp.user, target.stamp.group)
+    os.chmod(draft, target.mode)
+    # Editors, make and autoreload notice a rewrite only if it is newer.
+    os.utime(draft, ns=(time.time_ns(), time.time_ns() if replaced else target.stamp.modified))
+
+
+def _write_in_place(path: str, target: State, now: State) -> None:
+    """For a file with a mapping or an unseen hard link, which a rename would leave with the agent's contents."""
+    with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | CAREFULLY)) as stream:
+        if stamp_of(os.fstat(stream.fileno())).inode != now.stamp.inode:
+            raise OSError(errno.EBUSY, "it was replaced just now")
+        try:
+            _pour(target, stream, sparse=False)
+        except BaseException:
+            _pour(now, stream, sparse=False)
+            raise
+    os.chmod(path, target.mode)
+
+
+def _pour(state: State, stream: BinaryIO, *, sparse: bool) -> None:
+    if state.contents is None or not state.contents.intact():
+        raise OSError(errno.ENOENT, "its copy is gone")
+    stream.seek(0)
+    for chunk in state.contents.chunks():
+        if sparse and chunk == bytes(len(chunk)):
+            stream.seek(len(chunk), os.SEEK_CUR)
+        else:
+            stream.write(chunk)
+    stream.truncate()
+    stream.flush()
+    os.fsync(stream.fileno())
+
+
+def _remove_folder(path: str) -> bool:
+    """False if it holds anything but caches."""
+    names = os.listdir(path)
+    if not CACHES.issuperset(names):
+        return False
+    for cache in (os.path.join(path, name) for name in names):
+        if is_real_folder(cache):
+            shutil.rmtree(cache)
+        else:
+            os.unlink(cache)
+    os.rmdir(path)
+    return True
+
+
+def drop_bytecode(path: str) -> None:
+    """Python trusts a .pyc whose source has the same size and the same second, as a restored file may have."""
+    if path.endswith(".py"):
+        cache = Path(importlib.util.cache_from_source(path)).parent
+        with suppress(OSError):
+            for compiled in cache.glob(f"{glob.escape(Path(path).stem)}.*.pyc"):
+                compiled.unlink()

@@ -1,0 +1,355 @@
+"""The paths that a step names, directly or through a variable. Changes to these are certainly the agent's.
+
+Nothing here runs the user's code. A path that is missed costs little: its change is uncertain, and undo asks.
+"""
+
+from __future__ import annotations
+
+import ast
+import glob
+import inspect
+import io
+import itertools
+import os
+import re
+import textwrap
+import types
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from ipy_agent.core import magics
+from ipy_agent.core.events import Action
+from ipy_agent.kernel.analysis.syntax import parse_cell
+from ipy_agent.safety.commands import Call, commands_in
+from ipy_agent.undo.file_snapshot import located
+
+_MAX_VALUES = 2_000  # of one expression
+_MAX_PATHS = 20_000
+_MAX_PATH_LENGTH = 1_000
+_MAX_SOURCES = 30  # the functions and scripts that are followed from one step
+_MAX_SCRIPT_BYTES = 200_000
+_MAX_STEPS = 50_000  # expressions evaluated for one step
+_UNKNOWN = "\0"  # stands for a part of a path that only running the code would tell
+
+_PATH_MAKERS = ("Path", "PurePath", "str", "fspath", "join", "joinpath", "expanduser", "abspath", "resolve", "absolute")
+_ONLY_READS = re.compile(r"(read|load|scan)\w*|is_?(file|dir)|exists|[ir]?glob|iterdir|listdir|stat|print|display|len")
+_OVERWRITES = re.compile(r"(to|write|sink)_\w+|save\w*|dump|imwrite")
+_OVERWRITES_IN_OS = ("remove", "unlink", "rmtree", "move", "rename", "replace", "copy", "copy2", "copyfile")
+_COMPRESSED = (".gz", ".bz2", ".xz")
+_OVERWRITES_ITS_PATH = ("write_text", "write_bytes", "unlink", "rename", "replace")  # methods of Path
+_INTERPRETERS = ("python", "ipython", "bash", "sh", "rscript", "node", "pytest")
+_INTERPOLATED = re.compile(r"\{(\w+)\}|\$(\w+)")
+_FILE_IN_TEXT = re.compile(r"[\w./~-]+\.[A-Za-z]\w*")
+
+
+@dataclass
+class NamedPaths:
+    """All paths are absolute."""
+
+    overwritten: set[str] = field(default_factory=set)  # plainly written over or removed, with all that is in them
+    mentioned: set[str] = field(default_factory=set)  # given to something that may write
+    patterns: set[str] = field(default_factory=set)  # for fnmatch, where a part of the name is worked out
+    complete: bool = False  # The step can change nothing else, as with a file tool.
+
+    @classmethod
+    def of_file_tool(cls, paths: Iterable[Path]) -> NamedPaths:
+        return cls({form for path in paths for form in _forms(path)}, complete=True)
+
+    def update(self, other: NamedPaths) -> None:
+        self.overwritten |= other.overwritten
+        self.mentioned |= other.mentioned
+        self.patterns |= other.patterns
+
+
+def named_paths(action: Action, namespace: Mapping[str, object], folder: Path, *, ran: bool = False) -> NamedPaths:
+    """What the code or command names when started in `folder`. Once it `ran`, `namespace` has the values it bound."""
+    finder = _Finder(namespace, str(folder), ran)
+    with suppress(RecursionError):
+        finder.read_commands(action)
+        finder.read_python(action.code, namespace)
+    return finder.found
+
+
+def _forms(path: str | Path) -> set[str]:
+    """A write follows a link, and a removal does not."""
+    return {located(path), os.path.realpath(path)}
+
+
+class _Finder:
+    def __init__(self, namespace: Mapping[str, object], folder: str, ran: bool) -> None:
+        self.found = NamedPaths()
+        self._namespace, self._folder, self._ran = namespace, folder, ran
+        self._followed: set[object] = set()
+
+    def read_commands(self, action: Action) -> None:
+        code = _INTERPOLATED.sub(self._filled_in, action.code) if re.search("[!%]", action.code) else action.code
+        reading = commands_in(action.command, code, Path(self._folder))
+        scripts = {script for call in reading.calls if (script := self._read_script(call))}
+        for use in reading.uses:
+            if use.how == "read" or (use.how == "name" and use.word in scripts):
+                continue
+            for named, target in use.paths():
+                overwrites = use.how in ("overwrite", "remove")
+                self._keep({str(target)} if use.how == "remove" else _forms(named), overwrites)
+                if use.how == "remove":  # gzip and its kin replace the file with one of a related name.
+                    stem, extension = os.path.splitext(target)
+                    related = {stem} if extension in _COMPRESSED else {f"{target}{end}" for end in _COMPRESSED}
+                    self._keep(related, overwrites=False)
+
+    def _filled_in(self, field: re.Match[str]) -> str:
+        """IPython puts a variable's value in place of `{name}` and `$name` in a shell command."""
+        text = _text(self._namespace.get(field[1] or field[2]))
+        return text if re.fullmatch(r"[\w./~ -]+", text) else field[0]
+
+    def _read_script(self, call: Call) -> str:
+        """Follow the Python that `call` runs. Returns the script's name: running a file does not change it."""
+        if call.program not in _INTERPRETERS or (call.has("-m") and call.program == "python"):
+            return ""
+        script = next(iter(call.operands("-c -W -X")), "")
+        if call.program.endswith("python") and call.folder:
+            here, self._folder = self._folder, str(call.folder)
+            for source in (*call.values("-c"), call.stdin or ""):
+                self.read_python(re.sub(r"\[([*?[])\]", r"\1", source), {})
+            self._read_file(script)
+            self._folder = here
+        return script
+
+    def _read_file(self, name: str) -> None:
+        with suppress(OSError, ValueError):
+            path = Path(self._folder, name)
+            if path.is_file() and path.stat().st_size <= _MAX_SCRIPT_BYTES and self._is_new(path):
+                self.read_python(path.read_text("utf-8"), {"__file__": str(path)})
+
+    def _is_new(self, source: object) -> bool:
+        is_new = source not in self._followed and len(self._followed) < _MAX_SOURCES
+        self._followed.add(source)
+        return is_new
+
+    def read_python(self, source: str, namespace: Mapping[str, object]) -> None:
+        if not source or (tree := parse_cell(source)) is None:
+            return
+        values = _Values(tree, namespace, self._folder, self._ran)
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            self._read_call(call, values, namespace)
+
+    def _read_call(self, call: ast.Call, values: _Values, namespace: Mapping[str, object]) -> None:
+        name, owner = _name_and_owner(call)
+        if name in _PATH_MAKERS or _ONLY_READS.fullmatch(name):
+            return
+        if name in ("run_line_magic", "run_cell_magic"):
+            self._read_magic([_text(values.of(node)[0]) for node in call.args], namespace)
+            return
+        if name in ("system", "getoutput") and isinstance(owner, ast.Call):  # `!`, which read_commands has read
+            return
+        for function in values.of(call.func):
+            self._read_function(function)
+        owners = [value for value in values.of(owner) if not _is(value, str)] if owner else []
+        is_path_method = any(_is(value, PurePath) for value in owners)
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        mode = _mode(call, 0 if is_path_method else 1)
+        if name == "open" and not set(mode) & set("wax+" + _UNKNOWN):
+            return
+        overwrites = mode.startswith("w") if name == "open" else bool(_OVERWRITES.fullmatch(name))
+        if name in _OVERWRITES_IN_OS:  # Lists, frames and strings have methods of these names too.
+            overwrites = owner is None or is_path_method or ast.unparse(owner) in ("os", "shutil")
+        if not any(_is(value, (list, tuple)) for value in owners):  # `paths.append(...)` writes no file.
+            self._add(owners, overwrites=name in _OVERWRITES_ITS_PATH or (name == "open" and overwrites), call=name)
+        if is_path_method and name.startswith("write_"):
+            return
+        for position, argument in enumerate(arguments):
+            is_source = name.startswith("copy") and position == 0
+            if not is_source:
+                is_target = position < 2 or position == len(call.args)
+                self._add(values.of(argument), overwrites=overwrites and is_target and "a" not in mode[:1], call=name)
+
+    def _read_magic(self, parts: list[str], namespace: Mapping[str, object]) -> None:
+        name, line, body = [*parts, "", "", ""][:3]
+        if name in magics.WRAPPERS and self._is_new((line, body)):
+            self.read_python(magics.WRAPPER_OPTIONS.sub("", line, count=1), namespace)
+            self.read_python(body, namespace)
+        elif name == "run":
+            self._read_file(next((word for word in line.split() if word.endswith(".py")), ""))
+
+    def _read_function(self, function: object) -> None:
+        """Follow a function of the user's own, from the notebook or from a module beside it."""
+        if type(function) is not types.FunctionType:
+            return
+        file = function.__code__.co_filename
+        if "site-packages" in file or file.startswith(os.path.dirname(os.__file__)) or not self._is_new(function):
+            return
+        with suppress(OSError, TypeError, ValueError, SyntaxError):
+            self.read_python(textwrap.dedent(inspect.getsource(function.__code__)), function.__globals__)
+
+    def _add(self, values: Iterable[object], *, overwrites: bool, call: str = "") -> None:
+        for value in values:
+            if _is(value, (list, tuple)):
+                self._add([item for item in _items(value) if not _is(item, (list, tuple))], overwrites=False)
+            elif (text := _text(value)) and text != _UNKNOWN and len(text) <= _MAX_PATH_LENGTH:
+                self._add_text(text, overwrites, call)
+
+    def _add_text(self, text: str, overwrites: bool, call: str) -> None:
+        path = os.path.join(self._folder, os.path.expanduser(text) if text.startswith("~/") else text)
+        folder, name = os.path.split(path)
+        if _UNKNOWN not in path:
+            # Only a removal reaches into a folder: `model.save(".")` overwrites a few files of it at most.
+            reaches_all = not os.path.isdir(path) or call in ("rmtree", "move", "rename")
+            self._keep(_forms(path), overwrites and reaches_all)
+            if call.startswith("save") and "." not in name:  # np.save and savefig add the extension.
+                self.found.patterns.add(f"{glob.escape(located(path))}.*")
+        elif _UNKNOWN not in folder and name.partition(".")[0].strip(_UNKNOWN):  # `*.csv` would claim too much.
+            self.found.patterns.add(glob.escape(os.path.join(os.path.realpath(folder), name)).replace(_UNKNOWN, "*"))
+        elif _UNKNOWN not in folder:
+            self._keep(_forms(folder), overwrites=False)
+        if " " in text:  # such as a shell command or SQL
+            for word in _FILE_IN_TEXT.findall(text):
+                self._keep(_forms(os.path.join(self._folder, word)), overwrites=False)
+
+    def _keep(self, paths: set[str], overwrites: bool) -> None:
+        found = self.found
+        if len(found.overwritten) + len(found.mentioned) < _MAX_PATHS:
+            stored = {
+                path for path in paths if not path.startswith(("/dev/", "/proc/")) or path.startswith("/dev/shm/")
+            }
+            (found.overwritten if overwrites else found.mentioned).update(stored)
+
+
+class _Values:
+    """The values that an expression may have, from the assignments in its own code and from the namespace."""
+
+    def __init__(self, tree: ast.AST, namespace: Mapping[str, object], folder: str, ran: bool) -> None:
+        self._namespace, self._folder, self._ran = namespace, folder, ran
+        self._steps = 0
+        self._under_way: set[str] = set()
+        self._known: dict[str, list[object]] = {}
+        self._assigned: dict[str, list[ast.expr]] = defaultdict(list)
+        self._bound: set[str] = set()
+        for node in ast.walk(tree):
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                    self._assigned[name].append(value)
+                case ast.For(ast.Name(name), items) | ast.comprehension(ast.Name(name), items):
+                    self._assigned[name].append(ast.Starred(items))
+                case ast.arguments(_, parameters, _, _, _, _, defaults):
+                    for parameter, default in zip(reversed(parameters), reversed(defaults), strict=False):
+                        self._assigned[parameter.arg].append(default)
+                case ast.Name(name, ast.Store()) | ast.arg(name):
+                    self._bound.add(name)
+
+    def of(self, node: ast.expr) -> list[object]:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            return [_UNKNOWN]
+        return list(itertools.islice(self._evaluate(node), _MAX_VALUES)) or [_UNKNOWN]
+
+    def _evaluate(self, node: ast.expr) -> Iterable[object]:
+        match node:
+            case ast.Constant(value):
+                return [value]
+            case ast.Name(name):
+                return self._variable(name)
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+                return [[value for item in items[:_MAX_VALUES] for value in self.of(item)]]
+            case ast.Starred(items):
+                return (item for value in self.of(items) for item in _items(value))
+            case ast.IfExp(_, one, other):
+                return self.of(one) + self.of(other)
+            case ast.JoinedStr(parts):
+                return map("".join, self._texts(parts))
+            case ast.FormattedValue(value, _, None):
+                return (str(item) if type(item) is int else _text(item) for item in self.of(value))
+            case ast.BinOp(left, ast.Add(), right):
+                return map("".join, self._texts([left, right]))
+            case ast.BinOp(left, ast.Div(), right):
+                return itertools.starmap(PurePath, self._texts([left, right]))
+            case ast.Attribute(owner, name):
+                return (_attribute(value, name) for value in self.of(owner))
+            case ast.Subscript(owner, ast.Constant(key)):
+                return (value.get(key, _UNKNOWN) for value in self.of(owner) if type(value) is dict)
+            case ast.Call():
+                return self._call(node)
+        return []
+
+    def _variable(self, name: str) -> list[object]:
+        present = [self._namespace[name]] if name in self._namespace else []
+        if name in self._under_way or name not in self._bound:
+            return present
+        if name not in self._known:
+            self._under_way.add(name)
+            values = [value for node in self._assigned[name] for value in self.of(node)]
+            self._under_way.remove(name)
+            # Before the code has run, the namespace still holds the value that it is about to replace.
+            self._known[name] = values + present if self._ran else values
+        return self._known[name]
+
+    def _texts(self, nodes: Iterable[ast.expr]) -> Iterable[tuple[str, ...]]:
+        return itertools.product(*(dict.fromkeys(map(_text, self.of(node))) for node in nodes))
+
+    def _call(self, call: ast.Call) -> Iterable[object]:
+        name, owner = _name_and_owner(call)
+        if name not in (*_PATH_MAKERS, "cwd", "getcwd", "home", "with_suffix", "glob", "iterdir", "sorted", "list"):
+            return []
+        paths = [value for value in self.of(owner) if _is(value, PurePath)] if owner else []
+        operands = (
+            (_text(path), *texts) if path else texts for path in paths or [None] for texts in self._texts(call.args)
+        )
+        if name in ("sorted", "list"):
+            return self.of(call.args[0]) if call.args else []
+        if name in ("cwd", "getcwd", "home"):
+            return [Path.home() if name == "home" else PurePath(self._folder)]
+        if name == "with_suffix":
+            return (PurePath(os.path.splitext(parts[0])[0] + parts[-1]) for parts in operands if parts)
+        if name in ("glob", "iterdir"):
+            patterns = (os.path.join(*parts) + ("/*" if name == "iterdir" else "") for parts in operands if parts)
+            return (self._matches(pattern) for pattern in itertools.islice(patterns, _MAX_SOURCES))
+        return itertools.starmap(PurePath, filter(None, operands))
+
+    def _matches(self, pattern: str) -> list[PurePath]:
+        if _UNKNOWN in pattern or pattern.count("*") > 3:  # Deeper patterns can take minutes to match nothing.
+            return []
+        return list(map(PurePath, itertools.islice(glob.iglob(pattern, root_dir=self._folder), _MAX_VALUES)))
+
+
+def _name_and_owner(call: ast.Call) -> tuple[str, ast.expr | None]:
+    match call.func:
+        case ast.Name(name):
+            return name, None
+        case ast.Attribute(owner, name):
+            return name, owner
+    return "", None
+
+
+def _mode(call: ast.Call, position: int) -> str:
+    """The mode that is given to `open`, or by keyword to anything."""
+    given = [keyword.value for keyword in call.keywords if keyword.arg == "mode"]
+    if _name_and_owner(call)[0] == "open":
+        given += call.args[position : position + 1]
+    return _text(getattr(given[0], "value", None)) if given else "r"
+
+
+def _is(value: object, kinds: type | tuple[type, ...]) -> bool:
+    return issubclass(type(value), kinds)  # isinstance would run a proxy's `__class__`.
+
+
+def _text(value: object) -> str:
+    """The path that a string, a Path or an open file stands for."""
+    with suppress(AttributeError, ValueError):  # The file may have been detached, or be in memory.
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO):
+            value = getattr(value, "name")  # noqa: B009
+    if type(value) is str or (_is(value, PurePath) and type(value).__module__.startswith("pathlib")):
+        return str(value).encode("utf-8", "replace").decode()
+    return _UNKNOWN
+
+
+def _items(value: object) -> Iterable[object]:
+    if type(value) is list or type(value) is tuple or type(value) is set or type(value) is dict:
+        return list(itertools.islice(value, _MAX_VALUES))
+    return []
+
+
+def _attribute(value: object, name: str) -> object:
+    if name in ("parent", "stem", "name") and _is(value, PurePath):
+        return getattr(PurePath(_text(value)), name)
+    return inspect.getattr_static(value, name, _UNKNOWN)

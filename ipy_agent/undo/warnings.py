@@ -1,0 +1,79 @@
+"""What undo cannot do for files: the warning before a step, and the reasons that it gives afterwards."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from ipy_agent.core.text import joined, size
+from ipy_agent.undo import file_snapshot
+from ipy_agent.undo.file_snapshot import Listing, Mirror, Workspace, fitting, in_repository, is_real_folder, within
+
+_MAX_NAMED = 8
+
+# Each reason is a sentence with a gap for the paths that it applies to.
+BEYOND_LIMITS = (
+    f"Undo does not cover what is in {{}}: it looks at {file_snapshot.ENTRIES:,} files and folders, "
+    f"for up to {file_snapshot.SCAN_SECONDS:g} seconds."
+)
+OF_PROGRAMS = "Undo does not cover {}, where other programs keep their own files."
+UNREADABLE = "Undo does not cover {}, which it could not read."
+SEALED = "Undo does not cover the change to {}: it leaves repositories, environments and special files alone."
+MAYBE_REWRITTEN = "Undo has no copy of {}, which may have been rewritten with its size and date kept."
+UNRECORDED = "A step was interrupted before undo had seen what it changed in {}."
+SAVED_BY_USER = "Left {} alone: you saved it in Jupyter while the agent worked."
+
+CONFLICT = "Left {} alone: changed since, in a way that cannot be merged."
+OCCUPIED = "Left {} alone: something else is there now."
+NO_FOLDER = "Could not put back {}: the folder above is gone, or is now a link or a file."
+NOT_IN_TRASH = "Could not put back {}: it is no longer in the trash."
+TOO_LARGE_FOR_TRASH = "Left {} alone: it is too large to copy to the trash, which is on another file system."
+ONLY_COPY = "Left {} in place: it could not be moved back."
+NOT_EMPTY = "Left the folder {}: it holds other files."
+STILL_MAPPED = "The file {} is back, but an array that is mapped from it still shows the agent's values. Map it again."
+INTERRUPTED = "Interrupted before putting back {}."
+
+
+def in_use(holder: str) -> str:
+    return f"Left {{}} alone: it was open in {holder}, which could lose what it writes or reads next."
+
+
+def failure(error: OSError) -> str:
+    return f"Could not put back {{}}: {error.strerror or error}."
+
+
+def lost(byte_count: int) -> str:
+    if byte_count > file_snapshot.COPY_BYTES:
+        return f"Undo cannot bring back what was in {{}}: it made no copy, at over {size(file_snapshot.COPY_BYTES)}."
+    return "Undo cannot bring back what was in {}: it had no room, time or access to make a copy."
+
+
+def sentences(reasons: Iterable[tuple[str, str]], workspace: Workspace) -> list[str]:
+    """From pairs of a path and a reason, with the paths that share a reason gathered into one sentence."""
+    groups: dict[str, set[str]] = {}
+    for path, reason in reasons:
+        groups.setdefault(reason, set()).add(path)
+    return [reason.replace("{}", _listed(paths, workspace), 1) for reason, paths in groups.items()]
+
+
+def _listed(paths: set[str], workspace: Workspace) -> str:
+    ordered = sorted(paths, key=lambda path: (path.count(os.sep), path))
+    names = ["the workspace" if path == workspace.root else workspace.name(path) for path in ordered[:_MAX_NAMED]]
+    if len(ordered) > _MAX_NAMED:
+        names.append(f"{len(ordered) - _MAX_NAMED:,} more")
+    return joined(names)
+
+
+def before_overwriting(paths: set[str], mirror: Mirror, workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """Each path that could not be restored if a step overwrote or removed `paths`, with the reason. This only looks."""
+    # Making a new file, or writing to a device such as /dev/null, loses nothing.
+    paths = {path for path in paths if os.path.isfile(path) or os.path.isdir(path)}
+    covered = {path for path in paths if not (in_repository(path) or workspace.ignores(path))}
+    listing = Listing()
+    listing.add(covered)
+    listing.walk(filter(is_real_folder, covered - listing.sealed.keys()), workspace, lambda: None)
+    for path in (paths - covered) | {spot for spot in listing.blind_spots() if within(covered, spot)}:
+        yield path, "Undo does not cover {}."
+    missing = {path: stamp for path, stamp in listing.files().items() if not mirror.has_copy(stamp)}
+    copied = fitting(missing, min(mirror.allowance, mirror.store.free_disk())) if missing else {}
+    for path in missing:
+        if path not in copied or not os.access(path, os.R_OK):
+            yield path, "Undo has no room or access to keep a copy of {}, so this may not be undone."
