@@ -108,6 +108,20 @@ def stoppable() -> AbstractContextManager[None]:
 
 
 @contextmanager
+def diverted(stop: Callable[[], bool]) -> Iterator[None]:
+    """An interrupt calls `stop`, and is raised only if that returns False."""
+    if not (_handler and _on_main_thread()):
+        yield
+        return
+    handler, usual = _handler, _handler.usual
+    try:
+        handler.usual = lambda number, frame: stop() or usual(number, frame)
+        yield
+    finally:
+        handler.usual = usual
+
+
+@contextmanager
 def ignored() -> Iterator[None]:
     """For work that is short and must not stop halfway, even at a second interrupt."""
     if not _on_main_thread():
@@ -123,6 +137,11 @@ def ignored() -> Iterator[None]:
 def deliver() -> None:
     if _handler and _on_main_thread():
         _handler.deliver()
+
+
+def delivered() -> int:
+    """A number that rises with each interrupt, within one outermost `held`."""
+    return _handler.raised if _handler else 0
 
 
 def _on_main_thread() -> bool:

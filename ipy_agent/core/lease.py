@@ -12,16 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_PREFIX = "files-1-"  # The number is the version of this convention. No kernel reads another's copies.
-
 
 class Lease:
-    def __init__(self, parent: Path) -> None:
+    """Removes the folders of the same `kind` that dead kernels left. The number in it is this convention's version."""
+
+    def __init__(self, parent: Path, kind: str = "files-1-") -> None:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for other in parent.glob(f"{_PREFIX}*"):
+        for other in parent.glob(f"{kind}*"):
             if _abandoned(other / "lock"):
                 shutil.rmtree(other, ignore_errors=True)
-        self.folder = tempfile.mkdtemp(dir=parent, prefix=_PREFIX)
+        self.folder = tempfile.mkdtemp(dir=parent, prefix=kind)
         lock = Path(self.folder, "lock").open("xb", 0)  # noqa: SIM115
         self.end = weakref.finalize(self, _remove, self.folder, lock, os.getpid())
         with suppress(OSError):

@@ -2,7 +2,12 @@
 
 import re
 
-CELL = re.compile(r"\s*%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
+from ipy_agent.core.errors import AgentError
+
+MAX_PROMPT = 1_000_000
+
+ABOVE = r"(?:\s*+#[^\n]*+\n)*+\s*+"  # the comments and blank lines that may stand above a prompt
+CELL = re.compile(rf"{ABOVE}%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
 LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
 OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
 
@@ -17,6 +22,11 @@ WRAPPER_OPTIONS = re.compile(
 def is_ours(source: str) -> bool:
     """Whether it starts with `%agent` or `%%agent`."""
     return bool(CELL.match(source) or LINE.match(source))
+
+
+def require_short(prompt: str) -> None:
+    if len(prompt) > MAX_PROMPT:
+        raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
 
 
 def leading_options(line: str) -> tuple[list[tuple[str, str | None]], str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "interrupted": "■", "skipped": "–"}
 TODO_GLYPHS = {"pending": "○", "in_progress": "◐", "done": "✓"}
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_FIRST_WORD = re.compile(r"\A\S{1,4000}")
 _HIDING = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
     r"\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
@@ -128,5 +129,8 @@ class BoundedText:
         self._store()
         if not self._forgotten:
             return "".join([*self._head, *self._tail])
-        note = f"\n[A further {self._forgotten:,} characters from the middle were too many to keep.]"
-        return "".join([*self._head, "\n[…]\n", *self._tail, note])
+        # A word that is cut in two may be a secret, and half of one would not be masked.
+        head = _FIRST_WORD.sub("", "".join(self._head)[::-1], count=1)[::-1]
+        tail = _FIRST_WORD.sub("", "".join(self._tail), count=1)
+        forgotten = self._forgotten + self._head_size + self._tail_size - len(head) - len(tail)
+        return f"{head}\n[…]\n{tail}\n[A further {forgotten:,} characters from the middle were too many to keep.]"

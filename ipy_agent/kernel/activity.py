@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import clip
 from ipy_agent.kernel.frames import where
@@ -16,7 +17,7 @@ from ipy_agent.kernel.shell import Shell
 _KEPT = 20
 _KEPT_SOURCES = 1000
 _MAX_TEXT = 20_000
-_OURS = re.compile(r"\s*(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
+_OURS = re.compile(rf"{magics.ABOVE}(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from ipy_agent.core import interrupts
+from ipy_agent.core import interrupts, quiet
 from ipy_agent.core.text import BoundedText
 from ipy_agent.kernel import internals
 from ipy_agent.kernel.frames import where
@@ -18,6 +19,9 @@ from ipy_agent.kernel.shell import Shell, patched
 CellOutput = dict[str, Any]
 
 MAX_OUTPUTS = 1000
+
+# Tasks inherit this, also on another thread's event loop, where `%%bash` runs.
+_owner: ContextVar[object] = ContextVar("ipy_agent_capture", default=None)
 
 
 class Capture:
@@ -31,15 +35,20 @@ class Capture:
         self._clear_on_next = False
         self._runner = threading.current_thread()
         self._bystanders: set[threading.Thread] = set()
+        self._token = object()  # Tasks may keep this for good, and must not keep the outputs.
+        self._route: Callable[[], AbstractContextManager[None]] = nullcontext
         self._ours = threading.local()
         self._writes = 0
+        self._active = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
         shell, hook = self._shell, self._shell.displayhook
         watchers = {internals.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
-        # What the user's own background threads print has nothing to do with this code.
-        self._bystanders = {*threading.enumerate()} - {self._runner, *watchers}
+        # What the user's own background threads print has nothing to do with this code, but an idle pool may serve it.
+        idle = internals.idle_pool_threads()
+        self._bystanders = {thread for thread in threading.enumerate() if thread.ident not in idle} - watchers
+        self._route = internals.output_route(shell)
         taps: list[tuple[object, str, Callable[..., None]]] = [
             (sys.stdout, "write", self._saw_text),
             (sys.stderr, "write", self._saw_text),
@@ -49,6 +58,9 @@ class Capture:
             (hook, "write_output_prompt", lambda: None),
         ]
         with ExitStack() as stack:
+            stack.callback(_owner.reset, _owner.set(self._token))
+            stack.enter_context(quiet.users_code())
+            stack.enter_context(patched(self, "_active", True))
             for target, name, record in taps:
                 stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
             show_traceback = partial(self._tap, internals.traceback_display(shell), lambda *_: None)
@@ -83,7 +95,7 @@ class Capture:
         self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place})
 
     def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
-        if getattr(self._ours, "busy", False) or threading.current_thread() in self._bystanders:
+        if getattr(self._ours, "busy", False) or not self._is_the_codes():
             return original(*args, **kwargs)
         # While we draw, or while a terminal prints a display, what is written is not the code's output.
         self._ours.busy = True
@@ -91,10 +103,17 @@ class Capture:
             with interrupts.held():
                 record(*args, **kwargs)
             if self._on_text is None:
-                return original(*args, **kwargs)
+                with nullcontext() if threading.current_thread() is self._runner else self._route():
+                    return original(*args, **kwargs)
             return len(args[0]) if args and isinstance(args[0], str) else None
         finally:
             self._ours.busy = False
+
+    def _is_the_codes(self) -> bool:
+        """The running thread is a bystander too, when it serves one of the user's tasks during an `await`."""
+        if not self._active:  # The code may have kept one of the taps.
+            return False
+        return _owner.get() is self._token or threading.current_thread() not in self._bystanders
 
     def _saw_text(self, text: str) -> None:
         if not isinstance(text, str):

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,15 @@ from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
-from ipy_agent.kernel.shell import Shell, in_kernel, patched, show_pages
+from ipy_agent.kernel.shell import Shell, in_kernel, patched, show_pages, without_pdb
+
+
+@dataclass(frozen=True)
+class NextInput:
+    """Text that a magic such as %load offers, in place of its cell or as a new one below."""
+
+    text: str
+    replace: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,11 +30,19 @@ class Execution:
     outputs: list[CellOutput]
     interrupted: bool
     caveat: str = ""
+    next_input: NextInput | None = None
 
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     """Run as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
     capture, run_code = Capture(shell), shell.run_code
+    next_input = None
+    uses_asyncio = shell.loop_runner is shell.loop_runner_map["asyncio"][0]  # %autoawait may have chosen trio
+    interrupts_before = interrupts.delivered()
+
+    def set_next_input(text: str, replace: bool = False) -> None:
+        nonlocal next_input
+        next_input = NextInput(text, replace)
 
     async def run_interruptibly(*arguments: Any, **options: Any) -> Any:
         with interrupts.allowed():
@@ -37,7 +53,9 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         catching_figures(capture, close=False),
         _nested(shell),
         patched(activity, "agents_turn", True),
-        patched(shell, "loop_runner", run_nested),
+        patched(shell, "loop_runner", run_nested) if uses_asyncio else nullcontext(),
+        patched(shell, "set_next_input", set_next_input),  # The front end would give the text to the prompt's cell.
+        without_pdb(shell),
         patched(shell, "ask_exit", sys.exit),
         patched(shell, "run_code", run_interruptibly),
     ):
@@ -46,8 +64,10 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     error = result.error_before_exec or result.error_in_exec
     if error is not None:
         capture.add_error(error, lambda filename: shell.compile.format_code_name(filename) is not None)
-    interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
-    return Execution(result.execution_count, capture.outputs(), interrupted)
+    # An interrupt cancels a cell that awaits. So does awaiting a cancelled task, which is only an error.
+    cancelled = isinstance(error, asyncio.CancelledError) and interrupts.delivered() > interrupts_before
+    interrupted = cancelled or isinstance(error, KeyboardInterrupt)
+    return Execution(result.execution_count, capture.outputs(), interrupted, next_input=next_input)
 
 
 def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:

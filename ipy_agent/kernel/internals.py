@@ -1,16 +1,21 @@
-"""Every use of ipykernel's and IPython's private parts, so that a new release can break this file alone."""
+"""Every use of the private parts of IPython, ipykernel and others, so that a new release can break this file alone."""
 
+import asyncio
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, Literal
 
 import IPython
+from IPython.core.async_helpers import get_asyncio_loop
 
 from ipy_agent.kernel.shell import Shell, in_kernel, patched
 
 ShowTraceback = Callable[[type[BaseException], BaseException, list[str]], None]
+RunUntil = Callable[["asyncio.Task[Any]"], object]
 
 # Before this release a cell's number was used up only when the cell ended.
 COUNTS_AFTERWARDS = IPython.version_info < (9, 7)
@@ -84,7 +89,8 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
     def switch(to_address: Any, request: dict[str, Any]) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
-        kernel.set_parent(to_address, request, "shell")
+        with _sparing_threads(shell):
+            kernel.set_parent(to_address, request, "shell")
 
     switch(address, {**outer, "header": header, "metadata": {}})
     try:
@@ -92,6 +98,108 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
             yield
     finally:
         switch(outer_address, outer)
+
+
+def _senders(shell: Shell) -> list[Any]:
+    """The objects that send output. Each has a request for the current context, and one for all other threads."""
+    senders = sys.stdout, sys.stderr, shell.display_pub, shell.displayhook
+    return [sender for sender in senders if hasattr(sender, "_parent_header_global")]
+
+
+@contextmanager
+def _sparing_threads(shell: Shell) -> Iterator[None]:
+    """Whatever request is set inside, the output of other threads keeps going where it went."""
+    kept = [(sender, sender._parent_header_global) for sender in _senders(shell)]
+    try:
+        yield
+    finally:
+        for sender, header in kept:
+            sender._parent_header_global = header
+
+
+def leave_threads_alone(shell: Shell, is_ours: Callable[[dict[str, Any]], bool]) -> Callable[[], None]:
+    """Threads print to the latest request, and no cell shows one of ours. Returns the function that ends this."""
+    set_parent, stack = shell.set_parent, ExitStack()
+
+    def set_unless_ours(request: dict[str, Any]) -> None:
+        with _sparing_threads(shell) if is_ours(request) else nullcontext():
+            set_parent(request)
+
+    stack.enter_context(patched(shell, "set_parent", set_unless_ours))
+    return stack.close
+
+
+def output_route(shell: Shell) -> Callable[[], AbstractContextManager[None]]:
+    """A context manager with which another thread sends its output where this thread's goes now."""
+    headers = [(sender._parent_header, sender.parent_header) for sender in _senders(shell)]
+
+    @contextmanager
+    def route() -> Iterator[None]:
+        with ExitStack() as stack:
+            for variable, header in headers:
+                if variable.get(None) is None:  # An Output widget may have claimed the thread.
+                    stack.callback(variable.reset, variable.set(header))
+            yield
+
+    return route
+
+
+def idle_pool_threads() -> set[int]:
+    """The ids of the workers of thread pools that are waiting for a job."""
+    waiting = {("concurrent.futures.thread", "_worker"), ("multiprocessing.pool", "worker")}
+    frames = sys._current_frames().items()
+    return {ident for ident, frame in frames if (frame.f_globals.get("__name__"), frame.f_code.co_name) in waiting}
+
+
+def autoreload(shell: Shell) -> None:
+    """What `%autoreload` does before each cell, if it is on."""
+    reloader = getattr(shell.magics_manager.registry.get("AutoreloadMagics"), "_reloader", None)
+    if reloader and reloader.enabled:
+        with suppress(Exception):
+            reloader.check()
+
+
+def matplotlib_backend() -> str:
+    """The backend that is or will be in use, found without choosing one. Empty if matplotlib would choose."""
+    if settings := getattr(sys.modules.get("matplotlib"), "rcParams", None):
+        backend = dict.get(settings, "backend")
+        return backend if isinstance(backend, str) else ""
+    return os.environ.get("MPLBACKEND", "")
+
+
+@contextmanager
+def nested_loop() -> Iterator[tuple[asyncio.AbstractEventLoop, RunUntil]]:
+    """The loop of the user's cells, and its `run_until_complete`, which works even if the loop is running."""
+    running = asyncio._get_running_loop()
+    with ExitStack() as restore:
+        if running and (outer_task := asyncio.current_task()):
+            asyncio._leave_task(running, outer_task)
+            restore.callback(asyncio._enter_task, running, outer_task)
+        if isinstance(running, asyncio.BaseEventLoop):
+            yield running, partial(_run_from_within, running)
+            return
+        asyncio._set_running_loop(None)  # Another kind of loop, such as uvloop, cannot be entered again.
+        restore.callback(asyncio._set_running_loop, running)
+        idle = get_asyncio_loop()
+        yield idle, idle.run_until_complete
+
+
+def _run_from_within(loop: Any, task: "asyncio.Task[Any]") -> None:
+    ready, held, counted = loop._ready, [], len(loop._ready)
+    try:
+        while not task.done():
+            # ipykernel 7 serves every request in the context that this thread is in, so those must wait.
+            for handle in list(ready):
+                try:
+                    handle._context.run(int)
+                except RuntimeError:
+                    held.append(handle)
+                    ready.remove(handle)
+            loop._run_once()
+    finally:
+        ready.extendleft(reversed(held))
+        while len(ready) < counted:  # The round that we are inside expects that many callbacks.
+            loop.call_soon(int)
 
 
 def handle_requests(

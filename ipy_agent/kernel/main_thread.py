@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
+from ipy_agent.core import quiet
 from ipy_agent.core.events import TICK, T
 from ipy_agent.kernel import internals
 from ipy_agent.kernel.shell import Shell
@@ -29,6 +30,9 @@ class MainThread:
     @property
     def in_job(self) -> bool:
         return self._running is not None
+
+    def is_job(self, request: dict[str, Any]) -> bool:
+        return bool(request.get("header", {}).get("msg_type") == self._kind)
 
     def run(self, job: Callable[[], T], tick: Callable[[], None]) -> T:
         """A KeyboardInterrupt from `tick` withdraws the job or interrupts it, and never a cell of the user's."""
@@ -73,7 +77,7 @@ class MainThread:
                     self._running = future
                 if job is None:
                     return
-                with internals.as_request(self._shell):
+                with internals.as_request(self._shell), quiet.our_work():
                     result = job()
             finally:
                 with self._lock:

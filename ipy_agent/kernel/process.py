@@ -5,7 +5,6 @@ import os
 import secrets
 import select
 import shutil
-import signal
 import subprocess
 import threading
 import time
@@ -17,9 +16,12 @@ from typing import IO
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import TICK, Frontend, ToolOutput
 from ipy_agent.core.text import BoundedText
+from ipy_agent.kernel.orphans import kill_tree, watched
 
 _JOB_VARIABLE = "IPY_AGENT_JOB"
 _CHUNK = 1 << 16
+_KEPT = 2_000_000  # characters, from the start and the end. All of them are searched for secrets.
+_SHOWN = 8000  # characters in one tick. Views show fewer, so a secret that this cuts in two stays out of sight.
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,35 @@ class Finished:
     exit_code: int | None  # None after a timeout
 
 
+class _Output:
+    """A command can print faster than anyone reads, so only the end of each tick's text is shown."""
+
+    def __init__(self, frontend: Frontend) -> None:
+        self.kept = BoundedText(_KEPT)
+        self._frontend = frontend
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unshown, self._shown_at = "", 0.0
+
+    def add(self, data: bytes) -> None:
+        text = self._decoder.decode(data)
+        self.kept.add(text)
+        self._unshown = (self._unshown + text[-_SHOWN:])[-_SHOWN:]
+
+    def tick(self) -> None:
+        if time.monotonic() - self._shown_at >= TICK:
+            self.show()
+            self._frontend.tick()
+
+    def show(self) -> None:
+        text, self._unshown, self._shown_at = self._unshown, "", time.monotonic()
+        if text:
+            self._frontend.show(ToolOutput(text))
+
+
 def run(command: str, environment: Mapping[str, str], timeout: float, frontend: Frontend) -> Finished:
     if os.name != "posix":
         raise ToolError("Commands run on Linux and macOS only. Use run_python.")
-    output = BoundedText()
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def received(data: bytes) -> None:
-        text = decoder.decode(data)
-        output.add(text)
-        frontend.show(ToolOutput(text))
-
+    output = _Output(frontend)
     job = secrets.token_hex(8)
     process = subprocess.Popen(
         [shutil.which("bash") or "/bin/sh", "-c", command],
@@ -51,13 +71,15 @@ def run(command: str, environment: Mapping[str, str], timeout: float, frontend: 
     )
     finished = False
     try:
-        finished = _follow(process, time.monotonic() + timeout, received, frontend.tick)
+        with watched(process, _JOB_VARIABLE, job):
+            finished = _follow(process, time.monotonic() + timeout, output.add, output.tick)
     finally:
         if not finished:
             kill_tree(process, _JOB_VARIABLE, job)
+        output.show()
         # A job sent to the background still holds the pipe, and would die if we closed it.
         threading.Thread(target=_discard, args=[process.stdout], name="ipy_agent drain", daemon=True).start()
-    return Finished(str(output), process.returncode if finished else None)
+    return Finished(str(output.kept), process.returncode if finished else None)
 
 
 def _follow(
@@ -89,22 +111,6 @@ def _follow(
             break
         received(data)
     return True
-
-
-def kill_tree(process: subprocess.Popen[bytes], variable: str, mark: str) -> None:
-    """`process` leads a group, and was started with `variable` set to `mark`."""
-    import psutil
-
-    if os.name == "posix":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    # Children that left the group still carry the mark.
-    for other in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if other.environ().get(variable) == mark:
-                other.kill()
-    process.wait()
 
 
 def _discard(pipe: IO[bytes]) -> None:

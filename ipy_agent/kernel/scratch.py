@@ -4,17 +4,20 @@ import ast
 import inspect
 import linecache
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from ipy_agent.core import interrupts
+from ipy_agent.kernel import internals
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
-from ipy_agent.kernel.figures import catching_figures
-from ipy_agent.kernel.shell import Shell, patched, show_pages
+from ipy_agent.kernel.figures import catching_figures, keeping_backend
+from ipy_agent.kernel.shell import Shell, patched, show_pages, without_pdb
 
 _FILENAME = "<scratch>"
 _ABSENT = object()
+_EXITS = {"exit": sys.exit, "quit": sys.exit}
 
 
 def run_unrecorded(
@@ -26,10 +29,15 @@ def run_unrecorded(
 ) -> list[CellOutput]:
     """The outputs of code that is no cell. A traceback starts in `filename`, and `exit()` spares the kernel."""
     capture = Capture(shell, on_text)
-    with capture.active(), catching_figures(capture, close=True):
+    with capture.active(), keeping_backend(shell), catching_figures(capture, close=True):
         try:
-            # Magics such as %time and %%capture bind names through the shell.
-            with patched(shell, "user_ns", namespace), patched(shell, "ask_exit", sys.exit), interrupts.allowed():
+            with (
+                patched(shell, "user_ns", namespace),  # Magics such as %time and %%capture bind names through it.
+                patched(shell, "ask_exit", sys.exit),
+                patched(shell, "set_next_input", lambda text, replace=False: print(text)),  # as for %load
+                without_pdb(shell),
+                interrupts.allowed(),
+            ):
                 job(capture)
         except KeyboardInterrupt:
             raise
@@ -40,37 +48,62 @@ def run_unrecorded(
     return capture.outputs()
 
 
+class _Namespace(dict[str, Any]):
+    """Scratch code's globals: its own names, over the user's variables as they are at that moment.
+
+    While code runs the dictionary also holds a copy of those, for whatever lists it, as `%who` and `df.query` do.
+    """
+
+    __slots__ = ("borrowed", "users")
+
+    def __init__(self, users: dict[str, Any]) -> None:
+        self.users = users
+        self.borrowed: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.get(name, _ABSENT)
+        if value is self.borrowed.get(name, _ABSENT):
+            return self.users[name]  # One of the user's functions or threads may have set it since.
+        if value is _ABSENT:
+            raise KeyError(name)
+        return value
+
+
 class Scratch:
     """The names that its code binds last as long as this object does, which is one turn."""
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self._namespace: dict[str, Any] = {}
-        self._own: dict[str, tuple[object, int]] = {}  # name: (value, id of the user's value that it hides)
+        self._namespace = _Namespace(shell.user_ns)
+        self._hides: dict[str, int] = {}  # for each of its own names, the id of the user's value
+        weakref.finalize(self, self._namespace.clear)  # Its functions refer to it, and would wait for a collection.
 
     @property
     def names(self) -> set[str]:
-        return set(self._own)
+        return set(self._hides)
 
     @property
     def values(self) -> dict[str, object]:
         """The live values that `run_python` has bound in this turn."""
-        return {name: value for name, (value, _) in self._own.items()}
+        return {name: value for name, value in self._namespace.items() if name in self._hides}
 
     def run(self, code: str, on_text: Callable[[str], None]) -> list[CellOutput]:
-        shell, users = self._shell, self._shell.user_ns
-        own = {name: value for name, (value, hides) in self._own.items() if id(users.get(name, _ABSENT)) == hides}
-        self._namespace.update({**users, "exit": sys.exit, "quit": sys.exit, **own})
-        start = dict(self._namespace)
+        namespace, users = self._namespace, self._shell.user_ns
+        with interrupts.allowed():
+            internals.autoreload(self._shell)
+        # A name that the user or a cell has bound since is theirs again.
+        own = {name: value for name, value in self.values.items() if id(users.get(name, _ABSENT)) == self._hides[name]}
+        namespace.clear()
+        namespace.borrowed = {name: value for name, value in users.items() if name not in own}
+        namespace.update({**namespace.borrowed, **_EXITS, **own})
         try:
-            return run_unrecorded(shell, lambda _: self._execute(code), _FILENAME, on_text, self._namespace)
+            return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)
         finally:
-            self._own = {
-                name: (value, id(users.get(name, _ABSENT)))
-                for name, value in self._namespace.items()
-                if name in own or value is not start.get(name, _ABSENT)
-            }
-            self._namespace.clear()  # Holding the user's objects would keep deleted data alive.
+            borrowed, namespace.borrowed = namespace.borrowed | _EXITS, {}
+            for name, value in borrowed.items():  # Holding the user's objects would keep deleted data alive.
+                if namespace.get(name, _ABSENT) is value:
+                    del namespace[name]
+            self._hides = {name: id(users.get(name, _ABSENT)) for name in namespace}
 
     def _execute(self, code: str) -> None:
         source = self._shell.transform_cell(code)

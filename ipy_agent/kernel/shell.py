@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,16 +41,23 @@ def show_pages(shell: Shell) -> None:
         shell.display_pub.publish(page["data"])
 
 
+def without_pdb(shell: Shell) -> AbstractContextManager[None]:
+    """With `%pdb on`, an error in the agent's code would hold up the turn at `ipdb>`."""
+    debugger = shell.debugger
+    return patched(shell, "debugger", lambda force=False: None if shell.call_pdb else debugger(force))
+
+
 @contextmanager
 def patched(target: object, name: str, value: object) -> Iterator[None]:
-    """Set an attribute for a while, and leave no trace of it."""
+    """Set an attribute for a while, and leave no trace of it. What other code sets there meanwhile stays."""
     was_own = name in vars(target) or hasattr(type(getattr(type(target), name, None)), "__set__")
     previous = getattr(target, name, None)
     setattr(target, name, value)
     try:
         yield
     finally:
-        if was_own:
-            setattr(target, name, previous)
-        else:
-            delattr(target, name)
+        if getattr(target, name, None) is value:
+            if was_own:
+                setattr(target, name, previous)
+            else:
+                delattr(target, name)

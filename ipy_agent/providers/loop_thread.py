@@ -9,6 +9,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from ipy_agent.core import quiet
+
 CLOSE_SECONDS = 5
 
 T = TypeVar("T")
@@ -60,7 +62,8 @@ class LoopThread:
     def _run(self) -> None:
         try:
             self._loop.run_forever()
-            self._loop.run_until_complete(self._wind_down())
+            with quiet.our_work():
+                self._loop.run_until_complete(self._wind_down())
         finally:
             self._loop.close()
 

@@ -21,6 +21,7 @@ from ipy_agent.providers.omissions import Omissions
 
 FIRST_DELAY_SECONDS = 1.0  # doubled after each attempt
 MAX_RETRY_AFTER_SECONDS = 60
+_JITTER = random.SystemRandom()  # The module's own generator is the user's, who may have seeded it.
 
 Emit = Callable[[Event], None]
 
@@ -96,7 +97,7 @@ class RemoteModel:
             raise explain(failure, endpoint)
         delay = failure.retry_after
         if delay is None:
-            delay = FIRST_DELAY_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1)
+            delay = FIRST_DELAY_SECONDS * 2 ** (attempt - 1) * _JITTER.uniform(0.75, 1)
         elif delay > MAX_RETRY_AFTER_SECONDS:
             raise AgentError(
                 f"{summary(failure, endpoint)}. It asks for a wait of {delay:,.0f} s: try again then, "

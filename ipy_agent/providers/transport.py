@@ -10,6 +10,7 @@ import json
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from operator import attrgetter
 from typing import Any
 
@@ -145,7 +146,7 @@ async def _read_on_thread(start: Callable[[], Any], on_event: Callable[[Json], N
         deliver(None)
 
     # Not an executor's thread, which would keep the interpreter from exiting.
-    threading.Thread(target=read, name="ipy_agent-blocking-client", daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[read], name="ipy_agent-blocking-client", daemon=True).start()
     try:
         while (item := await arrivals.get()) is not None:
             if isinstance(item, Exception):

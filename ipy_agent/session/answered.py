@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import AnswerMoved, Frontend, Notice
 from ipy_agent.kernel.notebook.cell import Cell
@@ -14,7 +15,7 @@ from ipy_agent.kernel.notebook.place import Place
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.session.options import without_marker
 
-_MAGIC = re.compile(r"(\s*%%agent|(?:\s*#[^\n]*\n)*\s*%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z))(?!\S)([^\n]*)")
+_MAGIC = re.compile(rf"({magics.ABOVE}(?:%%agent|%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z)))(?!\S)([^\n]*)")
 
 
 def digest(text: str) -> str:

@@ -1,6 +1,5 @@
 """All that an agent keeps from one turn to the next."""
 
-import shutil
 import sys
 import tempfile
 import threading
@@ -15,6 +14,7 @@ from ipy_agent.core.compaction import size_of
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged, Frontend, Notice
 from ipy_agent.core.history import History
+from ipy_agent.core.lease import Lease
 from ipy_agent.core.model import Model
 from ipy_agent.data import KnownNames
 from ipy_agent.kernel.notebook.desk import Desk
@@ -44,7 +44,8 @@ class Session:
         self.settings = settings
         self.shell = shell
         self.model = OpenModel()
-        self.private_folder = resolve(tempfile.mkdtemp(prefix="ipy-agent-"))
+        self._lease = Lease(Path(tempfile.gettempdir()), "ipy-agent-1-")
+        self.private_folder = resolve(self._lease.folder)
         self.results_folder = self.private_folder / "results"  # The model may read it.
         self.outbound = Outbound(self.results_folder)
         self.known_names = KnownNames(shell)
@@ -57,7 +58,7 @@ class Session:
         self.said: dict[str, str] = {}  # what the user was last told, by topic
         self.windows: dict[str, Window] = {}  # by model
         self._busy = threading.Lock()
-        weakref.finalize(self, _release, self.model, self.mcp, self.private_folder)
+        weakref.finalize(self, _release, self.model, self.mcp, self._lease)
 
     @property
     def busy(self) -> bool:
@@ -144,7 +145,7 @@ class Session:
             self._busy.release()
 
 
-def _release(model: OpenModel, mcp: Pool, private_folder: Path) -> None:
+def _release(model: OpenModel, mcp: Pool, lease: Lease) -> None:
     mcp.close()
     model.close()
-    shutil.rmtree(private_folder, ignore_errors=True)
+    lease.end()

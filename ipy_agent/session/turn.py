@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted, Waiting
 from ipy_agent.core.messages import Reply, Usage
@@ -18,15 +19,12 @@ from ipy_agent.session.worker import Worker
 from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.journal import Entry
 
-MAX_PROMPT = 1_000_000
-
 
 def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False) -> Turn:
     """With `answers_cell`, the prompt is all that its cell holds, and the cell is marked as answered."""
     if not prompt.strip():
         raise AgentError("There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`.")
-    if len(prompt) > MAX_PROMPT:
-        raise AgentError(f"The prompt is over {MAX_PROMPT:,} characters. Put the text in a file, and name the file.")
+    magics.require_short(prompt)
     try:
         Path.cwd()
     except FileNotFoundError:

@@ -10,6 +10,7 @@ from ipy_agent.core.text import shorten
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.analysis.names import names_in
 from ipy_agent.kernel.execution import Execution
+from ipy_agent.kernel.notebook.next_input import with_next_input
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
 from ipy_agent.tools.context import Context
 
@@ -39,7 +40,10 @@ def inspect_variable(context: Context, /, name: str) -> Steps:
 
 
 def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
-    output = _observed(context, source, lambda: context.desk.own.run(cell_id, source), "[No output.]")
+    def run() -> Execution:
+        return with_next_input(context.desk.own, cell_id, context.desk.own.run(cell_id, source))
+
+    output = _observed(context, source, run, "[No output.]")
     if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
         return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
     return output

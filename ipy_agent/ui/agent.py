@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
+from ipy_agent.core import quiet
 from ipy_agent.kernel.shell import find_shell, in_kernel
 from ipy_agent.session.settings import Settings
 
@@ -34,14 +35,15 @@ class Agent(Settings):
         from ipy_agent.session.turn import take_turn
 
         caller = Caller(view_for(self.parent), place_of_request(self.parent), Options(model, mode, max_steps))
-        with interrupts.held():
+        with interrupts.held(), quiet.our_work():
             return take_turn(session_of(self), prompt, session_of(self).relayed(caller))
 
     def panel(self) -> None:
         """Show the chat panel, which shares this agent's conversation."""
         from ipy_agent.ui.panel import show_panel
 
-        show_panel(self)
+        with quiet.our_work():
+            show_panel(self)
 
     @property
     def history(self) -> list[Message]:
@@ -74,11 +76,11 @@ def release(agent: Agent) -> None:
         session_of(agent).model.close()
 
 
-def view_for(shell: Shell) -> View:
+def view_for(shell: Shell, *, runs_tasks: bool = False) -> View:
     if in_kernel(shell):
         from ipy_agent.ui.notebook_view import NotebookView
 
-        return NotebookView(shell)
+        return NotebookView(shell, runs_tasks=runs_tasks)
     from ipy_agent.ui.terminal_view import TerminalView
 
     return TerminalView()

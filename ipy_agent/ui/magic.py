@@ -2,7 +2,7 @@
 
 from IPython.core.magic import no_var_expand
 
-from ipy_agent.core import interrupts
+from ipy_agent.core import interrupts, quiet
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook import queued
 from ipy_agent.kernel.shell import Shell
@@ -37,9 +37,9 @@ def agent(line: str, cell: str = "") -> None:
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
     session = session_of(current())
-    view = view_for(session.shell)
+    view = view_for(session.shell, runs_tasks=True)
     try:
-        with interrupts.held():
+        with interrupts.held(), quiet.our_work():
             try:
                 submit(session, text, Caller(view, place_of_request(session.shell), options))
             finally:
@@ -57,6 +57,8 @@ def load(shell: Shell) -> None:
     transformers.cleanup_transforms.insert(0, queued.current_source)
     activity.start(shell)
     transformers.token_transformers.append(verbatim.AgentLine)
+    # The checker registers itself.
+    verbatim.NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
     shell.register_magic_function(agent, "line_cell")
 
 
@@ -69,7 +71,11 @@ def unload(shell: Shell) -> None:
     transformers.cleanup_transforms.remove(queued.current_source)
     activity.stop(shell)
     transformers.token_transformers.remove(verbatim.AgentLine)
+    for checker in list(shell.prefilter_manager.checkers):
+        if isinstance(checker, verbatim.NoAutomagic):
+            shell.prefilter_manager.unregister_checker(checker)
     for magics in shell.magics_manager.magics.values():
         magics.pop("agent", None)
     vars(shell.magics_manager.user_magics).pop("agent", None)
     release(current())
+    quiet.uninstall()

@@ -2,25 +2,48 @@
 
 import getpass
 import secrets
+import time
 
 from IPython.core.error import StdinNotImplementedError
 
-from ipy_agent.core.events import Question
+from ipy_agent.core.events import TICK, Event, Question, TurnEnded, TurnStarted, Waiting
 from ipy_agent.kernel import internals
+from ipy_agent.kernel.awaiting import run_pending
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import html, plain
-from ipy_agent.ui.blocks import Block, Text, choices
+from ipy_agent.ui.blocks import Block, Text, Thinking, choices
 from ipy_agent.ui.view import View
 
 
 class NotebookView(View):
+    """With `runs_tasks`, the kernel's event loop goes on while the model answers, as it does between two cells."""
+
     draws_lazily = True
 
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, *, runs_tasks: bool) -> None:
         super().__init__()
         self._shell = shell
         self._display_id: str | None = None
         self._answer: list[str] = []  # the displays that hold the latest text
+        self._runs_tasks, self._in_turn = runs_tasks, False
+        self._tasks_ran_at = 0.0
+
+    def show(self, event: Event) -> None:
+        super().show(event)
+        if isinstance(event, TurnStarted | TurnEnded):
+            self._in_turn = isinstance(event, TurnStarted)
+        elif isinstance(event, Waiting):
+            self._run_tasks()
+
+    def tick(self) -> None:
+        super().tick()
+        if time.monotonic() - self._tasks_ran_at > TICK / 2:
+            self._run_tasks()
+
+    def _run_tasks(self) -> None:
+        if self._runs_tasks and self._in_turn and isinstance(self._open, Waiting | Text | Thinking):
+            run_pending()
+            self._tasks_ran_at = time.monotonic()
 
     def draw(self, block: Block, *, final: bool) -> None:
         growing = isinstance(block, Text) and not final

@@ -38,6 +38,7 @@ def test_a_prompt_reaches_the_model_as_typed(warm_kernel, server):
     [
         ("%%agent why?", ["why?"]),
         ("\n%%agent --mode=auto --max-steps 3 first\nsecond\n", ["first\nsecond"]),
+        ("# Step 2\n\n  # %%agent old\n%%agent\n# why?\nthis", ["# why?\nthis"]),
         ("%agent -- --help means?", ["--help means?"]),
         ("for _ in 'ab':\n    %agent why?\n", ["why?", "why?"]),
         ("%agent what's (this?\n%agent and :) that?", ["what's (this?", "and :) that?"]),
@@ -75,12 +76,19 @@ def test_a_slip_fails_the_cell_with_one_line(warm_kernel, cell, cause):
     assert "\n" not in error
 
 
+@pytest.mark.parametrize("start", ["%%agent\n", "%%agent ", "%agent ", "# a comment\n%agent "])
+def test_a_prompt_past_the_limit_is_refused(warm_kernel, server, start):
+    assert warm_kernel.run(start + "word " * 200_001).error.startswith("AgentError: The prompt is over 1,000,000")
+    assert server.requests == []
+
+
 def test_loading_is_light_and_unloading_leaves_no_trace(server, tmp_path):
     state = """(
         sorted(name for name in globals() if not name.startswith("_")),
         [len(getattr(get_ipython().input_transformer_manager, kind))
          for kind in ("cleanup_transforms", "line_transforms", "token_transformers")],
         [sorted(magics) for magics in get_ipython().magics_manager.magics.values()].__repr__().count("'agent'"),
+        len(get_ipython().prefilter_manager.checkers),
         {event: len(callbacks) for event, callbacks in get_ipython().events.callbacks.items()},
     )"""
     server.always(says("Hello."))

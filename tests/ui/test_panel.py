@@ -3,6 +3,7 @@
 import json
 import queue
 import time
+from collections import defaultdict
 
 import pytest
 from nbclient import NotebookClient
@@ -26,6 +27,7 @@ class Page:
         assert shown.ok, shown.error
         self.id = shown.outputs[0]["data"][WIDGET]["model_id"]
         self.entries, self.state, self.heard, self.others = {}, {}, [], []
+        self.printed = defaultdict(str)  # by request
         self.send("hello")
         self.until(lambda: self.state)
 
@@ -54,9 +56,12 @@ class Page:
         while not condition():
             assert time.monotonic() < deadline, (self.state, self.html)
             try:
-                content = self.kernel.client.get_iopub_msg(timeout=0.05)["content"]
+                received = self.kernel.client.get_iopub_msg(timeout=0.05)
             except queue.Empty:
                 continue
+            content = received["content"]
+            if received["msg_type"] == "stream":
+                self.printed[received["parent_header"].get("msg_id")] += content["text"]
             if content.get("comm_id") != self.id or content["data"].get("method") != "custom":
                 self.others.append(content)
                 continue
@@ -100,6 +105,31 @@ def test_over_plain_widget_messages_it_shows_earlier_turns_and_keeps_a_transcrip
     assert "Second answer." in copies[-1]
     again = Page(warm_kernel)
     assert (again.id, again.entries) == (page.id, page.entries)
+
+
+@pytest.mark.parametrize("route", ["control", "comm"])
+def test_the_users_thread_prints_under_its_own_cell_all_through_a_turn(warm_kernel, server, route):
+    page = Page(warm_kernel, route)
+    server.script(calls("insert_cell", source="time.sleep(0.2)"), calls("run_python", code="time.sleep(0.1)"))
+    server.script(says("Done."))
+    thread = """
+import threading, time
+stop, printed = threading.Event(), []
+def count():
+    while not stop.wait(0.01):
+        print("line", flush=True)
+        printed.append(1)
+    print(f"{len(printed)} in all", flush=True)
+threading.Thread(target=count).start()
+"""
+    cell = warm_kernel.client.execute(thread)
+    page.say("--mode auto Go.")
+    server.script(calls("run_python", code="stop.set()"), says("Done."))
+    page.say("--mode auto Stop it.")
+    page.until(lambda: "in all" in "".join(page.printed.values()))
+    *lines, total = page.printed[cell].splitlines()
+    assert total == f"{len(lines)} in all"
+    assert not any("line" in result.text for result in server.requests[-1].results)
 
 
 def test_the_agents_code_waits_for_the_users_cell_and_outlives_its_failure(page, server, tmp_path):

@@ -16,7 +16,7 @@ from typing import Any
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import TICK
 from ipy_agent.core.text import as_on_screen, shorten
-from ipy_agent.kernel.process import kill_tree
+from ipy_agent.kernel.orphans import kill_tree
 
 START_SECONDS = 120
 EXIT_SECONDS = 3

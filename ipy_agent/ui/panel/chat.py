@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from ipy_agent.core import events
+from ipy_agent.core import events, quiet
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Event, Question, T
 from ipy_agent.core.text import clip, shorten, visible
@@ -121,7 +121,8 @@ class Chat:
 
     def _work(self, text: str) -> None:
         while True:
-            succeeded = self._submit(text)
+            with quiet.our_work():
+                succeeded = self._submit(text)
             with self._transcript.lock:
                 if self._queue and succeeded and not self._stopped:
                     text = self._queue.pop(next(iter(self._queue)))

@@ -8,12 +8,13 @@ from dataclasses import asdict, replace
 
 from ipy_agent.core import events
 from ipy_agent.core.events import Event
+from ipy_agent.core.magics import MAX_PROMPT
 from ipy_agent.core.text import dollars, visible
 from ipy_agent.data import suggestions, survey
+from ipy_agent.kernel import internals
 from ipy_agent.kernel.notebook.place import Place, place_of_request
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session.session import Session
-from ipy_agent.session.turn import MAX_PROMPT
 from ipy_agent.ui.blocks import Note
 from ipy_agent.ui.panel import cards, completions
 from ipy_agent.ui.panel.chat import Chat
@@ -46,6 +47,7 @@ class Panel:
         session.onlookers.append(self._chat.show)
         session.settings.observe(self._refresh, ["model", "mode"])
         self._shell.events.register("post_run_cell", self._cell_ran)
+        self._restore_threads = internals.leave_threads_alone(self._shell, self._is_ours)
 
     @property
     def closed(self) -> bool:
@@ -71,11 +73,15 @@ class Panel:
         self._session.onlookers.remove(self._chat.show)
         self._session.settings.unobserve(self._refresh, ["model", "mode"])
         self._shell.events.unregister("post_run_cell", self._cell_ran)
+        self._restore_threads()
         self._chat.stop()
         self._chat.main.close()
         self._widget.stop_listening()
         self._transcript.tell("closed")
         self._widget.close()
+
+    def _is_ours(self, request: Json) -> bool:
+        return self._chat.main.is_job(request) or request.get("content", {}).get("comm_id") == self._id
 
     def _receive(self, message: Json, client: str) -> None:
         match message:
