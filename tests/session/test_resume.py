@@ -11,7 +11,7 @@ from ipy_agent import AgentError
 from ipy_agent.session import log
 from ipy_agent.ui.agent import release
 from tests.support.kernel import Kernel
-from tests.support.model_server import calls, says
+from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "conversation-v1.jsonl"
@@ -63,6 +63,25 @@ def test_a_write_cut_short_loses_only_the_last_message(agent, tmp_path, missing)
     plant(SAMPLE.read_text()[:-missing], tmp_path)
     say(agent, "/resume")
     assert [message.text for message in agent.history[:-1]] == ["My name is Ada.", "", "sales.csv"]
+
+
+@pytest.mark.parametrize("lost", ['{"prompt"', "list_files", "first file", "second file"])
+def test_a_log_that_lacks_a_line_is_mended_into_a_history_that_providers_take(agent, later, server, tmp_path, lost):
+    (tmp_path / "a.txt").write_text("first file")
+    (tmp_path / "b.txt").write_text("second file")
+    both = reply(calls=[("read_file", {"path": "a.txt"}), ("read_file", {"path": "b.txt"})])
+    server.script(calls("list_files"), both, says("Read."))
+    say(agent, "Read them.")
+    (file,) = log.saved_logs()
+    lines = file.read_text().splitlines(keepends=True)
+    lines.remove(next(line for line in lines if lost in line))
+    file.write_text("".join(lines))
+
+    say(later, "/resume")
+    server.script(says("Two."))
+    assert "Two." in say(later, "How many?").text
+    for result, text in zip(server.requests[-1].results[-2:], ["first file", "second file"], strict=True):
+        assert result.text.startswith("The log has no result" if text == lost else text)
 
 
 def test_a_newer_or_damaged_log_is_named_and_left_alone(agent, tmp_path):

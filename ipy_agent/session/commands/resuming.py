@@ -5,13 +5,15 @@ from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged
-from ipy_agent.core.messages import Prompt, Reply, Usage
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.text import count, inline_code, shorten
 from ipy_agent.session import log
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 
 _MAX_LISTED = 20
+_LOST = "The log has no result for this call: it may have been interrupted, and may have done all, part or none of it."
+_LOST_PROMPT = "The log lacks the start of this conversation."
 _RESUMED = (
     "This conversation was brought back from a log. The kernel has restarted since, so its variables are gone, "
     "except those that the next <kernel> note lists. Files and cells may have changed: read them again."
@@ -60,12 +62,24 @@ def _bring_back(session: Session, file: Path, origins: list[log.Origin]) -> int:
     messages = log.messages_in(file)
     conversation = session.conversation = session.new_conversation()
     conversation.log.origins += origins
-    conversation.history.replace(messages)
-    conversation.history.settle()
+    conversation.history.replace(_mended(messages))
     conversation.history.add(Prompt("", _RESUMED))
     usages = [message.usage for message in messages if isinstance(message, Reply)]
     conversation.usage, conversation.priced = sum(usages, Usage()), sum(usage.cost or 0 for usage in usages)
     return sum(isinstance(message, Prompt) and bool(message.text) for message in messages)
+
+
+def _mended(messages: list[Message]) -> list[Message]:
+    """A provider wants a prompt first, and after each call exactly one result. A log may have lost any line."""
+    mended: list[Message] = [] if messages and isinstance(messages[0], Prompt) else [Prompt("", _LOST_PROMPT)]
+    for position, message in enumerate(messages):
+        if not isinstance(message, ToolResult):
+            mended.append(message)
+        if isinstance(message, Reply):
+            following = messages[position + 1 : position + 1 + len(message.calls)]
+            results = {result.call_id: result for result in following if isinstance(result, ToolResult)}
+            mended += [results.get(call.id) or ToolResult(call.id, _LOST, "interrupted") for call in message.calls]
+    return mended
 
 
 def _label(file: Path, origins: list[log.Origin]) -> str:
