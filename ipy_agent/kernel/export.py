@@ -39,7 +39,7 @@ def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
     prompts = cleaned = 0
     unanswered, dependent = [], []
     for position, (cell, stored) in enumerate(zip(notebook.cells, notebook.document["cells"], strict=True), 1):
-        if notebook.document["nbformat_minor"] >= 5:
+        if notebook.has_cell_ids:
             stored = {**stored, "id": cell.id}
         is_python = cell.cell_type == "code" and "python" in notebook.language
         stripped = stripper.without_agent(cell.source) if is_python else Stripped(cell.source)

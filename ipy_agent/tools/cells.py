@@ -14,10 +14,13 @@ from ipy_agent.core.text import count, shorten, some
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.analysis.names import orphaned, stale_after
 from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.kernel.notebook.closed import ClosedNotebook
+from ipy_agent.kernel.notebook.detached import DetachedNotebook
 from ipy_agent.kernel.notebook.prose import inert
 from ipy_agent.kernel.notebook.protocol import TOP, Notebook
 from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.context import Context
+from ipy_agent.tools.jupytext import with_pair_named
 from ipy_agent.tools.naming import locate
 from ipy_agent.tools.outline import in_full, outline
 from ipy_agent.tools.python import run_as_cell
@@ -70,7 +73,7 @@ def insert_cell(
     notebook = _notebook(context, path)
     source = _prepared(unmasked(source, "", context.mask), cell_type)
     if after not in ("", TOP) and not notebook.files:
-        _among(notebook.cells(), after)
+        _among(_cells_around(notebook, after), after)
     runs = run and _can_run(context, notebook, cell_type)
     effect: Effect = "code" if runs else "edit" if notebook.files else "add_cell"
     yield _action(context, notebook, effect, f"Cell: {_gist(source)}", source, _language(cell_type), runs and source)
@@ -79,8 +82,8 @@ def insert_cell(
     if runs:
         return run_as_cell(context, cell_id, source).headed(f"Added and ran cell {cell_id}.")
     if cell_type == "code":
-        return Output.plain(f"Added cell {cell_id}, not run.", "not run")
-    return Output.plain(f"Added cell {cell_id}.")
+        return _saved(notebook, Output.plain(f"Added cell {cell_id}, not run.", "not run"))
+    return _saved(notebook, Output.plain(f"Added cell {cell_id}."))
 
 
 def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, path: str = "") -> Steps:
@@ -98,6 +101,7 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     context.cells_seen[notebook.files, cell_id] = source
     if not runs:
         output = Output.plain(f"Changed cell {cell_id}, not run.", tally(changes)).noting(_IN_ORDER * cell.queued)
+        output = _saved(notebook, output)
     else:
         output = run_as_cell(context, cell_id, source).headed(f"Changed and ran cell {cell_id}.")
     changed = [replace(other, source=source) if other is cell else other for other in cells]
@@ -114,13 +118,15 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
     action = _action(context, notebook, "edit", f"Delete cell: {_gist(cell.source)}", diff(cell.source, ""), "diff")
     yield replace(action, also="delete")
     notebook.delete(cell)
-    return Output.plain(f"Deleted cell {cell_id}. Any variables that it made are still in the kernel.")
+    return _saved(
+        notebook, Output.plain(f"Deleted cell {cell_id}. Any variables that it made are still in the kernel.")
+    )
 
 
 def run_cell(context: Context, /, cell_id: str) -> Steps:
     """Run a cell as it is."""
     notebook = context.desk.own
-    cell = _among(cells := notebook.cells(), cell_id)
+    cell = _among(cells := _cells_around(notebook, cell_id), cell_id)
     if earlier := _queued_before(cell, cells):
         raise ToolError(f"Not run. {_IN_ORDER} To see it sooner, first run {', '.join(earlier[:20])}.")
     if cell.cell_type != "code" or cell.id == context.desk.place.cell_id:
@@ -138,6 +144,15 @@ def _notebook(context: Context, path: str) -> Notebook:
     return context.desk.notebook_at(file)
 
 
+def _saved(notebook: Notebook, output: Output) -> Output:
+    """An open notebook is saved by Jupyter, and Jupytext then writes both halves of a pair."""
+    return with_pair_named(output, notebook.files[0]) if isinstance(notebook, ClosedNotebook) else output
+
+
+def _cells_around(notebook: Notebook, cell_id: str) -> list[Cell]:
+    return notebook.cells_around(cell_id) if isinstance(notebook, DetachedNotebook) else notebook.cells()
+
+
 def _among(cells: list[Cell], cell_id: str) -> Cell:
     if cell := next((cell for cell in cells if cell.id == cell_id), None):
         return cell
@@ -148,7 +163,7 @@ def _for_change(context: Context, notebook: Notebook, cell_id: str) -> tuple[lis
     # Before anything is read: only the gate may open a notebook that the model has not seen.
     if (notebook.files, cell_id) not in context.cells_seen:
         raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")
-    cells = notebook.cells()
+    cells = _cells_around(notebook, cell_id)
     cell = _among(cells, cell_id)
     if notebook is context.desk.own:
         context.desk.own.require_changeable(cell)

@@ -15,9 +15,10 @@ from ipy_agent.core.events import Action
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.text import count, encodable, size
 from ipy_agent.core.tool import Output, Steps
-from ipy_agent.kernel.notebook.file import NotebookFile
+from ipy_agent.kernel.notebook.file_reading import require_valid
 from ipy_agent.safety.secrets import MASK, unmasked
 from ipy_agent.tools.context import Context
+from ipy_agent.tools.jupytext import with_pair_named
 from ipy_agent.tools.ledger import fingerprint
 from ipy_agent.tools.naming import locate, require_existing, require_file, shown
 from ipy_agent.tools.textfile import TextFile, encoding_of
@@ -84,8 +85,8 @@ def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[obj
 def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
     text = unmasked(text.replace("\r\n", "\n"), file.text, context.mask) if MASK in text else text
     data = file.bytes_for(text)
-    if target.suffix == ".ipynb":
-        NotebookFile.parse(data, target.name)  # Only a valid notebook is written.
+    if target.suffix == ".ipynb" and not _is_faulty_notebook(file):
+        require_valid(data, target.name)
     changes = diff(file.text, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     verb = "Create" if seen is None else "Edit"
     yield Action("edit", f"{verb} {shown(target)}", encodable(changes), "diff", (target,))
@@ -94,7 +95,16 @@ def _save(context: Context, target: Path, seen: object, file: TextFile, text: st
     write_atomically(target, data)
     context.ledger.note(target)
     output = Output.plain(f"{'Created' if seen is None else 'Saved'} {shown(target)}.", tally(changes))
-    return output.noting(file.doubt)
+    return with_pair_named(output.noting(file.doubt), target)
+
+
+def _is_faulty_notebook(file: TextFile) -> bool:
+    """One that is faulty already may take several edits to mend."""
+    try:
+        require_valid(file.stored.encode("utf-8", "replace"), file.name)
+    except ToolError:
+        return bool(file.stored.strip())
+    return False
 
 
 def _nearest(old: str, text: str) -> str:

@@ -91,7 +91,10 @@ def test_public_notebooks_come_through_unchanged_and_valid(shared_data, tmp_path
         except ToolError:
             continue
         export(path, tmp_path / "out.ipynb")
-        read_valid(tmp_path / "out.ipynb")
+        if not path.name.startswith(
+            ("invalid.", "invalid_cell", "no_min_version", "v4_5_invalid")
+        ):  # A copy keeps their faults.
+            read_valid(tmp_path / "out.ipynb")
         assert NotebookFile.load(tmp_path / "out.ipynb").cells == cells
         copied += 1
-    assert copied == 23
+    assert copied == 28

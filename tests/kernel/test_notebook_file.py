@@ -11,17 +11,12 @@ from ipy_agent.core.errors import ToolError
 from ipy_agent.kernel.notebook import file
 from ipy_agent.kernel.notebook.file import NotebookFile
 
-INVALID = {
-    "invalid.ipynb": "cell 1: 'source' is a required property",
-    "invalid_cell_id.ipynb": "cell 1, id: it does not match",
-    "no_min_version.ipynb": "'nbformat_minor' is a required property",
-    "test3_no_metadata.ipynb": "'metadata' is a required property",
-    "test3_no_min_version.ipynb": "'nbformat_minor' is a required property",
-    "test3_no_worksheets.ipynb": "'worksheets' is a required property",
-    "test3_worksheet_with_no_cells.ipynb": "'cells' is a required property",
-    "v4_5_invalid_metadata.ipynb": "metadata/kernelspec: it is not of type 'object'",
+INVALID = {  # Jupyter cannot open these either.
+    "test3_no_metadata.ipynb": "cannot be converted",
+    "test3_no_worksheets.ipynb": "worksheets",
+    "test3_worksheet_with_no_cells.ipynb": "cells",
 }
-OLD = {"test2.ipynb": 21, "test3.ipynb": 9}
+OLD = {"test2.ipynb": 21, "test3.ipynb": 9, "test3_no_min_version.ipynb": 0}
 
 
 def document(minor=4, source=("a = 'α'\n", "b = 2\n", "c = 'β'")):
@@ -222,6 +217,8 @@ def test_every_public_notebook_is_edited_without_loss_or_refused_with_its_cause(
     assert len(paths) == 31
     for path in paths:
         if path.name in INVALID:
+            with pytest.raises(nbformat.ValidationError):
+                nbformat.read(path, 4)
             with pytest.raises(ToolError, match=INVALID[path.name]):
                 NotebookFile.load(path)
             continue
@@ -232,7 +229,7 @@ def test_every_public_notebook_is_edited_without_loss_or_refused_with_its_cause(
         if path.name in OLD:
             assert len(ids) == OLD[path.name]
             with pytest.raises(ToolError, match=r"format [23].*nbconvert"):
-                notebook.deleted(ids[0])
+                notebook.inserted("x", "code", None)
         else:
             check_edits(notebook, path.read_bytes())
 

@@ -1,5 +1,6 @@
 """The cell tools where there is no page: on closed notebooks, and in other front ends."""
 
+import json
 import re
 import shutil
 
@@ -189,3 +190,111 @@ def test_an_edit_that_drops_a_needed_definition_is_told_so(use):
     cell_id = re.search(r"cell (\w+)", use("insert_cell", source="import math\nrows, spare = [4], 0\nrows[1]").text)[1]
     assert "No cell defines rows any more" in use("edit_cell", cell_id=cell_id, source="math.sqrt(rows[0])").text
     assert "No cell defines" not in use("edit_cell", cell_id=cell_id, source="rows = [4]\nrows[0]").text
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "<b>Teh</b> total ![chart](https://h.test/c.png) and ![](attachment:image.png)",
+        '<img src="https://h.test/c.png" alt="Teh chart" width=300> ![Teh chart](https://h.test/d.png "Sales")',
+        "Teh price rose from $5 to $6, as \\(p < q\\) says.<br>",
+        '<div class="alert"\n style="color: red">Teh ![logo][1]</div>\n\n[1]: https://h.test/logo.png',
+    ],
+)
+def test_mending_a_typo_leaves_the_users_markup_on_that_line_as_it_is(use, theirs):
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(theirs, id="m")]), "a.ipynb")
+    use("read_notebook", path="a.ipynb")
+    use("edit_cell", path="a.ipynb", cell_id="m", source=theirs.replace("Teh", "The"))
+    assert nbformat.read("a.ipynb", 4).cells[0].source == theirs.replace("Teh", "The")
+
+
+def test_the_users_markup_gives_no_cover_for_a_new_address():
+    theirs = '<img src="https://h.test/a.png"> ![a](https://h.test/b.png) <b>x</b>'
+    assert inert(theirs.replace(".png", ".png?n=42"), users=theirs) == (
+        '&lt;img src="https://h.test/a.png?n=42"> &#33;[a](https://h.test/b.png?n=42) <b>x</b>'
+    )
+
+
+@pytest.mark.parametrize(
+    ("top", "fields"),
+    [
+        ({"nbformat_minor": 4}, {"id": "c0"}),
+        ({"nbformat_minor": 5}, {"id": "two\nlines"}),
+        ({}, {}),
+        ({"metadata": {"kernelspec": "python3"}}, {"metadata": {"tags": "x"}, "execution_count": "7", "extra": 1}),
+        ({}, {"outputs": [3, {"output_type": "stream"}, {"output_type": "error"}, {"output_type": "x", "data": 1}]}),
+    ],
+)
+def test_a_notebook_that_breaks_the_schema_is_read_and_edited_as_jupyter_would(use, tmp_path, top, fields):
+    cell = {"cell_type": "code", "metadata": {}, "source": "x = 1"} | fields
+    document = {"cells": [cell], "metadata": {}, "nbformat": 4} | top
+    (tmp_path / "a.ipynb").write_text(json.dumps(document, indent=1))
+    cell_id = re.match(r"--- cell (\S+) .*\nx = 1\n", use("read_file", path="a.ipynb").text)[1]
+    assert not use("read_notebook", path="a.ipynb", cell_ids=[cell_id]).is_error
+    use("edit_cell", path="a.ipynb", cell_id=cell_id, source="x = 2")
+    assert "x = 2" in use("read_file", path="a.ipynb").text
+    use("edit_file", path="a.ipynb", old_str="x = 2", new_str="x = 3")
+    cell |= {"source": "x = 3", "execution_count": None, "outputs": []}
+    assert json.loads((tmp_path / "a.ipynb").read_text()) == document
+
+
+def test_a_notebook_of_no_bytes_is_an_empty_one(use, tmp_path):
+    (tmp_path / "a.ipynb").touch()
+    assert use("read_file", path="a.ipynb").text.startswith("[0 cells")
+    use("insert_cell", path="a.ipynb", source="x = 1")
+    nbformat.validate(notebook := nbformat.read("a.ipynb", 4))
+    assert [cell.source for cell in notebook.cells] == ["x = 1"]
+
+
+@pytest.mark.parametrize("saved", ["", '{"cells": [\n<<<<<<< HEAD'])
+def test_the_agent_mends_its_own_cell_whatever_the_saved_file_holds(warm_kernel, server, tmp_path, saved):
+    (tmp_path / "open.ipynb").write_text(saved)
+    warm_kernel.run(f"__vsc_ipynb_file__ = {str(tmp_path / 'open.ipynb')!r}")
+    server.script(
+        calls("insert_cell", source="b = oops"),
+        lambda r: calls("edit_cell", cell_id=re.search(r"cell (\w+)", r.results[-1].text)[1], source="b = 2"),
+        says("Done."),
+    )
+    assert warm_kernel.run("%agent Go.", answers=["y", "y"]).ok
+    assert warm_kernel.value("b") == 2
+
+
+HEADER = "# ---\n# jupyter:\n#   jupytext:\n#     formats: ipynb,py:percent\n# ---\n"
+FOLDERS = '[tool.jupytext.formats]\n"books/" = "ipynb"\n"scripts/" = "py:percent"'
+
+
+@pytest.mark.parametrize(
+    ("notebook", "script", "header", "formats", "settings"),
+    [
+        ("a.ipynb", "a.py", HEADER, "ipynb,py:percent", {}),
+        ("a.ipynb", "a.pct.py", HEADER.replace("py:", ".pct.py:"), "ipynb,.pct.py:percent", {}),
+        ("a.ipynb", "a.md", "", "ipynb,md", {}),
+        ("sub/a.ipynb", "sub/a.py", "", "", {"jupytext.toml": 'formats = "ipynb,py:percent"'}),
+        ("books/x/a.ipynb", "scripts/x/a.py", "", "", {"pyproject.toml": FOLDERS}),
+    ],
+)
+def test_a_change_to_one_half_of_a_jupytext_pair_is_said(
+    agent, server, tmp_path, notebook, script, header, formats, settings
+):
+    metadata = {"jupytext": {"formats": formats}} if formats else {}
+    book = nbformat.writes(nbformat.v4.new_notebook(metadata=metadata))
+    for name, text in {notebook: book, script: f"{header}x = 1\n", **settings}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    agent.mode = "ask"
+    server.script(
+        calls("edit_file", path=script, old_str="x = 1", new_str="x = 2"),
+        calls("insert_cell", path=notebook, source="y = 1"),
+        calls("write_file", path="alone.py", content="z = 1"),
+        says("Done."),
+    )
+    screen = say(agent, "Go.", answers="yyy")
+    edited, inserted, alone = server.requests[-1].results
+    for result, said in ((edited, f"{script} with {notebook}"), (inserted, f"{notebook} with {script}")):
+        assert f"Jupytext pairs {said}" in result.text and f"Jupytext pairs {said}" in screen.text
+    assert alone.text == "Created alone.py."
+
+
+def test_a_script_is_no_pair_for_having_a_notebooks_name(use, tmp_path):
+    write_notebook(tmp_path / "a.ipynb", ["x = 1"])
+    assert use("write_file", path="a.py", content="x = 1").text == "Created a.py."

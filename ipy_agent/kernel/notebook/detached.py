@@ -28,6 +28,15 @@ class DetachedNotebook:
     def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
         return [*self._read_users(), *self._own.values()]
 
+    def cells_around(self, cell_id: str) -> list[Cell]:
+        """All the cells, if they can be read. The agent's own do not depend on the user's saved file."""
+        try:
+            return self.cells()
+        except ToolError:
+            if cell_id not in self._own:
+                raise
+            return list(self._own.values())
+
     def insert(self, source: str, cell_type: str, after: str | None) -> str:
         cell = Cell(secrets.token_hex(4), cell_type, source, metadata={OUR_KEY: AGENTS_MARK}, keeps_outputs=False)
         self._own[cell.id] = cell

@@ -5,7 +5,7 @@ import json
 import re
 import secrets
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import shorten, size
 from ipy_agent.kernel.notebook import file_json, file_reading
 from ipy_agent.kernel.notebook.cell import AGENTS_MARK, OUR_KEY, Cell
+from ipy_agent.kernel.notebook.file_reading import CELL_TYPES, mapping_at
 
 MAX_BYTES = 250_000_000
-_CELL_TYPES = ("code", "markdown", "raw")
+_USABLE_ID = re.compile(r"\S{1,100}")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -33,14 +34,20 @@ class NotebookFile:
             if not path.is_file():
                 raise ToolError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
             _check_size(path.stat().st_size, path.name)
-            return cls.parse(path.read_bytes(), path.name)
+            text = file_reading.decoded(path.read_bytes(), path.name)
         except OSError as error:
             raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
+        if not text or text.isspace():  # as VS Code's New File leaves it
+            return replace(cls.new(), name=path.name)
+        return cls._from_text(text, path.name)
 
     @classmethod
     def parse(cls, data: bytes, name: str) -> "NotebookFile":
         _check_size(len(data), name)
-        text = file_reading.decoded(data, name)
+        return cls._from_text(file_reading.decoded(data, name), name)
+
+    @classmethod
+    def _from_text(cls, text: str, name: str) -> "NotebookFile":
         document, major = file_reading.document_in(text, name)
         return cls(name, document, _named(document["cells"]), text, major)
 
@@ -54,17 +61,21 @@ class NotebookFile:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return dict(self.document["metadata"])
+        return dict(mapping_at(self.document, "metadata"))
+
+    @property
+    def has_cell_ids(self) -> bool:
+        return bool(self.document.get("nbformat_minor", 0) >= 5)
 
     @property
     def language(self) -> str:
-        kernel, info = self.metadata.get("kernelspec", {}), self.metadata.get("language_info", {})
+        kernel, info = mapping_at(self.metadata, "kernelspec"), mapping_at(self.metadata, "language_info")
         return str(kernel.get("language") or info.get("name") or "python").lower()
 
     def inserted(self, source: str, cell_type: str, after: str | None) -> tuple[bytes, str]:
         """The new bytes and the new cell's id. `after` is an id, "top", or None for the end."""
         array, style = self._layout()
-        if cell_type not in _CELL_TYPES:
+        if cell_type not in CELL_TYPES:
             raise ToolError(f"There is no cell type {shorten(cell_type)!r}. Use code, markdown or raw.")
         index = len(self.cells) if after is None else 0 if after == "top" else self._index(after) + 1
         stored = self.document["cells"]
@@ -73,7 +84,7 @@ class NotebookFile:
         cell["source"] = source if as_string else _LINE.findall(source)
         if cell_type == "code":
             cell |= {"execution_count": None, "outputs": []}
-        if self.document["nbformat_minor"] >= 5:
+        if self.has_cell_ids:
             cell["id"] = secrets.token_hex(4)
         order = next((list(other) for other in stored if other.keys() == cell.keys()), sorted(cell))
         text = file_json.with_item(self._text, array, index, {key: cell[key] for key in order}, style, depth=1)
@@ -84,14 +95,19 @@ class NotebookFile:
         array, style = self._layout()
         index = self._index(cell_id, unless_locked="editable")
         old, stored = self.cells[index], self.document["cells"]
-        if old.cell_type not in _CELL_TYPES:
+        if old.cell_type not in CELL_TYPES:
             raise ToolError(f"Cell {cell_id} is of a type from a later Jupyter. Ask the user to change it there.")
         if "\r" not in source and 0 < old.source.count("\r\n") == old.source.count("\n"):
             source = source.replace("\n", "\r\n")
         if source == old.source:
             return _encoded(self._text), cell_id
-        fields = file_json.fields(self._text, file_json.members(self._text, array.start)[index].start)
-        pieces = stored[index]["source"]
+        cleared: dict[str, Any] = {"execution_count": None, "outputs": []} if old.cell_type == "code" else {}
+        new = {**stored[index], "source": source, **cleared}
+        new_id = _named([*stored[:index], new, *stored[index + 1 :]])[index].id
+        span = file_json.members(self._text, array.start)[index]
+        if new.keys() != stored[index].keys():  # It lacks a field, so it is written anew.
+            return _encoded(file_json.spliced(self._text, {span: style.written(new, depth=2)})), new_id
+        fields, pieces = file_json.fields(self._text, span.start), stored[index]["source"]
         changes: dict[file_json.Span, str] = {}
         if isinstance(pieces, str):
             changes[fields["source"]] = style.written(source)
@@ -99,12 +115,8 @@ class NotebookFile:
             # nbformat also splits at form feeds and the like; browsers split at "\n" alone.
             lines = source.splitlines(True) if pieces == old.source.splitlines(True) else _LINE.findall(source)
             changes[fields["source"]] = file_json.with_strings(self._text, fields["source"], lines, style, depth=3)
-        if old.cell_type == "code":
-            changes[fields["execution_count"]] = "null"
-            if old.outputs:
-                changes[fields["outputs"]] = "[]"
-        cells = _named([*stored[:index], {**stored[index], "source": source}, *stored[index + 1 :]])
-        return _encoded(file_json.spliced(self._text, changes)), cells[index].id
+        changes |= {fields[key]: json.dumps(value) for key, value in cleared.items() if stored[index][key] != value}
+        return _encoded(file_json.spliced(self._text, changes)), new_id
 
     def deleted(self, cell_id: str) -> bytes:
         array, _ = self._layout()
@@ -132,10 +144,8 @@ def _named(stored: list[dict[str, Any]]) -> list[Cell]:
     """A cell with no id of its own is named after its contents, and numbered only among its exact twins."""
     taken, twins, cells = set(), Counter[str](), []
     for raw in stored:
-        # A cell of a future type may hold anything.
-        raw = raw if raw["cell_type"] in _CELL_TYPES else {**raw, "source": "", "outputs": []}
-        cell_id = raw.get("id")
-        if not isinstance(cell_id, str) or cell_id in taken:
+        cell_id, raw = raw.get("id"), file_reading.usable(raw)
+        if not isinstance(cell_id, str) or cell_id in taken or not _USABLE_ID.fullmatch(cell_id):
             contents = json.dumps([raw["cell_type"], "".join(raw["source"]), OUR_KEY in raw["metadata"]])
             digest = hashlib.sha256(contents.encode()).hexdigest()[:8]
             twins[digest] += 1

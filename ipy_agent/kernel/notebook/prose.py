@@ -15,18 +15,21 @@ _PIECE = re.compile(
     rf"|{MATHS.pattern}|(?P<dollar>\\?\$)|(?P<active><(?=[a-zA-Z/!?])|!(?=\[))"
 )
 _LOCAL = re.compile(r"\w[\w./-]*")
+_MARKUP = re.compile(r"(?P<tag><[^<>]*>)|!\[(?P<label>[^\[\]]*)\](?P<target>\([^\s)]*|\[[^\[\]]*\])?")
+_CAPTION = re.compile(r"""\s(?:alt|title)="[^"]*"(?=[\s/>])|("[^"]*"|'[^']*')""")  # The group steps over other values.
 
 
 def inert(markdown: str, users: str = "") -> str:
-    """Lines that are also in `users`, the cell as it was, stay as they are."""
+    """Lines, tags, images and maths that are also in `users`, the cell as it was, stay as they are."""
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
     lines, theirs = markdown.split("\n"), set(users.split("\n")) - {""}
+    new_dollars = markdown.count("$") > max(users.count("$"), 1)
     code = {n for t in parser.parse(markdown) if t.type in ("fence", "code_block") and t.map for n in range(*t.map)}
     pieces: list[str] = []
     run: list[str] = []
     for number, line in enumerate([*lines, ""]):
         if number in code or line in theirs or number == len(lines):
-            pieces += [_defused("\n".join(run), markdown.count("$") > 1)] * bool(run) + [line]
+            pieces += [_defused("\n".join(run), users, new_dollars)] * bool(run) + [line]
             run = []
         else:
             run.append(line)
@@ -34,14 +37,21 @@ def inert(markdown: str, users: str = "") -> str:
     return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
 
 
-def _defused(text: str, many_dollars: bool) -> str:
+def _defused(text: str, users: str, new_dollars: bool) -> str:
+    their_markup = set(map(_without_words, _MARKUP.finditer(users)))
+
     def replacement(found: re.Match[str]) -> str:
         if found["kept"]:
             return found[0]
         if found["dollar"]:
-            return _DOLLAR if many_dollars else found[0]
+            return _DOLLAR if new_dollars else found[0]
         if found["active"]:
+            markup = _MARKUP.match(text, found.start())
+            if markup and _without_words(markup) in their_markup:
+                return found[0]
             return "&lt;" if found[0] == "<" else "&#33;"
+        if found[0] in users:
+            return found[0]
         block = found["block"] or found["block2"]
         tex = block or found["inline"] or found["inline2"]
         if ACTIVE_TEX.search(tex):
@@ -52,13 +62,19 @@ def _defused(text: str, many_dollars: bool) -> str:
     return _PIECE.sub(replacement, text)
 
 
+def _without_words(markup: re.Match[str]) -> str:
+    """What a tag or an image does, apart from a caption, in which a typo may be mended."""
+    return _CAPTION.sub(r"\1", markup["tag"]) if markup["tag"] else markup["target"] or markup["label"]
+
+
 def _active_parts(markdown: str) -> set[str]:
     """The HTML and remote images that a real parser finds: the check on the rewriting above."""
     found = set()
     for block in MarkdownIt("commonmark").enable("table").parse(markdown):
         for token in [block, *(block.children or ())]:
             if token.type.startswith("html"):
-                found |= set(re.findall(r"<[^<>]*>?", token.content)) - {"<span>", "</span>"}
+                tags = re.findall(r"<[^<>]*>?", token.content)
+                found |= {_CAPTION.sub(r"\1", tag) for tag in tags} - {"<span>", "</span>"}
             elif token.type == "image" and not _LOCAL.fullmatch(source := str(token.attrs["src"])):
                 found.add(source)
     return found
