@@ -10,7 +10,7 @@ from pathlib import Path
 from ipy_agent import data
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Difference, Host, Notice, Question, TurnChanged
+from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.folders import state_folder
 from ipy_agent.core.slots import Slot
 from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
@@ -20,7 +20,6 @@ from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
 from ipy_agent.kernel.notebook.page import Page
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.gate import APPROVING
 from ipy_agent.safety.paths import holds_secrets
 from ipy_agent.session.settings import Settings
 from ipy_agent.tools.recording import Recorder
@@ -28,12 +27,11 @@ from ipy_agent.undo.cells import CellRecord, Pages
 from ipy_agent.undo.file_record import FileKeeper, FileRecord
 from ipy_agent.undo.folder import never_stranded
 from ipy_agent.undo.journal import Entry, Journal, Outcome
-from ipy_agent.undo.record import Record
+from ipy_agent.undo.record import Record, agrees_to_take_back
 from ipy_agent.undo.variables import VariableKeeper
 
 _MEGABYTE = 1_000_000
 _MAX_NAMED = 12
-_MAX_ASKED = 200
 _MAX_DIFFERENCES = 50
 _NOUNS = {"files": "file", "cells": "cell", "variables": "variable"}
 
@@ -116,7 +114,7 @@ class Undoing:
         reports = []
         with self._reaching(desk):
             doubts = frontend.on_main(lambda: _uncertain(entries[-turns:]))
-            agreed = bool(doubts) and _agrees(frontend, doubts)
+            agreed = agrees_to_take_back(doubts, frontend, "while the agent worked")
             for turns_to_go in range(turns, 0, -1):
                 if not entries:  # Making room has dropped the rest.
                     break
@@ -170,15 +168,6 @@ class _InPage:
 def _uncertain(entries: list[Entry]) -> list[Difference]:
     found = (item for entry in entries for record in entry.records.values() for item in record.uncertain())
     return list({item.name: item for item in found}.values())
-
-
-def _agrees(frontend: Host, doubts: list[Difference]) -> bool:
-    lines = [f"{item.name}: {item.what}" for item in doubts[:_MAX_ASKED]]
-    if len(doubts) > _MAX_ASKED:
-        lines.append(f"and {len(doubts) - _MAX_ASKED:,} more")
-    warning = "These changed while the agent worked, but you or another program may have changed them."
-    answer = frontend.ask(Question("Take these back too?", "\n".join(lines), warning=warning))
-    return (answer or "").strip().lower() in APPROVING
 
 
 def _names(names: list[str]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ipy_agent.core.events import Action, Host
 from ipy_agent.core.tool import Output
+from ipy_agent.kernel.analysis import only_reads_files
 from ipy_agent.undo.file_record import FileRecord
 from ipy_agent.undo.folder import FolderRecord
 from ipy_agent.undo.named_paths import NamedPaths, named_paths
@@ -57,6 +58,9 @@ class Recorder:
 
     @contextmanager
     def _files_step(self, action: Action) -> Iterator[None]:
+        if only_reads_files(action.code, self.namespace()):  # A scan of the workspace would cost more than the step.
+            yield
+            return
         with self.files.step(named := self._named(action), self.frontend.tick):
             try:
                 yield

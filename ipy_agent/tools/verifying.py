@@ -10,14 +10,18 @@ from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.tools.context import Context
+from ipy_agent.undo.file_record import FileRecord
+from ipy_agent.undo.named_paths import named_in_notebook
+from ipy_agent.undo.rerun import files_put_back
 
 
 def verify_notebook(context: Context, /) -> Steps:
     """Run the whole notebook in a fresh kernel, and report what fails, differs or leans on hidden state."""
-    return verification(context.desk, context.shell, context.frontend)
+    return verification(context.desk, context.shell, context.frontend, context.recorder.files.another())
 
 
-def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
+def verification(desk: Desk, shell: Shell, frontend: Host, files: FileRecord) -> Steps:
+    """`files` is an empty record, with which the run's changes to files are taken back."""
     import psutil
 
     from ipy_agent.kernel.verify import verify
@@ -27,26 +31,35 @@ def verification(desk: Desk, shell: Shell, frontend: Host) -> Steps:
     sources = [step.code for step in steps_of(cells) if step.runs]
     if not sources:
         raise ToolError("There is no notebook with code to run here. For a file, use `ipy-agent verify NB.ipynb`.")
+    folder = next((file.parent for file in desk.own_files if file.exists()), Path(shell.starting_dir))
+    files.ignore([*desk.own_files, *desk.other_files])
+    named = frontend.on_main(lambda: named_in_notebook(sources, shell.user_ns, folder))
     yield Action(
         "command",  # It runs in a process of its own, and leaves the kernel free.
-        f"Run {count(len(sources), 'cell')} again in a fresh kernel, side effects and all",
+        f"Run {count(len(sources), 'cell')} again in a fresh kernel, and put back the files that they change",
         "\n\n# %%\n".join(sources),
         "python",
-        warning=_memory_warning(),
+        warning=" ".join(filter(None, [_memory_warning(), files.beyond_undo(named)])),
         code="\n".join(map(shell.transform_cell, sources)),
         scope="Python code",
     )
     names = frontend.on_main(lambda: list(data.user_variables(shell)))
-    folder = next((file.parent for file in desk.own_files if file.exists()), Path(shell.starting_dir))
     at_start = psutil.Process().environ()  # What a cell has set since is hidden state too.
     try:
-        verdict = verify(
-            cells, folder=folder, frontend=_InsideTheCall(frontend), live_names=names, environment=at_start
-        )
+        with files_put_back(files, named, frontend) as report:
+            verdict = verify(
+                cells,
+                folder=folder,
+                frontend=_InsideTheCall(frontend),
+                live_names=names,
+                environment=at_start,
+                written=named.mentioned,
+            )
     except AgentError as error:
         raise ToolError(str(error)) from None
     summary = "runs from the top" if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
-    return Output(verdict.report(values=True), summary, failed=not verdict.ran, bare=verdict.report(values=False))
+    text, bare = (verdict.report(values=values) + report.markdown() for values in (True, False))
+    return Output(text, summary, failed=not verdict.ran, bare=bare, findings=tuple(report.notes))
 
 
 def _memory_warning() -> str:

@@ -22,7 +22,7 @@ from pathlib import Path, PurePath
 
 from ipy_agent.core import magics
 from ipy_agent.core.events import Action
-from ipy_agent.kernel.analysis.syntax import parse_cell
+from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.safety.commands import Call, commands_in
 from ipy_agent.undo.file_snapshot import located
 
@@ -68,8 +68,19 @@ def named_paths(action: Action, namespace: Mapping[str, object], folder: Path, *
     """What the code or command names when started in `folder`. Once it `ran`, `namespace` has the values it bound."""
     finder = _Finder(namespace, str(folder), ran)
     with suppress(RecursionError):
-        finder.read_commands(action)
+        finder.read_commands(action.command, action.code)
         finder.read_python(action.code, namespace)
+    return finder.found
+
+
+def named_in_notebook(sources: list[str], namespace: Mapping[str, object], folder: Path) -> NamedPaths:
+    """What a rerun of these cells names. `namespace` has the values from their last run, if the kernel still does."""
+    finder = _Finder(namespace, str(folder), ran=True)
+    trees = [tree for source in sources if (tree := parse_cell(source))]
+    with suppress(RecursionError):
+        for source in sources:
+            finder.read_commands("", source)
+        finder.read_tree(ast.Module([statement for tree in trees for statement in tree.body], []), namespace)
     return finder.found
 
 
@@ -84,9 +95,10 @@ class _Finder:
         self._namespace, self._folder, self._ran = namespace, folder, ran
         self._followed: set[object] = set()
 
-    def read_commands(self, action: Action) -> None:
-        code = _INTERPOLATED.sub(self._filled_in, action.code) if re.search("[!%]", action.code) else action.code
-        reading = commands_in(action.command, code, Path(self._folder))
+    def read_commands(self, command: str, code: str) -> None:
+        if re.search("[!%]", code):
+            code = _INTERPOLATED.sub(self._filled_in, code)
+        reading = commands_in(command, code, Path(self._folder))
         scripts = {script for call in reading.calls if (script := self._read_script(call))}
         for use in reading.uses:
             if use.how == "read" or (use.how == "name" and use.word in scripts):
@@ -129,8 +141,10 @@ class _Finder:
         return is_new
 
     def read_python(self, source: str, namespace: Mapping[str, object]) -> None:
-        if not source or (tree := parse_cell(source)) is None:
-            return
+        if source and (tree := parse_cell(source)):
+            self.read_tree(tree, namespace)
+
+    def read_tree(self, tree: ast.Module, namespace: Mapping[str, object]) -> None:
         values = _Values(tree, namespace, self._folder, self._ran)
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
             self._read_call(call, values, namespace)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ipy_agent.core.events import Difference
+from ipy_agent.core.events import Difference, Frontend, Question
+from ipy_agent.safety.gate import APPROVING
+
+_MAX_LISTED = 200
 
 
 @dataclass
@@ -36,3 +39,15 @@ class Record(Protocol):
 
         What `uncertain()` lists is put back too if `uncertain` is true. Otherwise it stays, and the caller says so.
         """
+
+
+def agrees_to_take_back(uncertain: list[Difference], frontend: Frontend, when: str) -> bool:
+    """Ask one question about all that is uncertain. False if there is nothing to ask, or nobody to answer."""
+    if not uncertain:
+        return False
+    lines = [f"{item.name}: {item.what}" for item in uncertain[:_MAX_LISTED]]
+    if len(uncertain) > _MAX_LISTED:
+        lines.append(f"and {len(uncertain) - _MAX_LISTED:,} more")
+    warning = f"These changed {when}, but you or another program may have changed them."
+    answer = frontend.ask(Question("Take these back too?", "\n".join(lines), warning=warning))
+    return (answer or "").strip().lower() in APPROVING

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import TICK
 from ipy_agent.core.text import as_on_screen, shorten
 from ipy_agent.kernel.orphans import kill_tree
+from ipy_agent.kernel.verify.fresh_main import WRITES_LOG
 
 START_SECONDS = 120
 EXIT_SECONDS = 3
@@ -96,8 +97,9 @@ class FreshKernel:
 
 @contextmanager
 def fresh_kernel(
-    python: str, folder: Path, environment: Mapping[str, str], tick: Callable[[], None]
+    python: str, folder: Path, environment: Mapping[str, str], tick: Callable[[], None], written: set[str]
 ) -> Iterator[FreshKernel]:
+    """At the end, `written` gets the paths that the kernel's Python has changed."""
     try:
         import zmq
         from jupyter_client.blocking.client import BlockingKernelClient
@@ -123,6 +125,8 @@ def fresh_kernel(
         command = [python, str(script), "-f", client.connection_file, "--HistoryManager.hist_file=:memory:"]
         # The agent's command line, run by a cell, finds no model either.
         variables = {**environment, _MARK: mark, "IPY_AGENT_MODEL": "none-while-verifying"}
+        variables[WRITES_LOG] = str(private / "writes")
+        stack.callback(lambda: written.update(_paths_in(private / "writes")))
         with log.open("wb") as errors:
             process = launch_kernel(command, None, subprocess.DEVNULL, errors.fileno(), variables, cwd=str(folder))
             stack.callback(kill_tree, process, _MARK, mark)
@@ -138,3 +142,10 @@ def fresh_kernel(
             ) from None
         yield kernel
         kernel.finish()
+
+
+def _paths_in(log: Path) -> set[str]:
+    with suppress(OSError):
+        paths = map(os.fsdecode, filter(None, log.read_bytes().split(b"\0")))
+        return {form for path in paths for form in (path, os.path.realpath(path))}
+    return set()

@@ -1,10 +1,27 @@
 """The fresh kernel's program. It is run as a script, perhaps by a Python that lacks this package."""
 
+import os
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 MAX_MESSAGE_BYTES = 4_000_000
+WRITES_LOG = "IPY_AGENT_WRITES_LOG"
+# For each audit event that changes a file: the positions of its paths, and of the folder descriptors that they need.
+_CHANGES = {
+    "os.rename": ((0, 1), (2, 3)),
+    "os.remove": ((0,), (1,)),
+    "os.rmdir": ((0,), (1,)),
+    "os.mkdir": ((0,), (2,)),
+    "os.chmod": ((0,), (2,)),
+    "os.symlink": ((1,), (2,)),
+    "os.link": ((1,), (3,)),
+    "os.truncate": ((0,), ()),
+    "shutil.rmtree": ((0,), ()),
+    "sqlite3.connect": ((0,), ()),
+    "open": ((0,), ()),
+}
 
 
 class AgentSkipped(Exception):
@@ -47,6 +64,25 @@ def bound_messages() -> None:
     Session.serialize = bounded  # type: ignore[method-assign, assignment]
 
 
+def log_writes(log_file: str) -> None:
+    """Note the paths that Python changes, which tells this kernel's files from those that the user saves meanwhile."""
+    log, seen = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), set()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _CHANGES or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            return
+        paths, folders = _CHANGES[event]
+        if any(arguments[position] not in (-1, None) for position in folders):
+            return
+        for position in paths:
+            with suppress(OSError, TypeError, ValueError):  # It may be a descriptor, and a hook must never raise.
+                if (path := os.path.abspath(os.fsencode(arguments[position]))) not in seen:  # noqa: PTH100
+                    seen.add(path)
+                    os.write(log, path + b"\0")
+
+    sys.addaudithook(hook)
+
+
 if __name__ == "__main__":
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]  # This script's folder.
@@ -54,4 +90,5 @@ if __name__ == "__main__":
 
     replace_the_agent()
     bound_messages()
+    log_writes(os.environ.pop(WRITES_LOG))
     IPKernelApp.launch_instance()

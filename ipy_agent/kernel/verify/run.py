@@ -29,9 +29,11 @@ def verify(
     live_names: Collection[str] | None = None,
     python: str = sys.executable,
     environment: Mapping[str, str] | None = None,
+    written: set[str] | None = None,
 ) -> Verdict:
     """Run the cells in a fresh kernel. `live_names` are the variables of the kernel that this is called in.
 
+    `written` gets the paths that the run is seen to change, however it ends.
     A cell has no time limit. Raises AgentError if no kernel starts.
     """
     steps = steps_of(cells)
@@ -41,7 +43,8 @@ def verify(
     fresh: set[str] | None = None
     executed = 0
     frontend.show(Waiting("Starting a fresh kernel", 0, len(runnable)))
-    with fresh_kernel(python, folder, os.environ if environment is None else environment, frontend.tick) as kernel:
+    environment = os.environ if environment is None else environment
+    with fresh_kernel(python, folder, environment, frontend.tick, set() if written is None else written) as kernel:
         try:
             for step in runnable:
                 frontend.show(Waiting(f"Running cell {step.position}", executed, len(runnable)))

@@ -33,17 +33,19 @@ def verify(session: Session, _arguments: str, caller: Caller) -> str:
     # The modes that forbid running code bind the agent. This is the user's own wish, so it asks.
     mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
     result, summary = ToolResult("", "", "interrupted"), ""
+    findings: tuple[str, ...] = ()
     with session.exclusively():
-        steps = verification(session.desk(caller), session.shell, frontend)
+        steps = verification(session.desk(caller), session.shell, frontend, session.undoing.file_record())
         action = next(steps)
         frontend.show(ToolStarted(call, action))
         try:
             session.gate(mode, frontend).check(action)
             output = finish(steps)
             result, summary = ToolResult("", "", "failed" if output.failed else "ok"), output.summary
+            findings = output.findings
         except Refused as refusal:
             result = ToolResult("", str(refusal), "declined")
             raise AgentError("The notebook was not run, as the line above explains.") from None
         finally:
-            frontend.show(ToolFinished(result, summary))
+            frontend.show(ToolFinished(result, summary, findings))
     return output.text

@@ -6,13 +6,18 @@ from pathlib import Path
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Event, Notice, Report, Waiting
+from ipy_agent.core.folders import state_folder
 from ipy_agent.core.text import visible
 from ipy_agent.kernel.notebook.file import NotebookFile
 from ipy_agent.kernel.verify import verify
 from ipy_agent.ui.cli.project import active_python
 from ipy_agent.ui.cli.view import console
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.undo.file_record import FileKeeper
+from ipy_agent.undo.named_paths import named_in_notebook
+from ipy_agent.undo.rerun import files_put_back
 
+_COPIES_BYTES = 2_000_000_000
 _HAS_IPYKERNEL = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('ipykernel'))"
 
 
@@ -29,14 +34,21 @@ def verify_file(path: Path) -> bool:
         progress.show(Notice(f"{python} has no ipykernel, so the project's packages may be missing.", "warning"))
         python = sys.executable
     progress.show(Notice(f"Running {path} with {python}"))
+    keeper = FileKeeper(folder, state_folder(), lambda: _COPIES_BYTES, lambda: False, shows_diff=lambda _: False)
+    named = named_in_notebook([cell.source for cell in notebook.cells if cell.cell_type == "code"], {}, folder)
     try:
-        verdict = verify(notebook.cells, folder=folder, frontend=progress, python=python)
+        with files_put_back(keeper.record(), named, progress) as files:
+            verdict = verify(notebook.cells, folder=folder, frontend=progress, python=python, written=named.mentioned)
     finally:
         progress.end()
+        keeper.close()
+    for note in files.notes:
+        progress.show(Notice(note))
+    report = verdict.report(values=True) + files.markdown()
     if sys.stdout.isatty():
-        TerminalView().show(Report(verdict.report(values=True)))
+        TerminalView().show(Report(report))
     else:
-        print(visible(verdict.report(values=True)))
+        print(visible(report))
     return verdict.ok
 
 
