@@ -1,11 +1,12 @@
 """The lasting task list in `.tasks/task.json`, which several kernels and the user's editor may all change."""
 
+import hashlib
 import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import TICK
 from ipy_agent.core.files import write_atomically
+from ipy_agent.core.folders import state_folder
 from ipy_agent.safety.paths import resolve
 from ipy_agent.tools.textfile import TextFile
 
@@ -42,7 +44,7 @@ def path_in(workspace: Path) -> Path:
 
 def load(path: Path) -> TaskList:
     if not path.exists():
-        return TaskList(version=VERSION, tasks=[])
+        return TaskList(version=VERSION, next_id=_next_unused_id(path), tasks=[])
     if not path.is_file():
         raise _damaged("it is not a file")
     try:
@@ -63,7 +65,7 @@ def load(path: Path) -> TaskList:
     ids = {task.id for task in found.tasks}
     if len(ids) < len(found.tasks):
         raise _damaged("two tasks have the same id")
-    found.next_id = max(found.next_id, max(ids, default=0) + 1)
+    found.next_id = max(found.next_id, max(ids, default=0) + 1, _next_unused_id(path))
     return found
 
 
@@ -72,6 +74,20 @@ def save(path: Path, tasks: TaskList) -> None:
     file = TextFile.load(path) if path.exists() else TextFile(path.name)
     text = json.dumps(tasks.model_dump(), indent=2, ensure_ascii=not file.encoding.startswith("utf"))
     write_atomically(path, file.bytes_for(f"{text}\n"))
+    with suppress(OSError):  # Without a state folder undo cannot take the list back either.
+        _id_record(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(_id_record(path), str(tasks.next_id).encode())
+
+
+def _id_record(path: Path) -> Path:
+    """Undo and git take the file's own `next_id` back, so it is also kept where they do not reach."""
+    return state_folder() / "task-ids-1" / hashlib.sha256(bytes(path)).hexdigest()[:32]
+
+
+def _next_unused_id(path: Path) -> int:
+    with suppress(OSError, ValueError):
+        return max(int(_id_record(path).read_bytes()), 1)
+    return 1
 
 
 @contextmanager

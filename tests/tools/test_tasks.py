@@ -162,3 +162,15 @@ def test_the_command_shows_each_task_as_text(agent, file):
     report = say(agent, "/tasks").blocks[-1].markdown
     assert report.startswith("1 of 2 tasks done")
     assert report.endswith("| 1 | ✓ done | Load the café data |\n| 3 | ○ pending | a \\| \\<b\\> \\*c\\* |")
+
+
+@pytest.mark.parametrize("earlier", [[], [{"text": "Load"}]])
+def test_an_id_that_undo_took_back_is_not_given_again(agent, use, tmp_path, earlier):
+    if earlier:
+        use("tasks", action="write", items=earlier)
+    use("tasks", action="edit", items=[{"text": "Plot"}])
+    stale = len(earlier) + 1
+    say(agent, "/undo")
+    assert f"#{stale + 1} [pending] Publish" in use("tasks", action="edit", items=[{"text": "Publish"}]).text
+    assert f"no task {stale}" in use("tasks", action="edit", items=[{"id": stale, "status": "done"}]).text
+    assert "[done]" not in use("tasks", action="read").text
