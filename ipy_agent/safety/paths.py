@@ -4,9 +4,12 @@ import fnmatch
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
+from itertools import islice
 from pathlib import Path
 
 from ipy_agent.core.folders import settings_folder, state_folder
@@ -31,6 +34,8 @@ _CONTROL_FILES = _names(
     "sitecustomize.py usercustomize.py AGENTS.md CLAUDE.md"
 )
 _CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart labextensions site-packages")
+_GUARDED_NAMES = (_SECRET_FILES, _SECRET_FOLDERS, _CONTROL_FILES, _CONTROL_FOLDERS, _names("gcloud"))
+MAX_ENTRIES = 100_000
 
 
 def resolve(path: str | Path) -> Path:
@@ -53,6 +58,17 @@ def holds_secrets(path: Path) -> bool:
     return any(map(_SECRET_FOLDERS.match, path.parts)) or bool(_GCLOUD.search(path.as_posix()))
 
 
+def entries_below(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Up to MAX_ENTRIES, nearest first. Links are not entered, and a file has none."""
+    queue, left = deque([] if folder.is_symlink() else [str(folder)]), MAX_ENTRIES
+    while queue and left:
+        with suppress(OSError), os.scandir(queue.popleft()) as listing:
+            entries = sorted(islice(listing, left), key=lambda entry: entry.name)
+            left -= len(entries)
+            queue += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+            yield from entries
+
+
 @dataclass
 class PathRules:
     workspace: Path
@@ -70,6 +86,20 @@ class PathRules:
         if writing and self.grants_control(path):
             return f"{path.name} can decide what runs on this machine."
         return ""
+
+    def guarded_below(self, folder: Path) -> list[Path]:
+        """A few of the things in `folder` that would ask if they were removed alone."""
+        if self.concern(folder, writing=True):
+            return []
+        found = [path for path in (*self.private, *start_up_folders()) if folder in path.parents and path.exists()]
+        for entry in entries_below(folder):
+            if any(names.match(entry.name) for names in _GUARDED_NAMES):
+                path = Path(entry)
+                if not _within(path, found) and self.concern(path, writing=True):
+                    found.append(path)
+            if len(found) >= 3:
+                break
+        return found
 
     def is_private(self, path: Path) -> bool:
         return _within(path, self.private)

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
-from ipy_agent.core.folders import state_folder
+from ipy_agent.core.folders import state_fault, state_folder
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 
 VERSION = 1
@@ -65,7 +65,7 @@ class Log:
                 write_atomically(self.file, _line("version", VERSION) + _lines(self.origins, messages), 0o600)
                 _prune()
         except OSError as error:
-            self.fault = f"The conversation could not be logged for /resume: {error.strerror}."
+            self.fault = f"The conversation could not be logged for /resume: {error.strerror}. {state_fault()}".strip()
         else:
             self._written, self._origins_written, self.fault = list(messages), len(self.origins), ""
 

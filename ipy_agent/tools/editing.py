@@ -5,17 +5,20 @@ import os
 import shutil
 import stat
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from ipy_agent.core.diff import diff, tally
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.files import write_atomically
+from ipy_agent.core.folders import state_fault
 from ipy_agent.core.text import count, encodable, size
 from ipy_agent.core.tool import Output, Steps
 from ipy_agent.kernel.notebook.file_reading import require_valid
+from ipy_agent.safety.paths import MAX_ENTRIES, entries_below
 from ipy_agent.safety.secrets import MASK, unmasked
 from ipy_agent.tools.context import Context
 from ipy_agent.tools.jupytext import with_pair_named
@@ -25,7 +28,7 @@ from ipy_agent.tools.textfile import TextFile, encoding_of
 from ipy_agent.tools.withholding import is_code
 
 _MAX_LINES_COMPARED = 20_000
-_MAX_COUNTED = 100_000
+_MAX_NAMED = 20
 
 
 def write_file(context: Context, /, path: str, content: str, encoding: str = "") -> Steps:
@@ -133,18 +136,43 @@ def delete_file(context: Context, /, path: str) -> Steps:
     if not is_folder and not target.is_symlink():
         require_file(target)
         context.ledger.require_unchanged(target)
-    inside = list(islice(target.rglob("*"), _MAX_COUNTED)) if is_folder else []
-    byte_count = sum(item.lstat().st_size for item in inside or [target])
+    inside = list(entries_below(target))
+    byte_count = sum(item.stat(follow_symlinks=False).st_size for item in inside) if inside else target.lstat().st_size
     extent = size(byte_count) + (f" in {count(len(inside), 'item')}" if is_folder else "")
-    recoverable = context.trash.can_hold(target, byte_count if len(inside) < _MAX_COUNTED else 1 << 62)
-    warning = "" if recoverable else "This is too large to keep a copy of: it cannot be undone."
-    yield Action("delete", f"Delete {shown(target)}{'/' * is_folder} ({extent})", paths=(target,), warning=warning)
+    with _naming_trash_faults(target):
+        recoverable = context.trash.can_hold(target, byte_count if len(inside) < MAX_ENTRIES else 1 << 62)
+    guarded = context.paths.guarded_below(target) if is_folder else []
+    yield Action(
+        "delete",
+        f"Delete {shown(target)}{'/' * is_folder} ({extent})",
+        _names_in(guarded, inside),
+        paths=(target, *guarded),
+        warning="" if recoverable else "This is too large to keep a copy of: it cannot be undone.",
+    )
     if recoverable:
-        # The place is for the user alone: told of it, a model goes after the copy.
-        kept = f"Kept for a week at {context.trash.put(target)}"
+        with _naming_trash_faults(target):
+            # The place is for the user alone: told of it, a model goes after the copy.
+            kept = f"Kept for a week at {context.trash.put(target)}"
         return replace(Output.plain(f"Deleted {shown(target)}."), findings=(kept,))
     if is_folder:
         shutil.rmtree(target)
     else:
         target.unlink()
     return Output.plain(f"Deleted {shown(target)} for good.")
+
+
+def _names_in(guarded: list[Path], inside: list[os.DirEntry[str]]) -> str:
+    paths = list(dict.fromkeys([*guarded, *map(Path, inside[:_MAX_NAMED])]))[:_MAX_NAMED]
+    lines = [shown(path) + ("/" if path.is_dir() else "") for path in paths]
+    if len(inside) > len(paths):
+        lines.append(f"and {len(inside) - len(paths):,} more")
+    return "\n".join(lines)
+
+
+@contextmanager
+def _naming_trash_faults(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = state_fault() or f"{error.strerror}: {error.filename}."
+        raise ToolError(f"{shown(target)} could not be moved to the trash. {cause} Tell the user.") from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ipy_agent.core.events import Action, Host
+from ipy_agent.core.folders import state_fault
 from ipy_agent.core.tool import Output
 from ipy_agent.kernel.analysis import only_reads_files
 from ipy_agent.undo.file_record import FileRecord
@@ -36,7 +37,7 @@ class Recorder:
             about_files = self.files.beyond_undo(NamedPaths.of_file_tool(paths))
         else:
             about_files = self.files.beyond_undo(self._named(action))
-        warnings = [action.warning, "" if about_files in action.warning else about_files]
+        warnings = [action.warning, "" if about_files in action.warning else about_files, about_files and state_fault()]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
         return replace(action, warning=" ".join(filter(None, warnings)))

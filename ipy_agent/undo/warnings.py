@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from ipy_agent.core.folders import state_fault
 from ipy_agent.core.text import joined, size
 from ipy_agent.undo import file_snapshot
 from ipy_agent.undo.file_snapshot import Listing, Mirror, Workspace, fitting, in_repository, is_real_folder, within
@@ -37,7 +38,7 @@ def in_use(holder: str) -> str:
 
 
 def failure(error: OSError) -> str:
-    return f"Could not put back {{}}: {error.strerror or error}."
+    return f"Could not put back {{}}: {error.strerror or error}. {state_fault()}".rstrip()
 
 
 def lost(byte_count: int) -> str:

@@ -291,7 +291,7 @@ head -c 9 /dev/urandom | base64
 ls > /tmp/listing.txt
 mkdir -p /tmp/work && cd /tmp/work && rm -rf *
 d=$(mktemp -d); cp a.csv $d; rm -rf "$d"
-(cd / && ls); rm -rf *
+(cd / && ls); rm -rf d*
 cd data && rm -rf * && cd .. && touch x
 rm -rf build dist *.egg-info
 rm -rf ./data/*

@@ -6,6 +6,7 @@ import unicodedata
 import pytest
 
 from tests.support.model_server import calls, says
+from tests.support.talk import say
 
 
 @pytest.mark.parametrize(
@@ -192,3 +193,62 @@ def test_the_workspace_is_never_deleted(use, tmp_path, path):
     (tmp_path / "sub").mkdir()
     assert "It stays" in use("delete_file", path=path).text
     assert (tmp_path / "sub").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("inside", "warning"),
+    [(".env", ".env may hold secrets."), ("z/.git/config", ".git can decide what runs on this machine.")],
+)
+@pytest.mark.parametrize("call", [calls("delete_file", path="conf"), calls("run_command", command="rm -r conf")])
+def test_removing_a_folder_asks_in_auto_if_removing_something_in_it_would(
+    agent, server, tmp_path, call, inside, warning
+):
+    (file := tmp_path / "conf" / inside).parent.mkdir(parents=True)
+    file.write_text("made up")
+    server.script(call, says("Left."))
+    assert [question.warning.startswith(warning) for question in say(agent, "Tidy.", answers="n").questions] == [True]
+    assert file.exists()
+
+
+def test_a_folders_question_lists_names_and_a_yes_can_be_undone(agent, server, tmp_path):
+    names = ["z/key.pem", *(f"{n:02}.csv" for n in range(30))]
+    (tmp_path / "conf/z").mkdir(parents=True)
+    for name in names:
+        (tmp_path / "conf" / name).write_text("made up")
+    server.script(calls("delete_file", path="conf"), says("Gone."))
+    (question,) = say(agent, "--mode ask Tidy.", answers="y").questions
+    assert question.detail.split("\n") == [*(f"conf/{name}" for name in names[:20]), "and 12 more"]
+    assert not (tmp_path / "conf").exists()
+    say(agent, "/undo")
+    assert all((tmp_path / "conf" / name).exists() for name in names)
+
+
+def test_a_folder_of_ordinary_files_goes_unasked_in_auto(use, tmp_path):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf/.env.example").touch()
+    assert use("delete_file", path="conf").text == "Deleted conf."
+
+
+@pytest.fixture
+def no_state_folder(tmp_path_factory, monkeypatch):
+    (obstacle := tmp_path_factory.mktemp("state") / "a file").touch()  # Permissions would not stop root.
+    monkeypatch.setenv("XDG_STATE_HOME", str(obstacle))
+    return f"state folder, {obstacle}/ipy_agent, cannot be written"
+
+
+def test_a_state_folder_that_cannot_be_written_is_named_wherever_it_matters(no_state_folder, agent, server, tmp_path):
+    (tmp_path / "a.txt").write_text("mine")
+    server.script(
+        calls("delete_file", path="a.txt"),
+        calls("write_file", path="a.txt", content="theirs"),
+        calls("run_command", command="echo theirs > a.txt"),
+        calls("tasks", action="edit", items=[{"text": "Plot"}]),
+        says("Done."),
+    )
+    screen = say(agent, "--mode ask Go.", answers="nny")
+    deleted, *_, tasks = server.requests[-1].results
+    assert no_state_folder in deleted.text and "XDG_STATE_HOME" in deleted.text and "Error" not in deleted.text
+    assert [no_state_folder in question.warning for question in screen.questions] == [True, True, False]
+    assert "#1 [pending] Plot" in tasks.text
+    assert (tmp_path / "a.txt").read_text() == "mine"
+    assert "cannot be written (Not a directory)" in say(agent, "/undo").text

@@ -47,7 +47,8 @@ class Concerns:
             return "This removes the whole workspace."
         if writing and rules.grants_control(named):
             return f"{named.name} can decide what runs on this machine."
-        return rules.concern(path, writing=writing)
+        below = rules.guarded_below(path) if use.how == "remove" and use.recursive else []
+        return rules.concern(below[0] if below else path, writing=writing)
 
     def _is_scratch(self, path: Path) -> bool:
         """In a temporary folder, away from the workspace, the home folder and our own programs there."""
