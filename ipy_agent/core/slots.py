@@ -11,4 +11,4 @@ class Slot:
     id: str
     cell: dict[str, Any] | None  # as notebook files hold it, with its source as one string; None if absent
     above: Sequence[str] = ()  # the ids of the cells above it, nearest first
-    is_marker: bool = False  # The change only marks a prompt as answered, which is no news to the user.
+    is_marker: bool = False  # The change only adds the marker or the closing answer, which is no news to the user.

@@ -59,7 +59,7 @@ def mark(desk: Desk, prompt: str, answer: str, earlier: list[Cell], frontend: Fr
             frontend.show(AnswerMoved())
         for cell in filter(_is_untouched_answer, earlier):
             with suppress(ToolError):
-                notebook.delete(cell)
+                notebook.drop_answer(cell)
         notebook.mark(place.cell_id, place.source, marked)
     except ToolError:
         frontend.show(Notice("This cell could not be marked as answered, so running it will ask again.", "warning"))

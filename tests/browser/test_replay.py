@@ -64,7 +64,7 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     before = [(cell["source"], text_of(cell)) for cell in tab.cells()]
     tab.run("c2")
     after = tab.sources()
-    assert "Added 2 cells. Changed 2 cells and 1 variable." in text_of(tab.cell("c2"))
+    assert "Added 1 cell. Changed 1 cell and 1 variable. Removed 1 cell." in text_of(tab.cell("c2"))
 
     undo = tab.append("%agent /undo")
     assert "Not restored" not in text_of(tab.run(undo))
@@ -92,6 +92,20 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     assert "Not restored" in text_of(tab.run(tab.append("%agent /undo")))
     assert tab.sources()[3:5] == ["rows.append(4)  # mine now", "print('last')"]
     nbformat.validate(tab.save())
+
+
+def test_undo_gives_a_rerun_cell_its_output_once_and_a_declined_turn_reports_no_change(open_notebook, server):
+    tab = open_notebook("print('hello')", "%%agent\nRun it again.", "%%agent --mode read-only\nAdd a cell.")
+    server.script(calls("read_notebook"), calls("run_cell", cell_id="c0"), says("Done."))
+    tab.run("c0", "c1")
+    on_screen = "return panel.content.widgets[0].outputArea.node.textContent"
+    for command in ("/undo", "/redo", "/undo"):
+        assert "Not restored" not in text_of(tab.run(tab.append(f"%agent {command}")))
+        tab.until(lambda: tab.js(on_screen) == "hello\n", "the output on screen")
+        assert [output.text for output in tab.save().cells[0].outputs] == ["hello\n"]
+
+    server.script(calls("run_python", code="x = 1"), says("I may not."))
+    assert "/undo" not in text_of(tab.run("c2"))
 
 
 @pytest.mark.slow

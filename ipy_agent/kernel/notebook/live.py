@@ -49,7 +49,8 @@ class LiveNotebook:
         }
         metadata: dict[str, Any] = {OUR_KEY: AGENTS_MARK | origin} | ({"trusted": True} if cell_type == "code" else {})
         above = [] if after == TOP else [after] if after else self.trail[:-21:-1] or ["the end"]
-        self._change(cell_id, None, {"cell_type": cell_type, "source": source, "metadata": metadata}, above)
+        cell = {"cell_type": cell_type, "source": source, "metadata": metadata}
+        self._change(cell_id, None, cell, above, is_marker=bool(answer))
         if after is None or self.trail[-1:] == [after]:
             self.trail.append(cell_id)
         return cell_id
@@ -69,6 +70,9 @@ class LiveNotebook:
 
     def delete(self, cell: Cell) -> None:
         self._change(cell.id, cell.source, None)
+
+    def drop_answer(self, cell: Cell) -> None:
+        self._change(cell.id, cell.source, None, is_marker=True)
 
     def require_changeable(self, cell: Cell) -> None:
         """The page decides, at the moment of the change."""
@@ -93,8 +97,11 @@ class LiveNotebook:
         cell: dict[str, Any] | None,
         above: Sequence[str] = (),
         may_run: bool = False,
+        is_marker: bool = False,
     ) -> None:
-        before = put(self._page, Slot(self._path, cell_id, cell, above), expected, show=True, may_run=may_run)
+        before = put(
+            self._page, Slot(self._path, cell_id, cell, above, is_marker), expected, show=True, may_run=may_run
+        )
         self._on_change(before, cell["source"] if cell else None)
 
 

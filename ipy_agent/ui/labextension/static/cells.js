@@ -59,7 +59,7 @@ export function operations(kernel, context, tracker, serverRoot) {
         const guard = cell ? "editable" : "deletable";
         if (present.getMetadata(guard) === false) throw new Error(`The user has marked cell ${id} as not ${guard}.`);
         if (!cell) notebook.deleteCell(index);
-        else update(present, cell);
+        else update(panel.model.cells.get(index), cell);
       } else {
         const ids = notebook.cells.map((other) => other.getId());
         const anchor = above.find((other) => ids.includes(other));
@@ -100,10 +100,12 @@ export function operations(kernel, context, tracker, serverRoot) {
   };
 }
 
-function update(present, cell) {
+function update(model, cell) {
+  const present = model.sharedModel;
   if (present.getSource() !== cell.source) present.setSource(cell.source);
   if (cell.outputs) {
-    present.setOutputs(cell.outputs);
+    // Not the shared model's setOutputs: JupyterLab would join the new text to the stream that it has just removed.
+    model.outputs.fromJSON(cell.outputs);
     present.execution_count = cell.execution_count;
   }
 }
