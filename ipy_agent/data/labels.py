@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from ipy_agent.core.text import count, some
@@ -35,8 +36,8 @@ from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.kernel.shell import Shell
 
 WITHHELD = "<label withheld>"
-HEADER_SAMPLE = 200_000  # characters
 
+_HEADER_SAMPLE = 500_000  # characters
 _MAX_COLUMNS = 2_000
 _MAX_FILES = 20  # of a list of paths
 _MAX_CODE = 200_000  # characters of a cell
@@ -200,7 +201,7 @@ def _file_columns(file: Path) -> list[str]:
     suffix = file.suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
         with file.open(encoding="utf-8-sig", errors="replace") as stream:
-            return _header(stream.read(HEADER_SAMPLE))[1]
+            return _header(stream.read(_HEADER_SAMPLE))[1]
     if suffix == ".parquet" and (arrow := sys.modules.get("pyarrow.parquet")):
         return list(arrow.read_schema(file).names)
     if suffix == ".parquet" and (polars := sys.modules.get("polars")):
@@ -212,10 +213,11 @@ def _header(start: str) -> tuple[str, list[str]]:
     """The delimiter and the first row, which counts only if it is plainly not one more row of data."""
     delimiter = max(",;\t|", key=start.partition("\n")[0].count)
     try:
-        rows = [row for row in csv.reader(io.StringIO(start), delimiter=delimiter) if row]
+        rows = list(islice(filter(None, csv.reader(io.StringIO(start), delimiter=delimiter)), 21))
     except csv.Error:
         return delimiter, []
-    names, *body = (rows if len(start) < HEADER_SAMPLE else rows[:-1])[:20] or [[]]
+    names, *body = rows or [[]]
+    body = body[:-1] or body  # The last may be cut short.
     if not all(names[1:]) or any(map(_is_number, names)) or any(len(row) != len(names) for row in body):
         return delimiter, []
     columns = zip(names, zip(*body, strict=True), strict=False)

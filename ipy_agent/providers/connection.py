@@ -1,5 +1,6 @@
 """The settings that say how a provider is reached."""
 
+import hashlib
 import ipaddress
 import os
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ class Connection:
     tool_protocol: str = "native"
     cache_ttl: str = "5m"
     client: object | None = None
+    refused: frozenset[str] = frozenset()  # digests of the keys and hosts from a .env that must not be used
 
     def client_for(self, provider: str) -> object | None:
         """The ready client, if it is of the kind that serves this provider."""
@@ -39,13 +41,9 @@ class Connection:
 
     def base_url(self, provider: str) -> str:
         known = CATALOG[provider]
-        url = (
-            self.endpoints.get(provider)
-            or os.environ.get(url_variable(provider))
-            or (known.url_variable and os.environ.get(known.url_variable))
-            or known.base_url
-        )
-        url = url.strip().rstrip("/")
+        from_variables = [os.environ.get(name, "") for name in (url_variable(provider), known.url_variable)]
+        usable = [url for url in from_variables if url and digest(host_of(url.strip())) not in self.refused]
+        url = (self.endpoints.get(provider) or next(iter(usable), known.base_url)).strip().rstrip("/")
         if not url.startswith(("http://", "https://")) or not host_of(url):
             raise AgentError(
                 f"There is no valid address for {known.label}. Set {url_variable(provider)}, or "
@@ -53,6 +51,10 @@ class Connection:
             )
         # People know Ollama by its root address, where this API is not served.
         return f"{url}/v1" if provider == "ollama" and not urlsplit(url).path else url
+
+
+def digest(value: str) -> str:
+    return hashlib.sha256(value.encode("utf-8", "replace")).hexdigest()
 
 
 def url_variable(provider: str) -> str:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ipy_agent.core.dotenv import read_dotenv
+from ipy_agent.core.dotenv import dotenv_files, read_dotenv
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.folders import settings_folder
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
-from ipy_agent.providers.connection import Connection, host_of, url_variable
+from ipy_agent.providers.connection import Connection, digest, host_of, url_variable
 
 FORMAT_VERSION = 1
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
@@ -27,26 +27,48 @@ _saved_here: dict[tuple[Path, str], str] = {}
 class Key:
     value: str = field(repr=False)
     origin: str  # completes "the key from ..."
-    from_workspace: bool = False
+    dotenv: Path | None = None  # the .env that holds it, also if `load_dotenv()` has put it in a variable
+
+
+@dataclass(frozen=True)
+class FromDotenv:
+    """A key or an address that a folder supplied, which may be a stranger's."""
+
+    file: Path
+    what: str  # for the user; it never holds a whole key
+    digest: str
 
 
 def find_key(provider: str, connection: Connection) -> Key | None:
-    return next(_candidates(provider, connection), None)
+    usable = (
+        key for key in _candidates(provider, connection) if not (key.dotenv and digest(key.value) in connection.refused)
+    )
+    return next(usable, None)
+
+
+def from_dotenv(full_name: str, connection: Connection) -> list[FromDotenv]:
+    """What a request to this model would take from a .env file."""
+    provider = full_name.partition(":")[0]
+    if provider == "local" or connection.client_for(provider):
+        return []
+    found, key = [], find_key(provider, connection)
+    if key and key.dotenv:
+        ending = f" that ends in {key.value[-4:]}" if len(key.value) >= 16 else ""
+        found.append(FromDotenv(key.dotenv, f"a key for {CATALOG[provider].label}{ending}", digest(key.value)))
+    if file := _dotenv_of_address(provider, connection):
+        host = host_of(connection.base_url(provider))
+        found.append(FromDotenv(file, f"the address {host}", digest(host)))
+    return found
 
 
 def require_own_address(provider: str, key: Key, connection: Connection) -> None:
     """Call before a key is sent. After a `load_dotenv()`, a cloned folder could say where the user's own key goes."""
-    known, host = CATALOG[provider], host_of(connection.base_url(provider))
-    if not key.value or connection.endpoints.get(provider) or host == host_of(known.base_url):
-        return
-    for file in (connection.workspace / ".env", Path(".env")):
-        dotenv = read_dotenv(file)
-        hosts = {host_of(dotenv.get(name, "")) for name in (url_variable(provider), known.url_variable)}
-        if host in hosts and key.value not in dotenv.values():
-            raise AgentError(
-                f"{file} would send the key from {key.origin} to {host}. If you trust that address, "
-                f'name it in Agent.endpoints["{provider}"]. Otherwise unset its variable.'
-            )
+    file = _dotenv_of_address(provider, connection) if key.value else None
+    if file and key.value not in read_dotenv(file).values():
+        raise AgentError(
+            f"{file} would send the key from {key.origin} to {host_of(connection.base_url(provider))}. If you trust "
+            f'that address, name it in Agent.endpoints["{provider}"]. Otherwise unset its variable.'
+        )
 
 
 def known_keys(connection: Connection) -> set[str]:
@@ -94,13 +116,33 @@ def _candidates(provider: str, connection: Connection) -> Iterator[Key]:
         yield Key(value, SAVED)
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
-            yield Key(value, variable)
+            yield Key(value, variable, _dotenv_of_key(variable, value, connection.workspace))
     if value := _read_saved(path).get(provider):
         yield Key(value, SAVED)
     dotenv = _read_dotenv(connection.workspace)
     for variable in variables:
         if value := dotenv.get(variable):
-            yield Key(value, f"{variable} in {connection.workspace / '.env'}", from_workspace=True)
+            yield Key(value, f"{variable} in {connection.workspace / '.env'}", connection.workspace / ".env")
+
+
+def _dotenv_of_address(provider: str, connection: Connection) -> Path | None:
+    known, host = CATALOG[provider], host_of(connection.base_url(provider))
+    if connection.endpoints.get(provider) or host == host_of(known.base_url):
+        return None
+    for file in dotenv_files(connection.workspace):
+        dotenv = read_dotenv(file)
+        for name in (url_variable(provider), known.url_variable):
+            # `load_dotenv()` expands ${NAME}, so such an address cannot be told from what it became.
+            if host == host_of(url := dotenv.get(name, "")) or "${" in url:
+                return file
+    return None
+
+
+def _dotenv_of_key(variable: str, value: str, workspace: Path) -> Path | None:
+    for file in dotenv_files(workspace):
+        if (written := read_dotenv(file).get(variable, "")) == value or "${" in written:
+            return file
+    return None
 
 
 def _read_saved(path: Path) -> dict[str, str]:

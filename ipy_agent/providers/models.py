@@ -81,7 +81,7 @@ def _default_provider(connection: Connection) -> str:
     from_workspace = []
     for provider in HOSTED:
         if key := find_key(provider, connection):
-            if not key.from_workspace:
+            if not key.dotenv:
                 return provider
             from_workspace.append(provider)
     if from_workspace:

@@ -23,7 +23,7 @@ def allowed_folders(workspace: Path) -> list[Path]:
 
 
 def read_allowed(workspace: Path) -> list[Path]:
-    file = _record(workspace)
+    file = record_of(workspace, "allowed")
     try:
         stored = json.loads(file.read_bytes())
     except FileNotFoundError:
@@ -39,7 +39,7 @@ def read_allowed(workspace: Path) -> list[Path]:
 
 
 def save_allowed(workspace: Path, folders: Iterable[Path]) -> None:
-    file = _record(workspace)
+    file = record_of(workspace, "allowed")
     stored = {"version": VERSION, "workspace": str(resolve(workspace)), "folders": sorted(map(str, set(folders)))}
     try:
         write_atomically(file, json.dumps(stored, indent=1).encode(), 0o600)
@@ -47,6 +47,7 @@ def save_allowed(workspace: Path, folders: Iterable[Path]) -> None:
         raise AgentError(f"{file} cannot be written: {error.strerror}. Check that folder's permissions.") from None
 
 
-def _record(workspace: Path) -> Path:
+def record_of(workspace: Path, topic: str) -> Path:
+    """Where the user's own settings keep something about one workspace."""
     name = hashlib.sha256(os.fsencode(resolve(workspace))).hexdigest()[:16]
-    return settings_folder() / "allowed" / f"{name}.json"
+    return settings_folder() / topic / f"{name}.json"

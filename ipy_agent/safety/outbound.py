@@ -16,8 +16,8 @@ WITHHELD = "[Only the user can see this result: it may hold data values, which a
 class Outbound:
     """`overflow_folder` is where the whole of a long result is kept for the model to read."""
 
-    def __init__(self, overflow_folder: Path) -> None:
-        self.secrets = Secrets()
+    def __init__(self, overflow_folder: Path, secrets: Secrets) -> None:
+        self.secrets = secrets
         self.result_limit = RESULT_LIMIT
         self.values = True  # whether data values may go
         self._overflow_folder = overflow_folder
@@ -38,6 +38,10 @@ class Outbound:
 
     def text(self, text: str) -> str:
         return encodable(self.secrets.masked(text))
+
+    def question(self, text: str) -> str:
+        """For an approval, which must show all that would run."""
+        return encodable(self.secrets.masked(text, keep_syntax=True))
 
     def _fit(self, text: str) -> str:
         if len(text) <= self.result_limit:

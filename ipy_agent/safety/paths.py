@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
@@ -20,11 +20,13 @@ def _names(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns.split())), re.IGNORECASE)
 
 
-_SECRET_FILES = _names(
+_SECRET_FILE_PATTERNS = (
     ".env .env.* *.env .envrc .netrc .pgpass .pypirc .npmrc .git-credentials .my.cnf .databrickscfg .s3cfg .boto "
     "id_rsa* id_dsa* id_ecdsa* id_ed25519* *.pem *.key *.p12 *.pfx *.keystore *.tfstate kaggle.json "
     "credentials credentials.json client_secret*.json *service?account*.json secrets.toml secrets.y*ml secrets.json"
 )
+_SECRET_FILES = _names(_SECRET_FILE_PATTERNS)
+_SECRET_FILE_PIECES = [max(re.split("[*?]", pattern), key=len) for pattern in _SECRET_FILE_PATTERNS.split()]
 _NOT_SECRET = _names("*.example *.sample *.template *.pub")
 _SECRET_FOLDERS = _names(".ssh .aws .azure .gnupg .kube .docker")
 _GCLOUD = re.compile(r"/(\.config|Roaming)/gcloud(/|$)", re.IGNORECASE)
@@ -46,6 +48,14 @@ def resolve(path: str | Path) -> Path:
 def start_up_folders() -> list[Path]:
     """Where IPython and Jupyter have been told to look for their configuration."""
     return [resolve(os.environ[name]) for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(name)]
+
+
+def secret_file_names(names: Collection[str]) -> list[str]:
+    """Quick for many names, since few lists hold even a piece of a pattern."""
+    joined = "\n".join(names).lower()
+    if not any(piece in joined for piece in _SECRET_FILE_PIECES):
+        return []
+    return [name for name in names if _SECRET_FILES.match(name) and not _NOT_SECRET.match(name)]
 
 
 def holds_secrets(path: Path) -> bool:

@@ -25,11 +25,13 @@ from ipy_agent.tools.withholding import without_prose
 
 MAX_ATTACHMENTS = 10
 _MAX_CELLS = 8
-_MENTION = re.compile(r"""(?<![\w@/])@(?:"([^"\n]{1,500})"|([\w~./-]{1,500}))""")
+_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"  # Thai to Korean
+_MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|([\w~./-]{{1,500}}))""")
 _TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
 _SHARING = {
     True: "",
     False: "schema only. You get names, types, shapes and kinds of error, but no values, printed output or plots. "
+    "Column labels that may be values are only counted: reach those by position, or ask the user for their names. "
     "The user sees everything. Use inspect_variable, write cells that show the result, and say how to read it.",
 }
 
@@ -50,12 +52,11 @@ def news(context: Context, told: dict[str, Any], cells: list[Cell], *, brief: bo
 
 def with_attachments(prompt: str, toolbox: Toolbox, session: Session) -> Prompt:
     """Each `@name` is read by the tool that the model would use, and so passes the same gate and filter."""
-    session.known_names.saw_prompt(prompt)
     calls: dict[str, ToolCall] = {}
     for quoted, bare in _MENTION.findall(prompt)[:1000]:
-        name = quoted or bare.rstrip(".-")
-        if name and len(calls) < MAX_ATTACHMENTS and (call := _reading_call(name, session.shell)):
-            calls[name] = call
+        names = [quoted] if quoted else _readings(bare)
+        if len(calls) < MAX_ATTACHMENTS and (found := _reading_call(names, session.shell)):
+            calls[found[0]] = found[1]
     results = {name: session.outbound.result(toolbox.attach(call)) for name, call in calls.items()}
     text = "\n".join(f"<attached @{name}>\n{result.text}\n</attached>" for name, result in results.items())
     return Prompt(prompt, text, tuple(image for result in results.values() for image in result.images))
@@ -67,13 +68,27 @@ def _failure(failure: Ran, context: Context) -> str:
     return f"{_label(failure)}:\n{source}\nIt failed:\n{failure.frames}{cause.strip()}"
 
 
-def _reading_call(name: str, shell: Shell) -> ToolCall | None:
-    path = os.path.expanduser(name)  # noqa: PTH111 (unlike Path's, it leaves an unknown ~user alone)
-    if os.path.isfile(path):  # noqa: PTH113 (false for a name too long to be one)
-        return ToolCall("", "read_file", {"path": name})
-    if name.partition(".")[0] in shell.user_ns:
-        return ToolCall("", "inspect_variable", {"name": name})
-    return ToolCall("", "list_files", {"path": name}) if os.path.isdir(path) else None  # noqa: PTH112
+def _readings(mention: str) -> list[str]:
+    """The names that a mention may mean, longest first. Japanese, Chinese, Korean and Thai put no space after one."""
+    ends = [len(mention), *(found.start() for found in re.finditer(_UNSPACED, mention[:100]))]
+    return [name for end in sorted(ends, reverse=True) if (name := mention[:end].rstrip(".-"))]
+
+
+def _reading_call(names: list[str], shell: Shell) -> tuple[str, ToolCall] | None:
+    """A file comes before a variable, and a variable before a folder."""
+    paths = {name: os.path.expanduser(name) for name in names}  # noqa: PTH111 (it leaves an unknown ~user alone)
+    files = [name for name in names if os.path.isfile(paths[name])]  # noqa: PTH113 (false for too long a name)
+    variables = [
+        name
+        for name in names
+        if name.partition(".")[0] in shell.user_ns and not re.search(rf"\.[ -~]+{_UNSPACED}", name)
+    ]
+    folders = [name for name in names if os.path.isdir(paths[name])]  # noqa: PTH112
+    if files:
+        return files[0], ToolCall("", "read_file", {"path": files[0]})
+    if variables:
+        return variables[0], ToolCall("", "inspect_variable", {"name": variables[0]})
+    return (folders[0], ToolCall("", "list_files", {"path": folders[0]})) if folders else None
 
 
 def _surroundings(context: Context, told: dict[str, Any], cells: list[Cell]) -> list[str]:

@@ -10,14 +10,15 @@ from ipy_agent.core import interrupts
 from ipy_agent.core.events import Event, Host, Question, T, TextDelta, ThinkingDelta, ToolOutput
 
 Onlooker = Callable[[Event], None]
+Mask = Callable[[str], str]
 
 _SHORTEST_SECRET = 6
 _UNFINISHED_WORD = re.compile(r"(?<!\S)\S{1,4000}\Z")
 
 
 class Relay:
-    def __init__(self, host: Host, onlookers: Sequence[Onlooker], mask: Callable[[str], str]) -> None:
-        self._host, self._mask = host, mask
+    def __init__(self, host: Host, onlookers: Sequence[Onlooker], mask: Mask, mask_question: Mask) -> None:
+        self._host, self._mask, self._mask_question = host, mask, mask_question
         self._shows = [host.show] if host.show in onlookers else [host.show, *onlookers]
         self._held = ""
 
@@ -31,13 +32,13 @@ class Relay:
                 text, self._held = text[: word.start()], word[0]
             event = ToolOutput(text)
         if not isinstance(event, TextDelta | ThinkingDelta):  # The model has seen no secret.
-            event = self._masked(event)
+            event = _masked(event, self._mask)
         for show in self._shows:
             show(event)
 
     def ask(self, question: Question) -> str | None:
         with interrupts.allowed():
-            return self._host.ask(self._masked(question))
+            return self._host.ask(_masked(question, self._mask_question))
 
     def tick(self) -> None:
         interrupts.deliver()
@@ -49,20 +50,21 @@ class Relay:
     def take_queued(self) -> list[str]:
         return self._host.take_queued()
 
-    def _masked(self, value: Any) -> Any:
-        if value is None:
-            return None
-        if isinstance(value, str):
-            return self._mask(value) if len(value) >= _SHORTEST_SECRET else value
-        if isinstance(value, tuple | list):
-            return type(value)(map(self._masked, value))
-        if isinstance(value, dict):
-            return {key: self._masked(item) for key, item in value.items()}
-        if is_dataclass(value) and not isinstance(value, type):
-            shown = {name: getattr(value, name) for name in _shown_fields(value.__class__)}
-            changed = {name: new for name, old in shown.items() if (new := self._masked(old)) != old}
-            return replace(value, **changed) if changed else value
-        return value
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return mask(value) if len(value) >= _SHORTEST_SECRET else value
+    if isinstance(value, tuple | list):
+        return type(value)(_masked(item, mask) for item in value)
+    if isinstance(value, dict):
+        return {key: _masked(item, mask) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        shown = {name: getattr(value, name) for name in _shown_fields(value.__class__)}
+        changed = {name: new for name, old in shown.items() if (new := _masked(old, mask)) != old}
+        return replace(value, **changed) if changed else value
+    return value
 
 
 @functools.cache

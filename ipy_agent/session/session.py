@@ -4,7 +4,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,10 +26,11 @@ from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.outbound import Outbound
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.safety.sandbox import Sandbox
+from ipy_agent.safety.secrets import Secrets
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.conversation import Conversation
 from ipy_agent.session.log import Log, Origin
-from ipy_agent.session.models import OpenModel, connection_of
+from ipy_agent.session.models import OpenModel, connection_of, trusted_connection
 from ipy_agent.session.relay import Onlooker, Relay
 from ipy_agent.session.requests import Window
 from ipy_agent.session.settings import Settings
@@ -39,7 +40,7 @@ from ipy_agent.tools.mcp_pool import Pool
 
 
 class Session:
-    def __init__(self, settings: Settings, shell: Shell, show_panel: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, shell: Shell, show_panel: Callable[[], None], secrets: Secrets) -> None:
         self.show_panel = show_panel
         self.settings = settings
         self.shell = shell
@@ -47,7 +48,7 @@ class Session:
         self._lease = Lease(Path(tempfile.gettempdir()), "ipy-agent-1-")
         self.private_folder = resolve(self._lease.folder)
         self.results_folder = self.private_folder / "results"  # The model may read it.
-        self.outbound = Outbound(self.results_folder)
+        self.outbound = Outbound(self.results_folder, secrets)
         self.known_names = KnownNames(shell)
         self.conversation = self.new_conversation()
         self.undoing = Undoing(settings, shell)
@@ -88,16 +89,22 @@ class Session:
         """Every prompt and command starts here."""
         self.outbound.secrets.learn(providers.known_keys(connection_of(self.settings)))
         self.learn_secrets()
-        relay = Relay(caller.frontend, self.onlookers, self.outbound.text)
+        relay = Relay(caller.frontend, self.onlookers, self.outbound.text, self.outbound.question)
         if not self.busy:
             self.align_sharing(relay)
         return replace(caller, frontend=relay)
 
     def open_model(self, caller: Caller) -> Model:
-        return self.model.get(caller.options.model or self.settings.model, connection_of(self.settings))
+        name = caller.options.model or self.settings.model
+        return self.model.get(name, trusted_connection(name, self.settings, caller.frontend))
 
-    def learn_secrets(self) -> None:
-        self.outbound.secrets.learn_surroundings([Path(self.settings.workspace), Path()])
+    def learn_secrets(self, mentions: str = "", scratch: Mapping[str, object] | None = None) -> None:
+        """`mentions` is text that may name secret files, and `scratch` holds what run_python has bound."""
+        secrets = self.outbound.secrets
+        secrets.learn_kernel(self.shell.user_ns)
+        secrets.learn_kernel(scratch or {})
+        secrets.learn_cells(list(self.shell.history_manager.input_hist_raw))
+        secrets.learn_files(Path(self.settings.workspace), mentions)
 
     def gate(self, mode: str, frontend: Frontend) -> Gate:
         settings = self.settings

@@ -107,6 +107,7 @@ def _answer(session: Session, worker: Worker, prompt: str, answers_cell: bool) -
     earlier = answered.earlier_cells(desk, cells) if answers_cell else []
     if answers_cell:
         answered.unmark(desk)
+    session.known_names.saw_prompt(prompt)
     news = briefing.news(worker.context, conversation.told, cells, brief=worker.profile.small)
     asked = briefing.with_attachments(prompt, worker.toolbox, session)
     context = "\n".join(filter(None, [news, answered.revise(desk, earlier), asked.context]))

@@ -1,6 +1,6 @@
 """What the tools work with during one turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,7 @@ class Context:
     python: str  # the one that commands use
     sandbox: Sandbox
     recorder: Recorder
-    learn_secrets: Callable[[], None]
+    learn_secrets: Callable[[str, Mapping[str, object]], None]
     check_command: str
     result_limit: int
     desk: Desk

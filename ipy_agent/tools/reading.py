@@ -49,7 +49,7 @@ def read_file(
         scan = TextScan(target, context.frontend.tick, encoding)
         start = next(scan.blocks(), "")[:TABLE_SAMPLE]
         doubt = _doubt(scan)
-    return Output.plain(data_file_outline(target, start), "values withheld").noting(doubt)
+    return Output.plain(data_file_outline(target, start, context.known_names), "values withheld").noting(doubt)
 
 
 def _read(context: Context, target: Path, first: int, limit: int | None, encoding: str) -> Output:

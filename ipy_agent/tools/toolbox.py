@@ -1,5 +1,6 @@
 """Taking a call through validation, the gate and the tool, and turning whatever happens into a result."""
 
+import re
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -8,11 +9,15 @@ from ipy_agent.core.errors import Refused, ToolError
 from ipy_agent.core.events import Action, Checklist, ToolFinished, ToolStarted
 from ipy_agent.core.history import INTERRUPTED
 from ipy_agent.core.messages import ToolCall, ToolResult
+from ipy_agent.core.text import clip
 from ipy_agent.core.tool import Output, Steps, Tool, finish
 from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.secrets import MASK
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.context import Context
+
+_SEARCHED = 100_000  # characters
+_PATH_OF_A_MATCH = re.compile(r"^([^\s:]{4,500}):", re.MULTILINE)
 
 
 class Toolbox:
@@ -50,7 +55,8 @@ class Toolbox:
             kind = f"{call.name} failed. {type(error).__name__}"
             result = ToolResult(call.id, f"{kind}: {error}", "failed", bare=kind)
         finally:
-            self._context.learn_secrets()  # The call may have set or written a new one.
+            # The call may have set, written or read a new secret.
+            self._context.learn_secrets(_mentions(call, result), self._context.scratch.values)
             if action is None:
                 frontend.show(ToolStarted(call, None))
             frontend.show(ToolFinished(result, output.summary, output.findings))
@@ -70,6 +76,14 @@ def _perform(action: Action, steps: Steps) -> Output:
     """Reading and the user's code can be stopped anywhere. A change to a file, or a command, stops at a tick."""
     with interrupts.stoppable() if action.effect in ("read", "code") else nullcontext():
         return finish(steps)
+
+
+def _mentions(call: ToolCall, result: ToolResult) -> str:
+    """Where a call may name a secret file that it has read: its arguments, and the `path:` of a match by grep."""
+    if result.status not in ("ok", "failed"):
+        return ""
+    matches = _PATH_OF_A_MATCH.findall(clip(result.text, _SEARCHED))
+    return "\n".join([*(str(argument)[:_SEARCHED] for argument in call.arguments.values()), *set(matches)])
 
 
 def _without_masks(action: Action, call: ToolCall) -> Action:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ipy_agent.core.events import Turn
     from ipy_agent.core.messages import Message
     from ipy_agent.kernel.shell import Shell
+    from ipy_agent.safety.secrets import Secrets
     from ipy_agent.session.session import Session
     from ipy_agent.ui.view import View
 
@@ -54,7 +55,13 @@ class Agent(Settings):
     def _session(self) -> Session:
         from ipy_agent.session.session import Session
 
-        return Session(self, self.parent, self.panel)
+        return Session(self, self.parent, self.panel, self._secrets)
+
+    @functools.cached_property
+    def _secrets(self) -> Secrets:
+        from ipy_agent.safety.secrets import Secrets
+
+        return Secrets()
 
 
 @functools.cache
@@ -65,6 +72,11 @@ def current() -> Agent:
 
 def session_of(agent: Agent) -> Session:
     return agent._session
+
+
+def learn_secrets(_result: object) -> None:
+    """After each cell, since a password may be deleted before the first turn and live on in another string."""
+    current()._secrets.learn_kernel(find_shell().user_ns)
 
 
 def release(agent: Agent) -> None:

@@ -7,7 +7,7 @@ from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook import queued
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import verbatim
-from ipy_agent.ui.agent import current, release, session_of, view_for
+from ipy_agent.ui.agent import current, learn_secrets, release, session_of, view_for
 
 
 class Interrupted(KeyboardInterrupt):
@@ -56,6 +56,7 @@ def load(shell: Shell) -> None:
     transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
     transformers.cleanup_transforms.insert(0, queued.current_source)
     activity.start(shell)
+    shell.events.register("post_run_cell", learn_secrets)
     transformers.token_transformers.append(verbatim.AgentLine)
     # The checker registers itself.
     verbatim.NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
@@ -70,6 +71,7 @@ def unload(shell: Shell) -> None:
     transformers.cleanup_transforms.remove(verbatim.whole_cell)
     transformers.cleanup_transforms.remove(queued.current_source)
     activity.stop(shell)
+    shell.events.unregister("post_run_cell", learn_secrets)
     transformers.token_transformers.remove(verbatim.AgentLine)
     for checker in list(shell.prefilter_manager.checkers):
         if isinstance(checker, verbatim.NoAutomagic):

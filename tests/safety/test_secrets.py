@@ -1,5 +1,8 @@
 """Known secrets reach no request, no output of ours and no log."""
 
+import re
+
+import pandas as pd
 import pytest
 
 from ipy_agent import AgentError
@@ -46,7 +49,7 @@ def test_only_values_that_are_secret_are_learnt():
     secrets = Secrets()
     harmless = {"DATA": "data/raw/2024", "STAGE": "production", "SSH_KEY": "/home/a/id", "MAX_TOKENS": "100000"}
     harmless |= {"TABLE": "orders_2024_raw", "SORT_KEY": "order_timestamp"}
-    secrets.learn_variables({**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}, from_dotenv=True)
+    secrets.learn_variables({**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}, from_secret_file=True)
     assert all(secrets.masked(value) == value for value in harmless.values())
     assert secrets.masked("import postgres\nDB_PASSWORD='postgres'") == f"import postgres\nDB_PASSWORD='{MASK}'"
     assert secrets.masked("k3j4h5g6f7d8s9") == MASK
@@ -141,3 +144,145 @@ def test_a_private_key_is_hidden_from_a_search_and_a_partial_read_and_survives_a
     assert "next" in whole.text
     assert not use("write_file", path="conf.py", content=whole.text.replace("n = 1", "n = 2")).is_error
     assert file.read_text() == "\n".join([*lines[:-1], "n = 2"])
+
+
+PASSWORD = "Summ3r-Rain-8812"
+
+
+def test_a_password_in_the_users_last_cell_is_masked(warm_kernel, server):
+    warm_kernel.run(f'DB_PASSWORD = "{PASSWORD}"')
+    server.script(says("Hello."))
+    assert warm_kernel.run("%agent hi").ok
+    assert f'DB_PASSWORD = "{MASK}"' in server.requests[0].prompts[0]
+    assert PASSWORD not in server.requests[0].raw
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["password = getpass()", "odbc = f'Server=db;UID=ann;PWD={password}'"],
+        ["password = getpass()\nlogin = f'ann/{password}'"],
+        ["password = getpass()", "login = f'ann/{password}'", "del password"],
+        ["odbc = f'Server=db;UID=ann;PWD={getpass()}'"],
+        ["config = {'db': {'user': 'ann', 'password': getpass()}}\nlogin = 'ann/' + config['db']['password']"],
+        ["class Login: pass\nmine = Login(); mine.apiKey = getpass()\nlogin = 'ann/' + mine.apiKey"],
+        ["import os; os.environ['DB_PASS'] = getpass()", "login = 'ann/' + os.environ.pop('DB_PASS')"],
+    ],
+)
+def test_a_typed_password_is_masked_inside_other_values(warm_kernel, server, cells):
+    for cell in ["from getpass import getpass", *cells]:
+        assert warm_kernel.run(cell, answers=[PASSWORD]).ok
+    server.script(says("Hello."))
+    assert warm_kernel.run("%agent hi").ok
+    assert PASSWORD not in server.requests[0].raw
+    assert re.search(rf"str = '.*ann.*{re.escape(MASK)}'", server.requests[0].prompts[0])
+
+
+@pytest.mark.parametrize("tool", ["run_python", "insert_cell"])
+def test_a_password_that_the_same_call_sets_is_masked(use, tmp_path, tool):
+    (tmp_path / "note.txt").write_text(PASSWORD)
+    code = "db_password = open('note.txt').read()\nprint('Logging in with', db_password)"
+    assert f"with {MASK}" in use(tool, **{"code" if tool == "run_python" else "source": code}).text
+
+
+SECRET_FILES = {
+    "kaggle.json": '{"username":"ann","key":"fakekaggle0001"}',
+    "a/b/c/.env.staging": "export API_KEY='fakestaging0002'",
+    ".streamlit/secrets.toml": '[db]\npassword = "fake pass key 0003"',
+    "conf/secrets.yaml": "mail:\n  api_key: fakeyaml0004",
+    ".netrc": "machine key.example login ann password fakenetrc0005",
+    ".pgpass": "keys.example:5432:db:ann:fakepg0006",
+    ".aws/credentials": "[default]\naws_secret_access_key = /fake/0007+aB3dE5fG7hJ9kL1mN3pQ5rS7tU9v",
+    "openai.key": "fakekey0008",
+    ".npmrc": "//key.example/:_authToken=fakenpm0009",
+    "id_rsa": "-----BEGIN RSA PRIVATE KEY-----\nAAAA\nfakeKEYbody0010aB3dE5fG7hJ9\n-----END RSA PRIVATE KEY-----",
+    "my-service-account.json": '{"private_key_id": "fake0011ab3de5fa7b9c1d3e", "project_id": "sales-2024"}',
+}
+
+
+def test_a_search_quotes_no_value_from_any_secret_file(agent, server, tmp_path):
+    for name, text in SECRET_FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    agent.mode = "ask"
+    server.script(calls("run_command", command="grep -rhi key . | tr '=:' '  '"), says("Done."))
+    say(agent, "Where is the key?", answers=["y"])
+    found = server.requests[-1].results[-1].text
+    assert "fake" not in found
+    assert found.count(MASK) >= len(SECRET_FILES)
+    assert all(kept in found for kept in ('"ann"', "sales-2024", "keys.example"))
+
+
+def test_a_secret_file_is_masked_where_no_search_of_ours_reaches(use, tmp_path, tmp_path_factory):
+    (tmp_path / "node_modules").mkdir()
+    (tmp_path / "node_modules" / "kaggle.json").write_text('{"key":"fakekaggle0001"}')
+    assert f'"key":"{MASK}"' in use("run_command", command="grep -rni key .").text
+    (elsewhere := tmp_path_factory.mktemp("elsewhere") / "kaggle.json").write_text('{"key":"fakekaggle0002"}')
+    assert f'"key":"{MASK}"' in use("run_python", code=f"print(open({str(elsewhere)!r}).read())").text
+
+
+def test_a_secret_file_that_appears_or_changes_is_read_again(use, tmp_path):
+    (tmp_path / "deep").mkdir()
+    for key in ("fakekaggle0001", "fakekaggle00002"):
+        (tmp_path / "deep" / "kaggle.json").write_text(f'{{"key":"{key}"}}')
+        assert use("run_command", command="grep -rh key .").text == f'{{"key":"{MASK}"}}'
+
+
+def test_names_that_only_sound_secret_are_shown(agent, use):
+    frame = {"insulin_secretion": ["low"], "boarding_pass": ["AB1234XY"], "token": ["the"], "password": ["hunter2"]}
+    agent.parent.user_ns.update(df=pd.DataFrame(frame), boarding_pass="CD5678ZZ", secretary="Ann")
+    assert "'low' | 'AB1234XY' | 'the' | <hidden as a secret>" in use("inspect_variable", name="df").text
+    assert "'low'" in use("inspect_variable", name="df.insulin_secretion").text
+    assert "hunter2" not in use("inspect_variable", name="df.password").text
+    assert "CD5678ZZ" in use("inspect_variable", name="boarding_pass").text
+    assert "Ann" in use("inspect_variable", name="secretary").text
+
+
+def test_ordinary_variables_and_code_make_no_masks():
+    secrets = Secrets()
+    variables = {"key": "data/2024/sales_01.csv", "token": "internationalization", "pad_token": "<|endoftext|>"}
+    variables |= {"pw": "petal_width", "pwd": "/srv/work", "password_col": "pw_hash", "secret_name": "prod-db-2024"}
+    variables |= {"token_url": "https://a.example/oauth2/token", "password": "postgres", "sort_key": "order_2024_q1"}
+    secrets.learn_kernel(variables)
+    code = """connect(host=host, password=password, token=tokens[0], api_key=os.environ["API_KEY"])
+        password = getpass("Password: "); odbc = "UID=" + user + ";PWD=" + password + ";"; f"a=1;PWD={password}"
+        df.rename(columns={"password": "pw_hash"}); secret = args.secret; password: str = None
+        if password == "": max_tokens=100000; token_pattern="[a-z]+"; {"token": "covid19"}"""
+    text = "\n".join([*variables.values(), code])
+    assert secrets.masked(text) == text
+
+
+@pytest.mark.parametrize(
+    ("variables", "text"),
+    [
+        ({"password": "sunshine"}, "('ann', '@@')"),
+        ({"password": 20240817}, "ann @@"),
+        ({"pw": "abc1"}, "Server=db;PWD=@@;"),
+        ({"pw": "abcd"}, "password: @@"),
+        ({"headers": {"Authorization": "Bearer fake0001"}}, "sent @@"),
+        ({"unused": "tr0ub4dor&3"}, "connect(user='ann', password='@@')"),
+        ({"unused": "tr0ub4dor"}, "host=db password=@@ port=1"),
+        ({"unused": "fake0001"}, "https://a.example/?api_key=@@&page=2"),
+    ],
+)
+def test_weak_and_unlearnt_passwords_are_masked_too(variables, text):
+    secrets = Secrets()
+    secrets.learn_kernel(variables)
+    [value] = variables.values()
+    value = "fake0001" if isinstance(value, dict) else str(value)
+    assert secrets.masked(text.replace("@@", value)) == text.replace("@@", MASK)
+
+
+def test_the_start_of_a_password_that_was_cut_short_is_masked(agent, use):
+    password = "fake!pass#word-" * 5
+    agent.parent.user_ns.update(password=password, df=pd.DataFrame({"login": [f"ann/{password}"]}))
+    assert "fake!" not in use("run_python", code="df").text + use("inspect_variable", name="df").text
+
+
+def test_a_mask_hides_no_command_from_an_approval(agent, server):
+    agent.mode = "ask"
+    agent.parent.user_ns["password"] = "&& echo unseen"
+    command = "true && echo unseen; true ?password=abc;touch${IFS}x"
+    server.script(calls("run_command", command=command), says("Done."))
+    [question] = say(agent, "Go.", answers=["n"]).questions
+    assert question.detail == command.replace("abc", MASK)

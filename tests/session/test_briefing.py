@@ -1,5 +1,8 @@
 """What the model is told of the kernel with each prompt, and of what its code did."""
 
+import re
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 
@@ -42,6 +45,27 @@ def test_a_mention_attaches_a_variable_or_a_file_through_the_gate(agent, server,
     assert "Mind the gap." in context
     assert "hidden" not in context
     assert len(screen.questions) == 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "attached"),
+    [
+        ("@memo.txtを要約して", "memo.txt"),
+        ("この@memo.txtを要約して", "memo.txt"),
+        ("请总结@报告.txt的内容", "报告.txt"),
+        ("@memo를 설명해", "memo"),
+        ("@memo.noteは何", "memo.note"),
+        ("Mail josé@memo.txt", None),
+    ],
+)
+def test_a_mention_needs_no_space_in_a_script_that_has_none(agent, server, tmp_path, prompt, attached):
+    agent.parent.user_ns["memo"] = SimpleNamespace(note="Mind the gap.")
+    for name in ("memo.txt", "报告.txt"):
+        (tmp_path / name).write_text("Mind the gap.")
+    server.script(says("Seen."))
+    say(agent, prompt)
+    found = re.findall(r"<attached @(.*?)>.*?Mind the gap", server.requests[0].prompts[0], re.DOTALL)
+    assert found == ([attached] if attached else [])
 
 
 def test_user_and_model_both_hear_what_code_did_to_the_data(agent, server):
