@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +64,7 @@ def edit_file(
     matches = text.count(old)
     if matches == 0:
         doubt = f" {file.doubt}".rstrip()
-        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, context.mask(text))}")
+        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, text, context.mask)}")
     if not replace_all and text.find(old) != text.rfind(old):
         raise ToolError(
             f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
@@ -110,8 +110,8 @@ def _is_faulty_notebook(file: TextFile) -> bool:
     return False
 
 
-def _nearest(old: str, text: str) -> str:
-    lines = text.split("\n")[:_MAX_LINES_COMPARED]
+def _nearest(old: str, text: str, mask: Callable[[str], str]) -> str:
+    lines = mask("\n".join(text.split("\n", _MAX_LINES_COMPARED)[:_MAX_LINES_COMPARED])).split("\n")
     present = set(lines)
     wanted = [line for line in old.split("\n") if line.strip()]
     culprit = next((line for line in wanted if line not in present), wanted[0] if wanted else "")

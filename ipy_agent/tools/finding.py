@@ -27,7 +27,10 @@ MAX_LISTED = 300
 MAX_MATCHES = 200
 SEARCH_SECONDS = 20
 _LINE_SECONDS, _BLOCK_SECONDS = 1, 0.1
+_GLOB_ADVICE = "Give one pattern, such as *.py or src/**/*.csv."
+_NOT_TEXT = "Not searched, since not text"
 _MAX_NAMED = 10
+_MAX_PATTERN = 10_000
 _SHOWN_OF_A_LINE = 200
 # Anchors to the whole text, look-arounds, flags and greed that never gives back: these can see the next line.
 _NEEDS_ITS_LINE_ALONE = re.compile(r"\\[AZzGK]|\((?!\?(:|P<|i\)))[?*]|[*+?}]\+")
@@ -80,7 +83,9 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
                 break
     except TimeoutError:
         search.notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
-    if not matches and ("\\n" in pattern or "\n" in pattern):
+    if matches:
+        search.remarks.pop(_NOT_TEXT, None)  # It matters only where "No matches" could mislead.
+    elif "\\n" in pattern or "\n" in pattern:
         search.notes.append("[Each line is searched alone, without its line end.]")
     remarks = [f"[{remark}: {some(names, _MAX_NAMED)}]" for remark, names in search.remarks.items()]
     text = "\n".join([*(matches or ["No matches."]), *search.notes, *remarks])
@@ -91,9 +96,11 @@ class _Search:
     def __init__(self, context: Context, pattern: str, encoding: str) -> None:
         import regex  # Unlike re, it can be stopped in the middle of a runaway match.
 
+        if len(pattern) > _MAX_PATTERN:
+            raise ToolError(f"A pattern may have {_MAX_PATTERN:,} characters. Split it, or use run_python.")
         try:
             self._expression = regex.compile(normalize("NFC", pattern), regex.MULTILINE)
-        except regex.error as error:
+        except (regex.error, RecursionError) as error:
             raise ToolError(f"The pattern is not a regular expression: {error}. Escape special characters.") from None
         self._by_block = not _NEEDS_ITS_LINE_ALONE.search(pattern)
         self._context, self._encoding = context, encoding
@@ -119,11 +126,15 @@ class _Search:
             except ToolError:
                 if file == start:
                     raise
+                self._remark(_NOT_TEXT, file)
 
     def _files(self, start: Path, glob: str) -> Iterator[Path]:
         """The user agreed to `start`, if asked, and not to where its links lead or to the secrets under it."""
         rules = self._context.paths
-        wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
+        try:
+            wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
+        except ValueError:
+            raise ToolError(f"`glob` is not a pattern of names. {_GLOB_ADVICE}") from None
         ignored: list[Path] = []
         any_wanted = False
         for entry in walk(start, rules.workspace, ignored):
@@ -154,7 +165,7 @@ class _Search:
             else:
                 yield file
         if glob and not any_wanted:
-            self.notes.append(f"[No file's name matches {glob}. Give one pattern, such as *.py or src/**/*.csv.]")
+            self.notes.append(f"[No file's name matches {glob}. {_GLOB_ADVICE}]")
         if ignored:
             self.notes.append(_left_out(ignored))
 

@@ -12,12 +12,15 @@ from ipy_agent.core.text import encodable
 from ipy_agent.safety.paths import resolve
 
 _MAX_NEIGHBOURS = 5000
+_MAX_PATH, _MAX_DEPTH = 4096, 200
 
 
 def locate(name: str, *, follow: bool = True) -> Path:
     """With `follow` off, a link at the end of the path stands for itself."""
     if "\0" in name:
         raise ToolError("A path cannot hold a NUL character.")
+    if len(name) > _MAX_PATH or name.count("/") > _MAX_DEPTH:
+        raise ToolError(f"A path may have {_MAX_PATH:,} characters and {_MAX_DEPTH} folders. Check it.")
     # Path.expanduser raises on a name such as Excel's `~$book.xlsx`.
     path = _as_stored(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111
     return resolve(path) if follow or path.name in ("", "..") else resolve(path.parent) / path.name

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ipy_agent.core.diff import compare, lines_of
@@ -55,7 +56,9 @@ def doubt_about(encoding: str) -> str:
 
 
 def not_text(path: Path) -> ToolError:
-    return ToolError(f"{path.name} is not text ({size(path.stat().st_size)}). Open it with run_python.")
+    return ToolError(
+        f"{path.name} is not text: its {size(path.stat().st_size)} hold NUL bytes. Open it with run_python."
+    )
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,9 @@ class TextFile:
         mark = "\ufeff" if text.startswith("\ufeff") else ""
         return cls(path.name, text.removeprefix(mark), encoding, mark, guessed)
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return _LINE_END.sub("\n", self.stored)
+        return _with_lf(self.stored)
 
     @property
     def doubt(self) -> str:
@@ -104,7 +107,7 @@ class TextFile:
                 f"If they look right, confirm it with encoding={self.encoding!r}."
             )
         if self.stored:
-            text = self.mark + self._with_line_ends(_LINE_END.sub("\n", text.removeprefix("\ufeff")))
+            text = self.mark + self._with_line_ends(_with_lf(text.removeprefix("\ufeff")))
         try:
             return text.encode(self.encoding, "strict" if _added(_STRAY_BYTE, self.stored, text) else "surrogateescape")
         except UnicodeEncodeError as error:
@@ -127,6 +130,10 @@ class TextFile:
                 replaced = _LINE_END.search(stored[start + offset]) if start + offset < stop else None
                 result.append(line.replace("\n", replaced[0] if replaced else ends.most_common(1)[0][0]))
         return "".join(result)
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _added(pattern: re.Pattern[str], old: str, new: str) -> str:

@@ -90,3 +90,15 @@ def test_a_search_finds_the_lines_that_match_alone_however_long_the_file(use):
         expected = [f"a.txt:{n}: {line.rstrip()}" for n, line in enumerate(lines, 1) if re.search(pattern, line)]
         assert use("search_files", pattern=pattern).text == ("\n".join(expected) or "No matches."), pattern
     assert "searched alone" in use("search_files", pattern=r"foo\n").text
+
+
+def test_no_matches_comes_with_the_files_that_are_not_text(use):
+    make({"book.xlsx": "PK\3\4\0\0word"})
+    assert use("search_files", pattern="word").text == "No matches.\n[Not searched, since not text: book.xlsx]"
+
+
+def test_arguments_past_a_limit_are_refused_with_their_cause(use):
+    assert "10,000 characters" in use("search_files", pattern="a|" * 6000).text
+    assert "not a regular expression" in use("search_files", pattern="(" * 2000 + ")" * 2000).text
+    assert "not a pattern of names" in use("search_files", pattern="a", glob="!").text
+    assert "200 folders" in use("list_files", path="a/" * 1000).text

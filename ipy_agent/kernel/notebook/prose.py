@@ -23,13 +23,14 @@ def inert(markdown: str, users: str = "") -> str:
     """Lines, tags, images and maths that are also in `users`, the cell as it was, stay as they are."""
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
     lines, theirs = markdown.split("\n"), set(users.split("\n")) - {""}
+    their_markup = set(map(_without_words, _MARKUP.finditer(users)))
     new_dollars = markdown.count("$") > max(users.count("$"), 1)
     code = {n for t in parser.parse(markdown) if t.type in ("fence", "code_block") and t.map for n in range(*t.map)}
     pieces: list[str] = []
     run: list[str] = []
     for number, line in enumerate([*lines, ""]):
         if number in code or line in theirs or number == len(lines):
-            pieces += [_defused("\n".join(run), users, new_dollars)] * bool(run) + [line]
+            pieces += [_defused("\n".join(run), users, their_markup, new_dollars)] * bool(run) + [line]
             run = []
         else:
             run.append(line)
@@ -37,9 +38,7 @@ def inert(markdown: str, users: str = "") -> str:
     return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
 
 
-def _defused(text: str, users: str, new_dollars: bool) -> str:
-    their_markup = set(map(_without_words, _MARKUP.finditer(users)))
-
+def _defused(text: str, users: str, their_markup: set[str], new_dollars: bool) -> str:
     def replacement(found: re.Match[str]) -> str:
         if found["kept"]:
             return found[0]
