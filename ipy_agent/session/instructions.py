@@ -27,7 +27,8 @@ def system_prompt(paths: PathRules, *, small: bool) -> str:
     if file.stat().st_size > MAX_INSTRUCTION_BYTES:
         raise AgentError(f"{file} is over {MAX_INSTRUCTION_BYTES:,} bytes, and goes with every request. Shorten it.")
     try:
-        theirs = TextFile.load(file).text.strip()
+        theirs = TextFile.load(file)
     except (ToolError, OSError) as error:
         raise AgentError(f"{file} cannot be read as text. Save it again as UTF-8, or remove it.") from error
-    return f"{prompt}\n\nThe user's instructions for this project, from {file.name}:\n{theirs}"
+    doubt = f"\n[{theirs.doubt} read_file takes it.]" if theirs.guessed else ""
+    return f"{prompt}\n\nThe user's instructions for this project, from {file.name}:\n{theirs.text.strip()}{doubt}"

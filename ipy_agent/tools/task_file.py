@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +19,7 @@ from ipy_agent.core.events import TICK
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.folders import state_folder
 from ipy_agent.safety.paths import resolve
-from ipy_agent.tools.textfile import TextFile
+from ipy_agent.tools.textfile import NOT_ASCII, TextFile
 
 NAME = ".tasks/task.json"
 VERSION = 1
@@ -72,11 +74,30 @@ def load(path: Path) -> TaskList:
 def save(path: Path, tasks: TaskList) -> None:
     """Call with the lock held. The file keeps its encoding and line ends."""
     file = TextFile.load(path) if path.exists() else TextFile(path.name)
-    text = json.dumps(tasks.model_dump(), indent=2, ensure_ascii=not file.encoding.startswith("utf"))
+    text = json.dumps(tasks.model_dump(), indent=2, ensure_ascii=False)
+    if file.guessed:
+        text = _new_letters_escaped(text, file.stored)
     write_atomically(path, file.bytes_for(f"{text}\n"))
     with suppress(OSError):  # Without a state folder undo cannot take the list back either.
         _id_record(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(_id_record(path), str(tasks.next_id).encode())
+
+
+def doubt_about(path: Path) -> str:
+    if not path.is_file() or not (file := TextFile.load(path)).guessed:
+        return ""
+    return f"{NAME} is not valid UTF-8, and {file.encoding} is a guess. If letters look wrong, tell the user."
+
+
+def _new_letters_escaped(text: str, before: str) -> str:
+    """Under a guessed encoding, what the file held keeps its bytes, and JSON's escapes are right in any encoding."""
+    held = Counter(NOT_ASCII.findall(before))
+
+    def spelling(letters: re.Match[str]) -> str:
+        held[letters[0]] -= 1
+        return letters[0] if held[letters[0]] >= 0 else json.dumps(letters[0])[1:-1]
+
+    return NOT_ASCII.sub(spelling, text)
 
 
 def _id_record(path: Path) -> Path:

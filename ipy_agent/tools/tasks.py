@@ -35,7 +35,8 @@ def tasks(context: Context, /, action: Literal["read", "write", "edit"], items: 
         if path.exists():
             context.ledger.note(path)  # First, so that a change in between counts as unseen.
         found = task_file.load(path).tasks
-        return _listing("" if found else "There are no tasks.", found, count(len(found), "task"))
+        listing = _listing("" if found else "There are no tasks.", found, count(len(found), "task"))
+        return listing.noting(task_file.doubt_about(path))
     if items is None or (action == "edit" and not items):
         raise ToolError(f"`{action}` needs `items`, each with `text`, `status` or both.")
     if len(items) > MAX_TASKS or any(len(item.text or "") > MAX_TEXT for item in items):
@@ -70,7 +71,8 @@ def _change(context: Context, path: Path, items: list[Item], *, whole: bool) -> 
             context.ledger.note(path)
     old = {task.id: task for task in before.tasks}
     changed = [task for task in after.tasks if task != old.get(task.id)]
-    return _listing(f"Saved. The list has {count(len(after.tasks), 'task')}.", changed, tally(changes))
+    listing = _listing(f"Saved. The list has {count(len(after.tasks), 'task')}.", changed, tally(changes))
+    return listing.noting(task_file.doubt_about(path))
 
 
 def _has_seen(context: Context, path: Path) -> bool:

@@ -16,7 +16,7 @@ _CANDIDATES = "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 gb18030 cp94
 _WIDE = ("utf-16", "utf-32")
 _ASCII = "".join(map(chr, range(32, 127))) + "\n"
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")  # as surrogateescape keeps one
 
 
@@ -101,7 +101,7 @@ class TextFile:
 
     def bytes_for(self, text: str) -> bytes:
         """The file's bytes once it holds `text`."""
-        if self.guessed and (added := _added(_NOT_ASCII, self.stored, text)):
+        if self.guessed and (added := _added(NOT_ASCII, self.stored, text)):
             raise ToolError(
                 f"Not saved: {shorten(added, 20)!r} could come out as other letters in {self.name}. {self.doubt} "
                 f"If they look right, confirm it with encoding={self.encoding!r}."

@@ -181,7 +181,7 @@ def test_a_traceback_keeps_the_users_lines_and_only_the_librarys_last(use):
 
 def test_a_missing_column_brings_the_real_names_with_their_spaces(use):
     source = "import pandas as pd\nwind = pd.DataFrame({'day': [1], ' speed': [2]})\nwind['speed']"
-    assert "The columns of wind are day, ' speed'." in use("insert_cell", source=source).text
+    assert "The columns of wind are day (int64), ' speed' (int64)." in use("insert_cell", source=source).text
     assert "The columns" not in use("insert_cell", source="{}['speed']").text
 
 

@@ -1,5 +1,6 @@
 """Files that are not UTF-8."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,18 @@ def test_an_unknown_encoding_is_refused_by_name(use, encoding):
 def test_an_encoding_cannot_scramble_a_secret_past_its_mask(use, encoding):
     Path("job.py").write_text("token = 'ghp_" + "a1" * 18 + "'\n")
     assert f"not {encoding} text" in use("read_file", path="job.py", encoding=encoding).text
+
+
+def test_a_task_list_under_a_guess_keeps_its_bytes_and_gets_new_letters_as_escapes(use):
+    Path(".tasks").mkdir()
+    Path(".tasks/task.json").write_bytes('{"version": 1, "tasks": [{"id": 1, "text": "Отчёт"}]}'.encode("cp1251"))
+    assert "is a guess" in use("tasks", action="read").text
+    assert "is a guess" in use("tasks", action="edit", items=[{"text": "Café 北京"}]).text
+    saved = json.loads(Path(".tasks/task.json").read_text("cp1251"))
+    assert [task["text"] for task in saved["tasks"]] == ["Отчёт", "Café 北京"]
+
+
+def test_instructions_that_are_not_utf8_reach_the_model_with_the_doubt(use, server):
+    Path("AGENTS.md").write_bytes(b"Prices are in \xa3.")
+    use("list_files")
+    assert "cp1252 is a guess" in server.requests[-1].raw
