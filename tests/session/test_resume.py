@@ -67,6 +67,7 @@ def test_a_write_cut_short_loses_only_the_last_message(agent, tmp_path, missing)
 
 @pytest.mark.parametrize("lost", ['{"prompt"', "list_files", "first file", "second file"])
 def test_a_log_that_lacks_a_line_is_mended_into_a_history_that_providers_take(agent, later, server, tmp_path, lost):
+    agent.mode = later.mode = "ask"
     (tmp_path / "a.txt").write_text("first file")
     (tmp_path / "b.txt").write_text("second file")
     both = reply(calls=[("read_file", {"path": "a.txt"}), ("read_file", {"path": "b.txt"})])

@@ -201,7 +201,7 @@ def test_an_edit_that_drops_a_needed_definition_is_told_so(use):
         '<div class="alert"\n style="color: red">Teh ![logo][1]</div>\n\n[1]: https://h.test/logo.png',
     ],
 )
-def test_mending_a_typo_leaves_the_users_markup_on_that_line_as_it_is(use, theirs):
+def test_mending_a_typo_leaves_the_users_markup_on_that_line_as_it_is(approving, use, theirs):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(theirs, id="m")]), "a.ipynb")
     use("read_notebook", path="a.ipynb")
     use("edit_cell", path="a.ipynb", cell_id="m", source=theirs.replace("Teh", "The"))
@@ -225,7 +225,7 @@ def test_the_users_markup_gives_no_cover_for_a_new_address():
         ({}, {"outputs": [3, {"output_type": "stream"}, {"output_type": "error"}, {"output_type": "x", "data": 1}]}),
     ],
 )
-def test_a_notebook_that_breaks_the_schema_is_read_and_edited_as_jupyter_would(use, tmp_path, top, fields):
+def test_a_notebook_that_breaks_the_schema_is_read_and_edited_as_jupyter_would(approving, use, tmp_path, top, fields):
     cell = {"cell_type": "code", "metadata": {}, "source": "x = 1"} | fields
     document = {"cells": [cell], "metadata": {}, "nbformat": 4} | top
     (tmp_path / "a.ipynb").write_text(json.dumps(document, indent=1))
@@ -238,7 +238,7 @@ def test_a_notebook_that_breaks_the_schema_is_read_and_edited_as_jupyter_would(u
     assert json.loads((tmp_path / "a.ipynb").read_text()) == document
 
 
-def test_a_notebook_of_no_bytes_is_an_empty_one(use, tmp_path):
+def test_a_notebook_of_no_bytes_is_an_empty_one(approving, use, tmp_path):
     (tmp_path / "a.ipynb").touch()
     assert use("read_file", path="a.ipynb").text.startswith("[0 cells")
     use("insert_cell", path="a.ipynb", source="x = 1")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("approving")
+
 STRAY = "José,Zürich\nn=1\nit".encode() + b"\x92s\n"
 
 

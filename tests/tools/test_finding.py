@@ -68,7 +68,7 @@ def test_a_broken_or_runaway_pattern_gets_advice(use):
     assert "too slow" in use("search_files", pattern="(a|aa)+$").text
 
 
-def test_links_that_a_search_cannot_follow_are_named_and_it_goes_on(use, tmp_path_factory):
+def test_links_that_a_search_cannot_follow_are_named_and_it_goes_on(approving, use, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     make({elsewhere / "a.txt": "word", "z.txt": "word"})
     Path("data").symlink_to(elsewhere)

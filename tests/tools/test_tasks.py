@@ -165,7 +165,7 @@ def test_the_command_shows_each_task_as_text(agent, file):
 
 
 @pytest.mark.parametrize("earlier", [[], [{"text": "Load"}]])
-def test_an_id_that_undo_took_back_is_not_given_again(agent, use, tmp_path, earlier):
+def test_an_id_that_undo_took_back_is_not_given_again(approving, agent, use, tmp_path, earlier):
     if earlier:
         use("tasks", action="write", items=earlier)
     use("tasks", action="edit", items=[{"text": "Plot"}])
