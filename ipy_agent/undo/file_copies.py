@@ -49,13 +49,13 @@ class Stamp(NamedTuple):
         return self[1:5]
 
 
-_FIELDS = attrgetter(
+stamp_fields = attrgetter(
     "st_mode", "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns", "st_nlink", "st_uid", "st_gid"
 )
 
 
 def stamp_of(facts: os.stat_result) -> Stamp:
-    return tuple.__new__(Stamp, _FIELDS(facts))  # Twice as fast as Stamp(...), and a scan does little else.
+    return tuple.__new__(Stamp, stamp_fields(facts))  # Twice as fast as Stamp(...).
 
 
 def stamp_at(path: str) -> Stamp | None:
@@ -145,10 +145,10 @@ class Pack:
 
 
 class Copy:
-    __slots__ = ("_digest", "_offset", "_size", "pack")
+    __slots__ = ("_digest", "_offset", "pack", "size")
 
     def __init__(self, pack: Pack, offset: int, size: int) -> None:
-        self.pack, self._offset, self._size, self._digest = pack, offset, size, ""
+        self.pack, self._offset, self.size, self._digest = pack, offset, size, ""
 
     @property
     def digest(self) -> str:
@@ -164,7 +164,7 @@ class Copy:
         return os.path.exists(self.pack.path)
 
     def chunks(self) -> Iterator[bytes]:
-        return _chunks(self.pack.path, self._offset, self._size)
+        return _chunks(self.pack.path, self._offset, self.size)
 
 
 class Store:
@@ -206,7 +206,7 @@ class Store:
 
     def copy(
         self, files: Iterable[tuple[str, Stamp]], go_on: Callable[[], bool], *, evict: bool = True
-    ) -> Iterator[tuple[Stamp, Copy]]:
+    ) -> Iterator[tuple[str, Copy]]:
         """Passes over what has no room, cannot be read or is being written. With `evict`, old turns make room."""
         for batch in _batches(files):
             if self._lease is None or not go_on():
@@ -266,7 +266,7 @@ def _batches(files: Iterable[tuple[str, Stamp]]) -> Iterator[list[tuple[str, Sta
         yield batch
 
 
-def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[Stamp, Copy]]:
+def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[str, Copy]]:
     copies, offset = [], 0
     with open_private(pack.path) as stream:
         for path, stamp in batch:
@@ -278,8 +278,8 @@ def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[Stamp, Copy]
                 missing = stamp.size
                 while missing and (chunk := os.read(source, min(missing, _CHUNK))):
                     missing -= stream.write(chunk)
-                if not missing and _FIELDS(os.fstat(source)) == stamp:
-                    copies.append((stamp, Copy(pack, offset, stamp.size)))
+                if not missing and stamp_fields(os.fstat(source)) == stamp:
+                    copies.append((path, Copy(pack, offset, stamp.size)))
                 offset += stamp.size - missing
             finally:
                 os.close(source)

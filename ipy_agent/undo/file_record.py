@@ -307,8 +307,7 @@ class _Step:
         if not self._whole and self._before.hard_links:
             self._whole = True  # A write to a file with hard links shows under its other names too.
             self._before = self._look(tick, None)
-        files, copies = self._before.files, self._before.copies
-        uncopied = [(path, stamp) for path, stamp in files.items() if stamp not in copies]
+        uncopied = list(self._before.uncopied().items())
         uncopied.sort(key=lambda item: (not within(self._overwritten, item[0]), -item[1].size))
         self._holds = {path: mirror.store.hold(path, stamp) for path, stamp in uncopied[:HELD_FILES]}
 
@@ -316,7 +315,8 @@ class _Step:
         return {path for path in paths if not (is_noise(path) or in_repository(path) or self._workspace.ignores(path))}
 
     def _look(self, tick: Tick, earlier: Snapshot | None) -> Snapshot:
-        listing, root, walked = Listing(), self._workspace.root, earlier.listing if earlier else None
+        listing, root = Listing(self._mirror.scanned), self._workspace.root
+        walked = earlier.listing if earlier else None
         listing.add(self._asked)
         listing.sealed.pop(root, None)  # A workspace may itself be an environment.
         named_folders = {path for path in self._overwritten - listing.sealed.keys() if is_real_folder(path)}
@@ -326,7 +326,7 @@ class _Step:
         first = [path for path in stamps if within(self._overwritten, path)]
         first += [p for p in self._asked if p in stamps and stamps[p].size <= file_snapshot.MENTIONED_BYTES]
         if earlier:  # Now a large file is worth a copy only to tell whether it came out the same.
-            sizes = {path: stamp.size for path in first if (stamp := earlier.files.get(path))}
+            sizes = {path: stamp.size for path in first if (stamp := earlier.listing.stamps.get(path))}
             first = [p for p in first if stamps[p].size <= file_snapshot.COPY_BYTES or stamps[p].size == sizes.get(p)]
         if self._whole and os.path.isdir(root):
             listing.walk([root], self._workspace, tick, walked)
@@ -346,7 +346,7 @@ class _Step:
         found.beyond += [(path, warnings.SEALED) for path in (altered | self._refused) - trashed]
         unseen_before, unseen_after = earlier.blind_spots(), listing.blind_spots()
         touched = [path for path, stamp in listing.stamps.items() if earlier.stamps.get(path) != stamp]
-        touched += earlier.stamps.keys() - listing.stamps.keys()
+        touched += [path for path in earlier.stamps if path not in listing.stamps]
         for path in touched:
             old, new = before.state(path), after.state(path)
             unknown = (not old and _hidden(unseen_before, path)) or (not new and _hidden(unseen_after, path))
@@ -482,7 +482,7 @@ class _Trashed:
         listing = Listing()
         listing.add([self.path])
         listing.walk(filter(is_real_folder, [self.path]), workspace, lambda: None)
-        snapshot = Snapshot(listing, listing.files(), {}, mirror)
+        snapshot = Snapshot(listing, {}, mirror)
         states = [(path, state) for path in listing.stamps if (state := snapshot.state(path))]
         return hash(frozenset((path, s.mode, s.identity if s.kind == "file" else s.link) for path, s in states))
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import heapq
+import math
 import os
 import stat
 import sys
@@ -21,7 +22,7 @@ from typing import Literal, NamedTuple
 
 from ipy_agent.core.files import DRAFT_PREFIX
 from ipy_agent.core.text import encodable
-from ipy_agent.undo.file_copies import Contents, Copy, Stamp, Store, stamp_at, stamp_of
+from ipy_agent.undo.file_copies import Contents, Copy, Stamp, Store, stamp_at, stamp_fields
 from ipy_agent.undo.open_files import locked_here
 
 COPY_BYTES = 32_000_000  # A larger file is copied only for a step that names it.
@@ -168,6 +169,7 @@ def differs(one: State | None, other: State | None) -> bool:
 class Listing:
     """What is there, found within limits and without opening any file."""
 
+    last: dict[str, Stamp] = field(default_factory=dict)  # from the scan before, whose objects are reused
     stamps: dict[str, Stamp] = field(default_factory=dict)
     entered: set[str] = field(default_factory=set)
     # Paths of which nothing more is known:
@@ -227,6 +229,7 @@ class Listing:
 
     def _enter(self, folder: str, entries: dict[str, os.DirEntry[str]], workspace: Workspace) -> list[str]:
         prefix, folders, stamps, ignored = os.path.join(folder, ""), [], self.stamps, workspace.ignored
+        last, is_folder = self.last.get, stat.S_ISDIR
         self.entered.add(folder)
         for name, entry in entries.items():
             path = prefix + name
@@ -234,13 +237,15 @@ class Listing:
                 continue
             try:
                 # On Windows a directory entry's stat has no inode.
-                stamps[path] = stamp = stamp_of(os.lstat(path) if _WINDOWS else entry.stat(follow_symlinks=False))
+                facts = stamp_fields(os.lstat(path) if _WINDOWS else entry.stat(follow_symlinks=False))
             except FileNotFoundError:
                 continue
             except OSError:
                 self.unreadable.add(path)
                 continue
-            if name != ".git" and not stat.S_ISDIR(stamp[0]):  # In a submodule or a worktree, .git is a file.
+            stamp = last(path)
+            stamps[path] = stamp if stamp is not None and stamp == facts else tuple.__new__(Stamp, facts)
+            if not is_folder(facts[0]) and name != ".git":  # In a submodule or a worktree, .git is a file.
                 continue
             if name in _SEALED or (_WINDOWS and os.path.realpath(path) != path):  # a junction
                 self.sealed[path] = _signs_of_change(path)
@@ -255,7 +260,7 @@ class Listing:
             self.sealed[found] = _signs_of_change(found)
 
     def files(self) -> dict[str, Stamp]:
-        return {path: stamp for path, stamp in self.stamps.items() if stat.S_ISREG(stamp[0])}
+        return _files_without({}, self.stamps)
 
 
 @contextmanager
@@ -295,24 +300,29 @@ def _signs_of_change(sealed: str) -> str:
 class Snapshot:
     """A listing with its copies. States are made on demand, since a step changes few of the files."""
 
-    def __init__(self, listing: Listing, files: dict[str, Stamp], copies: dict[Stamp, Copy], mirror: Mirror) -> None:
-        self.listing, self.files, self.copies, self._mirror = listing, files, copies, mirror
-        names = defaultdict(list)
-        for path in [path for path, stamp in files.items() if stamp.links > 1]:
-            names[files[path].inode].append(path)
-        self.hard_links = {inode: tuple(sorted(paths)) for inode, paths in names.items()}
+    def __init__(self, listing: Listing, copies: dict[str, Copy], mirror: Mirror) -> None:
+        self.listing, self.copies, self._mirror = listing, copies, mirror
         self._links: dict[str, str] = {}
-        for path in listing.stamps.keys() - files.keys():
-            with suppress(OSError):
-                if stat.S_ISLNK(listing.stamps[path].mode):
+        names = defaultdict(list)
+        for path, stamp in listing.stamps.items():
+            if stamp.links == 1 and path in copies:  # an ordinary file, as most are
+                continue
+            if stat.S_ISLNK(stamp.mode):
+                with suppress(OSError):
                     self._links[path] = os.readlink(path)
+            elif stamp.links > 1 and stat.S_ISREG(stamp.mode):
+                names[stamp.inode].append(path)
+        self.hard_links = {inode: tuple(sorted(paths)) for inode, paths in names.items()}
+
+    def uncopied(self) -> dict[str, Stamp]:
+        return _files_without(self.copies, self.listing.stamps)
 
     def state(self, path: str) -> State | None:
         if (stamp := self.listing.stamps.get(path)) is None:
             return None
-        if path in self.files:
+        if stat.S_ISREG(stamp.mode):
             names = self.hard_links.get(stamp.inode, ())
-            return State("file", stamp, self._mirror.identity(stamp), "", self.copies.get(stamp), names)
+            return State("file", stamp, self._mirror.identity(stamp), "", self.copies.get(path), names)
         if path in self._links:
             return State("link", stamp, stamp.version, self._links[path])
         is_folder = stat.S_ISDIR(stamp.mode) and path not in self.listing.sealed
@@ -325,8 +335,8 @@ class Mirror:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.size = 0
-        self._copies: dict[Stamp, Copy] = {}
-        self._scanned: dict[str, Stamp] = {}
+        self.scanned: dict[str, Stamp] = {}
+        self._copies: dict[str, Copy] = {}  # of the files as last scanned
         self._origins: dict[Hashable, Hashable] = {}
 
     @property
@@ -334,8 +344,9 @@ class Mirror:
         """The other half is for the turns, which a large workspace would otherwise crowd out."""
         return self.store.budget() // 2
 
-    def has_copy(self, stamp: Stamp) -> bool:
-        return stamp in self._copies
+    def copies_of(self, stamps: dict[str, Stamp]) -> dict[str, Copy]:
+        scanned, copies = self.scanned, self._copies
+        return {path: copies[path] for path, stamp in stamps.items() if path in copies and scanned[path] == stamp}
 
     def identity(self, stamp: Stamp) -> Hashable:
         return self._origins.get(version := stamp.version, version)
@@ -353,57 +364,55 @@ class Mirror:
         self.store.find_room(0)
 
     def forget(self) -> None:
-        self._copies, self._scanned, self.size = {}, {}, 0
+        self._copies, self.scanned, self.size = {}, {}, 0
 
-    def snapshot(self, listing: Listing, first: Iterable[str], tick: Tick, *, whole: bool) -> Snapshot:
+    def snapshot(self, listing: Listing, first: list[str], tick: Tick, *, whole: bool) -> Snapshot:
         """`first` are copied before the others, at any size. Only a `whole` workspace is remembered."""
-        files, known = listing.files(), self._copies
-        wanted = {path: files[path] for path in first if path in files}
-        copies = {stamp: known[stamp] for stamp in files.values() if stamp in known and stamp.size <= COPY_BYTES}
-        copies |= {stamp: known[stamp] for stamp in wanted.values() if stamp in known}
-        missing = {} if len(copies) == len(files) else {p: stamp for p, stamp in files.items() if stamp not in copies}
-        fresh = {path: stamp for path, stamp in missing.items() if self._scanned.get(path) != stamp}
+        copies, listing.last = self.copies_of(listing.stamps), {}
+        for path in {path for path, copy in copies.items() if copy.size > COPY_BYTES}.difference(first):
+            del copies[path]
+        missing = _files_without(copies, listing.stamps)
+        passed_over = {path: stamp for path, stamp in missing.items() if self.scanned.get(path) == stamp}
+        fresh = {path: stamp for path, stamp in missing.items() if path not in passed_over}
         _settle(fresh.values())
         if whole:
-            self._copies, self._scanned, known = copies, files, {}  # What has gone is freed before more is copied.
-        self._copy(copies, wanted, self.allowance, float("inf"), tick)
-        passed_over = {path: stamp for path, stamp in missing.items() if path not in fresh}
+            self._copies, self.scanned = copies, listing.stamps  # What has gone is freed before more is copied.
+        self._copy(copies, {path: missing[path] for path in first if path in missing}, self.allowance, math.inf, tick)
         for group, seconds in ((fresh, COPY_SECONDS), (passed_over, CATCH_UP_SECONDS)):
-            if modest := _smallest_first(group):
+            if modest := _smallest_first(group, copies):
                 self._copy(copies, modest, self.allowance - _size_of(copies), seconds, tick)
         if whole:
             self.size = _size_of(copies)
-        return Snapshot(listing, files, copies, self)
+        return Snapshot(listing, copies, self)
 
     def look(self, paths: Iterable[str]) -> Snapshot:
         """A few paths as they are now, with their hard links. No turn's record is dropped to make room for this."""
         listing = Listing()
         listing.add(sorted(paths))
         if linked := {stamp.inode for stamp in listing.files().values() if stamp.links > 1}:
-            listing.add(path for path, stamp in self._scanned.items() if stamp.inode in linked)
+            listing.add(path for path, stamp in self.scanned.items() if stamp.inode in linked)
         _drop_other_spellings(listing)
-        files = listing.files()
-        copies = {stamp: self._copies[stamp] for stamp in files.values() if stamp in self._copies}
-        _settle(stamp for stamp in files.values() if stamp not in copies)
-        self._copy(copies, _smallest_first(files), self.allowance, COPY_SECONDS, lambda: None, evict=False)
-        return Snapshot(listing, files, copies, self)
+        copies = self.copies_of(listing.stamps)
+        missing = _smallest_first(listing.files(), copies)
+        _settle(missing.values())
+        copies.update(self.store.copy(fitting(missing, self.allowance).items(), _until(COPY_SECONDS), evict=False))
+        return Snapshot(listing, copies, self)
 
-    def _copy(
-        self,
-        copies: dict[Stamp, Copy],
-        files: dict[str, Stamp],
-        room: int,
-        seconds: float,
-        tick: Tick,
-        evict: bool = True,
-    ) -> None:
-        def go_on() -> bool:
-            tick()
-            return time.monotonic() < deadline
+    def _copy(self, copies: dict[str, Copy], files: dict[str, Stamp], room: int, seconds: float, tick: Tick) -> None:
+        copies.update(self.store.copy(fitting(files, room).items(), _until(seconds, tick)))
 
-        deadline = time.monotonic() + seconds
-        missing = {path: stamp for path, stamp in files.items() if stamp not in copies}
-        copies.update(self.store.copy(fitting(missing, room).items(), go_on, evict=evict))
+
+def _until(seconds: float, tick: Tick = lambda: None) -> Callable[[], bool]:
+    def in_time() -> bool:
+        tick()
+        return time.monotonic() < deadline
+
+    deadline = time.monotonic() + seconds
+    return in_time
+
+
+def _files_without(copies: dict[str, Copy], stamps: dict[str, Stamp]) -> dict[str, Stamp]:
+    return {path: stamp for path, stamp in stamps.items() if path not in copies and stat.S_ISREG(stamp.mode)}
 
 
 def fitting(files: dict[str, Stamp], room: int) -> dict[str, Stamp]:
@@ -416,14 +425,15 @@ def fitting(files: dict[str, Stamp], room: int) -> dict[str, Stamp]:
     return chosen
 
 
-def _smallest_first(files: dict[str, Stamp]) -> dict[str, Stamp]:
-    modest = [(path, stamp) for path, stamp in files.items() if stamp.size <= COPY_BYTES]
-    return dict(sorted(modest, key=lambda item: item[1].size > SMALL_BYTES))
+def _smallest_first(files: dict[str, Stamp], copies: dict[str, Copy]) -> dict[str, Stamp]:
+    paths = [path for path, stamp in files.items() if stamp.size <= COPY_BYTES and path not in copies]
+    paths.sort(key=lambda path: files[path].size > SMALL_BYTES)
+    return {path: files[path] for path in paths}
 
 
-def _size_of(copies: dict[Stamp, Copy]) -> int:
+def _size_of(copies: dict[str, Copy]) -> int:
     """Large copies do not count: they go with the first step that does not name them."""
-    return sum(pack.size for pack in {copy.pack for stamp, copy in copies.items() if stamp.size <= COPY_BYTES})
+    return sum(pack.size for pack in {copy.pack for copy in copies.values() if copy.size <= COPY_BYTES})
 
 
 def _settle(stamps: Iterable[Stamp]) -> None:

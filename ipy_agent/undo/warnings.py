@@ -73,7 +73,8 @@ def before_overwriting(paths: set[str], mirror: Mirror, workspace: Workspace) ->
     listing.walk(filter(is_real_folder, covered - listing.sealed.keys()), workspace, lambda: None)
     for path in (paths - covered) | {spot for spot in listing.blind_spots() if within(covered, spot)}:
         yield path, "Undo does not cover {}."
-    missing = {path: stamp for path, stamp in listing.files().items() if not mirror.has_copy(stamp)}
+    copies = mirror.copies_of(listing.stamps)
+    missing = {path: stamp for path, stamp in listing.files().items() if path not in copies}
     copied = fitting(missing, min(mirror.allowance, mirror.store.free_disk())) if missing else {}
     for path in missing:
         if path not in copied or not os.access(path, os.R_OK):
