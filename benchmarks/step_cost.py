@@ -92,6 +92,9 @@ CASES = {
     "polars_rename": Case(POLARS, "df = df.rename({'a': 'b'})", CHANGES, 30),
     "files_read": Case(FILES, "len('abc')", READS),
     "files_write": Case(FILES, "with open('part0/0.txt', 'w') as file:\n    file.write('new')", CHANGES),
+    "files_command": Case(
+        FILES, "subprocess.run('touch new', shell=True)", CHANGES, call=calls("run_command", command="touch new")
+    ),
     "csv_read": Case(CSV, "open('sales.csv').read(30_000)", FIRST_PAGE, call=calls("read_file", path="sales.csv")),
     "csv_search": Case(
         CSV,

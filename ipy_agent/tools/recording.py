@@ -11,7 +11,7 @@ from ipy_agent.core.tool import Output
 from ipy_agent.kernel.analysis import only_reads_files
 from ipy_agent.undo.file_record import FileRecord
 from ipy_agent.undo.folder import FolderRecord
-from ipy_agent.undo.named_paths import NamedPaths, named_paths
+from ipy_agent.undo.named_paths import NamedPaths, named_paths, writes_only_named_files
 from ipy_agent.undo.variables import VariableRecord
 
 
@@ -59,10 +59,13 @@ class Recorder:
 
     @contextmanager
     def _files_step(self, action: Action) -> Iterator[None]:
-        if only_reads_files(action.code, self.namespace()):  # A scan of the workspace would cost more than the step.
+        # A scan of the workspace can cost more than the step itself.
+        if action.code and only_reads_files(action.code, self.namespace()):
             yield
             return
-        with self.files.step(named := self._named(action), self.frontend.tick):
+        named = self._named(action)
+        named.complete = bool(action.code) and writes_only_named_files(action.code, self.namespace())
+        with self.files.step(named, self.frontend.tick):
             try:
                 yield
             finally:

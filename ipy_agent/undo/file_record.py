@@ -369,19 +369,18 @@ class _Step:
         """Decide whose each change is: the agent's, plainly someone else's, or uncertain."""
         changes = found.changes
         agents = self._named_among(changes)
-        if not self._named.complete:
-            open_in = holders({path for path, change in changes.items() if is_a("file", change.after)})
-            for path, change in list(changes.items()):
-                writers = [holder for holder in open_in.get(path, ()) if holder.writes]
-                writer = next((holder for holder in writers if not holder.is_kernel), None)
-                if _saved_in_jupyter(path, change.after):
-                    found.others[path] = warnings.SAVED_BY_USER
-                    del changes[path]
-                elif writer and path in agents:
-                    found.barred[path] = warnings.in_use(writer.name)
-                elif writer:
-                    found.others[path] = warnings.in_use(writer.name)
-                    del changes[path]
+        open_in = holders({path for path, change in changes.items() if is_a("file", change.after)})
+        for path, change in list(changes.items()):
+            writers = [holder for holder in open_in.get(path, ()) if holder.writes]
+            writer = next((holder for holder in writers if not holder.is_kernel), None)
+            if _saved_in_jupyter(path, change.after):
+                found.others[path] = warnings.SAVED_BY_USER
+                del changes[path]
+            elif writer and path in agents:
+                found.barred[path] = warnings.in_use(writer.name)
+            elif writer:
+                found.others[path] = warnings.in_use(writer.name)
+                del changes[path]
         for path in changes.keys() - agents:
             changes[path] = changes[path]._replace(certain=False)
 

@@ -6,6 +6,7 @@ Nothing here runs the user's code. A path that is missed costs little: its chang
 from __future__ import annotations
 
 import ast
+import copy
 import glob
 import inspect
 import io
@@ -14,7 +15,7 @@ import os
 import re
 import textwrap
 import types
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from pathlib import Path, PurePath
 
 from ipy_agent.core import magics
 from ipy_agent.core.events import Action
-from ipy_agent.kernel.analysis import parse_cell
+from ipy_agent.kernel.analysis import only_reads_files, parse_cell
 from ipy_agent.safety.commands import Call, commands_in
 from ipy_agent.undo.file_snapshot import located
 
@@ -31,6 +32,7 @@ _MAX_PATHS = 20_000
 _MAX_PATH_LENGTH = 1_000
 _MAX_SOURCES = 30  # the functions and scripts that are followed from one step
 _MAX_SCRIPT_BYTES = 200_000
+_MAX_PLAIN_CODE = 20_000
 _MAX_STEPS = 50_000  # expressions evaluated for one step
 _UNKNOWN = "\0"  # stands for a part of a path that only running the code would tell
 
@@ -40,6 +42,8 @@ _OVERWRITES = re.compile(r"(to|write|sink)_\w+|save\w*|dump|imwrite")
 _OVERWRITES_IN_OS = ("remove", "unlink", "rmtree", "move", "rename", "replace", "copy", "copy2", "copyfile")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _OVERWRITES_ITS_PATH = ("write_text", "write_bytes", "unlink", "rename", "replace")  # methods of Path
+# Methods of frames, figures and paths that write the one file that they are given.
+_WRITES_ONE_FILE = re.compile(r"(to|write)_(csv|json|parquet|pickle|feather|text|bytes)|savefig")
 _INTERPRETERS = ("python", "ipython", "bash", "sh", "rscript", "node", "pytest")
 _INTERPOLATED = re.compile(r"\{(\w+)\}|\$(\w+)")
 _FILE_IN_TEXT = re.compile(r"[\w./~-]+\.[A-Za-z]\w*")
@@ -82,6 +86,65 @@ def named_in_notebook(sources: list[str], namespace: Mapping[str, object], folde
             finder.read_commands("", source)
         finder.read_tree(ast.Module([statement for tree in trees for statement in tree.body], []), namespace)
     return finder.found
+
+
+def writes_only_named_files(code: str, namespace: Mapping[str, object]) -> bool:
+    """Whether the code plainly writes nothing but files of fixed names, so that the workspace need not be scanned."""
+    if len(code) > _MAX_PLAIN_CODE or (tree := parse_cell(code)) is None:
+        return False
+    with suppress(RecursionError):
+        rest = _WithoutPlainWrites(tree, namespace).visit(copy.deepcopy(tree))
+        return only_reads_files(ast.unparse(rest), namespace)
+    return False
+
+
+class _WithoutPlainWrites(ast.NodeTransformer):
+    """Replaces each write to a file of a fixed name with a tuple of its operands."""
+
+    def __init__(self, tree: ast.Module, namespace: Mapping[str, object]) -> None:
+        self._namespace = namespace
+        self._bindings = Counter(
+            name
+            for node in ast.walk(tree)
+            if not (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+            for name in (getattr(node, field, None) for field in ("id", "arg", "name", "asname"))
+        )
+        self._open_files: list[str] = []
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        match node.items:
+            case [ast.withitem(ast.Call(ast.Name("open"), [path, *_], keywords) as call, ast.Name(name))]:
+                is_builtin = getattr(self._namespace.get("open", open), "__name__", "") == "open"
+                is_plain = not self._bindings["open"] and all(keyword.arg != "opener" for keyword in keywords)
+                if is_builtin and is_plain and self._bindings[name] == 1 and self._is_fixed(path):
+                    self._open_files.append(name)
+                    node.items[0].context_expr = _operands(call)
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        match node.func:
+            case ast.Attribute(ast.Name(name), "write" | "writelines") if name in self._open_files:
+                return _operands(node)
+            case ast.Attribute(owner, method) if _WRITES_ONE_FILE.fullmatch(method) and node.args:
+                path = owner if method in _OVERWRITES_ITS_PATH else node.args[0]
+                if self._is_fixed(path) and all(k.arg and not k.arg.startswith("partition") for k in node.keywords):
+                    return _operands(node) if path is owner else _operands(node, owner)
+        return node
+
+    def _is_fixed(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Constant(str(text)):
+                pass
+            case ast.Name(name) if not self._bindings[name] and _is(self._namespace.get(name), (str, PurePath)):
+                text = _text(self._namespace[name])
+            case _:
+                return False
+        return len(text) <= _MAX_PATH_LENGTH and bool(os.path.splitext(text)[1]) and not os.path.isdir(text)
+
+
+def _operands(call: ast.Call, *more: ast.expr) -> ast.Tuple:
+    return ast.Tuple([*more, *call.args, *(keyword.value for keyword in call.keywords)], ast.Load())
 
 
 def _forms(path: str | Path) -> set[str]:

@@ -199,6 +199,29 @@ def test_a_path_that_the_step_names_is_the_agents_and_its_neighbour_is_not(proje
     assert (project.names(), (project / "out/a.csv").read_text()) == (sorted([*before, "out/theirs.csv"]), "old")
 
 
+@pytest.mark.parametrize(
+    ("source", "is_scanned"),
+    [
+        ("df.shape", False),
+        ("df['b'] = 2\ndf.head().to_csv(PATH, index=False)", False),
+        ("with open('a.csv', 'a') as file:\n    file.write(str(df))", False),
+        ("FILE.write_text('new')", False),
+        ("PATH += '.csv'\ndf.to_csv(PATH)", True),
+        ("df.to_csv(PATH)\ndf.to_html('a.html'.upper())", True),
+        ("df.to_parquet('a.parquet', partition_cols=['a'])", True),
+        ("with open(PATH, 'w') as file:\n    file = open('b'.upper(), 'w')\n    file.close()", True),
+    ],
+)
+def test_the_workspace_is_copied_only_for_code_that_may_write_anywhere(project, source, is_scanned):
+    project.put("a.csv", "old"), project.put("unrelated", "x" * 100_000)
+    project.variables.update(df=pd.DataFrame({"a": [1], "c": [1]}), PATH="a.csv", FILE=Path("a.csv"))
+    project.cell(source)
+    assert not project.server.requests[-1].results[-1].is_error
+    assert (stored() >= 100_000) == is_scanned
+    project.undo("y")
+    assert (project.names(), (project / "a.csv").read_text()) == (["a.csv", "unrelated"], "old")
+
+
 def test_reading_or_running_a_file_does_not_make_a_change_to_it_the_agents(project):
     project.put("results.csv", "a\n1\n")
     project.put("job.sh", "echo '# mine' >> job.sh; echo 2 >> results.csv; exit\n")
