@@ -25,10 +25,17 @@ _owner: ContextVar[object] = ContextVar("ipy_agent_capture", default=None)
 
 
 class Capture:
-    """With `on_text`, output is kept off the screen and its text is handed over as it comes."""
+    """With `on_text`, output is kept off the screen and its text is handed over as it comes.
 
-    def __init__(self, shell: Shell, on_text: Callable[[str], None] | None = None) -> None:
+    A traceback starts at the first file that `is_users`.
+    """
+
+    def __init__(
+        self, shell: Shell, is_users: Callable[[str], bool], on_text: Callable[[str], None] | None = None
+    ) -> None:
         self._shell = shell
+        self._is_users = is_users
+        self._last_error: tuple[int, CellOutput] = 0, {}  # its id, since it would keep its frames' data alive
         self._on_text = on_text
         self._outputs: list[CellOutput] = []
         self._dropped = 0
@@ -63,7 +70,7 @@ class Capture:
             stack.enter_context(patched(self, "_active", True))
             for target, name, record in taps:
                 stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
-            show_traceback = partial(self._tap, internals.traceback_display(shell), lambda *_: None)
+            show_traceback = partial(self._tap, internals.traceback_display(shell), self._saw_traceback)
             stack.enter_context(internals.showing_tracebacks(shell, show_traceback))
             # In a terminal, `!command` would otherwise bypass sys.stdout.
             stack.enter_context(patched(shell, "system", shell.system_piped))
@@ -86,13 +93,17 @@ class Capture:
             del self._outputs[MAX_OUTPUTS // 2]
             self._dropped += 1
 
-    def add_error(self, error: BaseException, is_users: Callable[[str], bool]) -> None:
-        """Record `error` with a plain traceback that starts at the first file that `is_users`."""
+    def add_error(self, error: BaseException) -> None:
+        """Record `error` with a plain traceback. If it was recorded as it was shown, it moves to the end."""
+        if id(error) == self._last_error[0]:
+            self._outputs = [output for output in self._outputs if output is not self._last_error[1]]
         frames = list(traceback.extract_tb(error.__traceback__))
-        start = next((i for i, frame in enumerate(frames) if is_users(frame.filename)), len(frames))
+        start = next((i for i, frame in enumerate(frames) if self._is_users(frame.filename)), len(frames))
         place = where(frames[start:])
         text = "".join([place, *traceback.format_exception_only(error)]).splitlines()
-        self.add({"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place})
+        output = {"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place}
+        self._last_error = id(error), output
+        self.add(output)
 
     def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         if getattr(self._ours, "busy", False) or not self._is_the_codes():
@@ -133,6 +144,11 @@ class Capture:
         for output in self._outputs:
             if output.get("display_id") == display_id:
                 output["data"] = data
+
+    def _saw_traceback(self, _kind: object, error: object, _lines: object) -> None:
+        """Also for errors that IPython shows and does not raise, as from a `__repr__`, a plot or `%run`."""
+        if isinstance(error, BaseException):
+            self.add_error(error)
 
     def _saw_clear(self, wait: bool = False) -> None:
         self._clear_on_next = wait

@@ -13,7 +13,7 @@ from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
-from ipy_agent.kernel.shell import Shell, in_kernel, patched, show_pages, without_pdb
+from ipy_agent.kernel.shell import Shell, in_kernel, keeping_interrupts, patched, show_pages, without_pdb
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Execution:
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     """Run as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
-    capture, run_code = Capture(shell), shell.run_code
+    capture = Capture(shell, lambda filename: shell.compile.format_code_name(filename) is not None)
+    run_code = shell.run_code
     next_input = None
     uses_asyncio = shell.loop_runner is shell.loop_runner_map["asyncio"][0]  # %autoawait may have chosen trio
     interrupts_before = interrupts.delivered()
@@ -52,6 +53,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         capture.active(),
         catching_figures(capture, close=False),
         _nested(shell),
+        keeping_interrupts(shell),
         patched(activity, "agents_turn", True),
         patched(shell, "loop_runner", run_nested) if uses_asyncio else nullcontext(),
         patched(shell, "set_next_input", set_next_input),  # The front end would give the text to the prompt's cell.
@@ -63,7 +65,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         show_pages(shell)
     error = result.error_before_exec or result.error_in_exec
     if error is not None:
-        capture.add_error(error, lambda filename: shell.compile.format_code_name(filename) is not None)
+        capture.add_error(error)
     # An interrupt cancels a cell that awaits. So does awaiting a cancelled task, which is only an error.
     cancelled = isinstance(error, asyncio.CancelledError) and interrupts.delivered() > interrupts_before
     interrupted = cancelled or isinstance(error, KeyboardInterrupt)
@@ -94,3 +96,4 @@ def _nested(shell: Shell) -> Iterator[None]:
     finally:
         shell.execution_count -= offset
         shell.displayhook.exec_result = outer
+        internals.forget_display_error(shell)

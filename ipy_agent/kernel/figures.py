@@ -21,8 +21,12 @@ def catching_figures(capture: Capture, *, close: bool) -> Iterator[None]:
     """Add the figures that the code opens, and that nothing shows, to its outputs."""
     before = _open_figures()
     yield
-    for number in sorted(_open_figures() - before):
-        pyplot, png = sys.modules["matplotlib.pyplot"], io.BytesIO()
+    if not (opened := sorted(_open_figures() - before)):
+        return
+    pyplot = sys.modules["matplotlib.pyplot"]
+    current = pyplot.gcf().number
+    for number in opened:
+        png = io.BytesIO()
         try:
             pyplot.figure(number).savefig(png, format="png", bbox_inches="tight")
             data = {"image/png": base64.b64encode(png.getvalue()).decode()}
@@ -31,6 +35,8 @@ def catching_figures(capture: Capture, *, close: bool) -> Iterator[None]:
         capture.add({"output_type": "display_data", "data": data})
         if close:
             pyplot.close(number)
+    if pyplot.fignum_exists(current):
+        pyplot.figure(current)  # The next `plt.plot` must go where it would have gone.
 
 
 @contextmanager

@@ -42,6 +42,12 @@ def showing_tracebacks(shell: Shell, show: ShowTraceback) -> AbstractContextMana
     return patched(shell, "_showtraceback", show)
 
 
+def forget_display_error(shell: Shell) -> None:
+    """After a nested cell's `__repr__` has failed, ipykernel would fail the outer cell and all queued behind it."""
+    if hasattr(shell, "_last_traceback_during_displayhook"):
+        shell._last_traceback_during_displayhook = False
+
+
 def keep_execution_count(shell: Shell, number: int) -> None:
     """Make the running request's reply carry `number`, where it would carry that of the last nested cell."""
     if not in_kernel(shell) or "finish_metadata" in vars(shell.kernel):

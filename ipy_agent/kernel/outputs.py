@@ -1,6 +1,7 @@
 """A cell's outputs as the model reads them: plain text, and plots as images."""
 
 import base64
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from ipy_agent.core.text import as_on_screen
 from ipy_agent.kernel import images
 
 MAX_IMAGES = 4
+_MAX_STORED = 1_000_000
 _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]{40,}")
 _BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x\w+)>|<IPython\.[\w.]+.*>|")
@@ -35,6 +37,23 @@ def without_values(outputs: Iterable[Mapping[str, Any]]) -> str:
             is_plot = any(kind.startswith("image/") for kind in output.get("data") or ())
             parts.append(f"[{'A plot' if is_plot else 'Output'} that only the user can see.]")
     return "\n".join(dict.fromkeys(parts))
+
+
+def for_notebook(outputs: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Captured outputs as a notebook stores them. Empty if they are too large to keep for a whole turn."""
+    stored: list[dict[str, Any]] = []
+    for output in outputs:
+        if output["output_type"] == "stream":
+            stored.append({"output_type": "stream", "name": "stdout", "text": output["text"]})
+        elif output["output_type"] == "error":
+            stored.append({"output_type": "error", "evalue": ""} | {key: output[key] for key in ("ename", "traceback")})
+        else:
+            stored.append({"output_type": "display_data", "data": output["data"], "metadata": {}})
+    try:
+        text = json.dumps(stored, default=lambda image: base64.b64encode(image).decode(), allow_nan=False)
+    except (TypeError, ValueError):
+        return []
+    return json.loads(text) if len(text) <= _MAX_STORED else []
 
 
 def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:

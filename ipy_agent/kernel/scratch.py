@@ -13,7 +13,7 @@ from ipy_agent.kernel import internals
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures, keeping_backend
-from ipy_agent.kernel.shell import Shell, patched, show_pages, without_pdb
+from ipy_agent.kernel.shell import Shell, keeping_interrupts, patched, show_pages, without_pdb
 
 _FILENAME = "<scratch>"
 _ABSENT = object()
@@ -28,21 +28,21 @@ def run_unrecorded(
     namespace: dict[str, Any],
 ) -> list[CellOutput]:
     """The outputs of code that is no cell. A traceback starts in `filename`, and `exit()` spares the kernel."""
-    capture = Capture(shell, on_text)
-    with capture.active(), keeping_backend(shell), catching_figures(capture, close=True):
+    capture = Capture(shell, lambda name: name == filename, on_text)
+    with capture.active(), without_pdb(shell), keeping_backend(shell), catching_figures(capture, close=True):
         try:
             with (
                 patched(shell, "user_ns", namespace),  # Magics such as %time and %%capture bind names through it.
                 patched(shell, "ask_exit", sys.exit),
                 patched(shell, "set_next_input", lambda text, replace=False: print(text)),  # as for %load
-                without_pdb(shell),
+                keeping_interrupts(shell),
                 interrupts.allowed(),
             ):
                 job(capture)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            capture.add_error(error, lambda name: name == filename)
+            capture.add_error(error)
         show_pages(shell)
         shell.events.trigger("post_execute")  # The inline backend draws its figures now.
     return capture.outputs()

@@ -1,6 +1,8 @@
 """The IPython shell that the agent works in."""
 
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -45,6 +47,17 @@ def without_pdb(shell: Shell) -> AbstractContextManager[None]:
     """With `%pdb on`, an error in the agent's code would hold up the turn at `ipdb>`."""
     debugger = shell.debugger
     return patched(shell, "debugger", lambda force=False: None if shell.call_pdb else debugger(force))
+
+
+@contextmanager
+def keeping_interrupts(shell: Shell) -> Iterator[None]:
+    """A kernel takes back the handler that a cell set for interrupts. If it stayed, the turn could not be stopped."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler and in_kernel(shell) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

@@ -192,6 +192,65 @@ def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter,
 
 
 @pytest.mark.slow
+def test_a_reload_before_saving_loses_neither_the_prompt_nor_the_turns_cells(open_notebook, server):
+    tab = open_notebook("first = 1", "last = 1")
+    tab.quietly("from ipy_agent.kernel.notebook import page; page.ANSWER_SECONDS = 4")
+    tab.js("panel.model.sharedModel.insertCell(1, arg)", {"cell_type": "code", "id": "new", "source": "%%agent\nGo."})
+    slow = "import os, time\nopen('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint(7 * 7)"
+    broken = "class Odd:\n    def __repr__(self): return 1 / 0\nOdd()"
+    server.script(*[calls("insert_cell", source=source) for source in (PLOT, slow, broken)], says("Done."))
+    tab.start("new")
+    tab.until((tab.folder / "begun").exists)
+    tab.reload()
+    (tab.folder / "go").touch()
+    tab.until(lambda: "--answered" in "".join(tab.sources()))
+    first, prompt, *rest = tab.sources()
+    assert (first, prompt.split("\n")[1], rest) == ("first = 1", "Go.", [PLOT, slow, broken, "Done.", "last = 1"])
+    saved = tab.save()
+    nbformat.validate(saved)
+    assert "image/png" in saved.cells[2].outputs[0].data
+    assert text_of(saved.cells[3]) == "49\n"
+
+
+@pytest.mark.slow
+def test_a_failed_repr_in_the_agents_cell_does_not_fail_the_prompt(open_notebook, server):
+    tab = open_notebook("%%agent\nGo.", "print('reached')")
+    server.script(calls("insert_cell", source="class Odd:\n    def __repr__(self): return 1 / 0\nOdd()"), says("Done."))
+    tab.command("notebook:run-all-cells")
+    assert text_of(tab.cell("c1")) == "reached\n"
+
+
+@pytest.mark.slow
+def test_a_notebook_that_is_open_in_another_tab_is_changed_there(open_notebook, jupyter, browser, server):
+    tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.", "%agent /undo", app="notebook")
+    write_notebook(tab.folder / "other.ipynb", ["x = 1"])
+    other = Tab(browser, jupyter, tab.folder / "other.ipynb", "notebook")
+    other.set_source("c0", "unsaved = 1")
+    server.script(calls("insert_cell", path="other.ipynb", source="y = 2"))
+    server.script(calls("write_file", path="other.ipynb", content="{}"), says("Done."))
+    tab.run("c0")
+    assert other.sources() == ["unsaved = 1", "y = 2"]
+    assert "open notebook" in results(server)[-1].text
+    tab.run("c2")
+    assert other.sources() == ["unsaved = 1"]
+    other.page.close()
+    server.script(calls("insert_cell", path="other.ipynb", source="z = 3"), says("Done."))
+    tab.run("c1")
+    assert [cell.source for cell in nbformat.read(other.file, 4).cells] == ["x = 1", "z = 3"]
+
+
+@pytest.mark.slow
+def test_load_fills_the_agents_cell_under_a_prompt_with_a_comment(open_notebook, server):
+    tab = open_notebook("# Step 2\n%%agent\nGo.")
+    (tab.folder / "clean.py").write_text("cleaned = True\n")
+    server.script(calls("insert_cell", source="%load clean.py"), says("Done."))
+    tab.run("c0", "c0")
+    prompt, *rest = tab.sources()
+    assert re.fullmatch(r"# Step 2\n%%agent --answered \w+\nGo.", prompt)
+    assert rest == ["# %load clean.py\ncleaned = True\n", "Done."]
+
+
+@pytest.mark.slow
 def test_large_outputs_are_read_and_another_open_notebook_is_changed_through_the_page(open_notebook, server):
     big = "display({'text/plain': 'big 🐧', 'application/x-test': 'é' * 5_500_000}, raw=True)"
     tab = open_notebook(big, "%%agent\nGo.")

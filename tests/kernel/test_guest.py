@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from tests.support.kernel import Kernel, eventually, has_ended
-from tests.support.model_server import calls, fails, says
+from tests.support.model_server import calls, fails, hangs, says
 
 CODE_TOOLS = [("run_python", "code"), ("insert_cell", "source")]
 TICKER = """
@@ -94,6 +94,13 @@ def test_cells_queued_behind_the_prompt_wait_in_order_while_the_agent_awaits(war
     assert warm_kernel.value("order") == ["agent", 1, 2]
 
 
+def test_cells_queued_behind_a_prompt_that_fails_do_not_run(warm_kernel, server):
+    server.script(cell("import asyncio\nawait asyncio.sleep(0.2)"), fails(401, "No such key."))
+    requests = [warm_kernel.client.execute(code) for code in ["%agent --mode auto Go.", "ran = 1", "ran = 2"]]
+    replies = [warm_kernel.client.get_shell_msg(timeout=60) for _ in requests]
+    assert [reply["content"]["status"] for reply in replies] == ["error", "aborted", "aborted"]
+
+
 @pytest.mark.parametrize(("tool", "argument"), CODE_TOOLS)
 def test_an_interrupt_stops_the_agents_await_and_spares_the_users_task(warm_kernel, server, tmp_path, tool, argument):
     by_hand(warm_kernel, f"{TICKER}task = asyncio.create_task(tick())")
@@ -139,6 +146,8 @@ def test_the_users_plots_still_draw_after_run_python_chose_a_backend(kernel, ser
         _, [result] = turn(kernel, server, scratch(f"{choice}\n{plot}"))
         assert "[image]" in result
         assert [list(output["data"]) for output in by_hand(kernel, plot).outputs] == [["text/plain", "image/png"]]
+    _, [result] = turn(kernel, server, cell("plt.title(r'$\\nonsense$');"))
+    assert "Unknown symbol" in result
 
 
 def test_with_pdb_on_an_error_does_not_hold_up_the_turn(warm_kernel, server):
@@ -207,3 +216,39 @@ def test_a_killed_kernel_leaves_no_command_and_no_results(server, tmp_path):
     with Kernel(tmp_path, variables) as following:
         by_hand(following, "%load_ext ipy_agent\n%agent Hello.")
         assert not results.parents[1].exists()
+
+
+@pytest.mark.parametrize(("tool", "argument"), CODE_TOOLS)
+def test_an_error_that_ipython_shows_and_does_not_raise_reaches_the_model(
+    warm_kernel, server, tmp_path, tool, argument
+):
+    (tmp_path / "script.py").write_text("{}['absent']\n")
+    codes = {
+        "class Odd:\n    def __repr__(self): return 1 / 0\nOdd()": "ZeroDivisionError",
+        "%run script.py": "KeyError: 'absent'",
+    }
+    _, results = turn(warm_kernel, server, *[calls(tool, **{argument: code}) for code in codes])
+    for result, error in zip(results, codes.values(), strict=True):
+        assert error in result
+    assert results[-1].count("KeyError") == 1
+
+
+def test_the_current_figure_is_the_one_that_the_cell_left(use):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    try:
+        result = use("insert_cell", source="import matplotlib.pyplot as plt\nfor n in (5, 6, 5): plt.figure(n)")
+        assert (len(result.images), plt.gcf().number) == (2, 5)
+    finally:
+        plt.close("all")
+
+
+def test_a_hook_that_the_cell_installs_stays(warm_kernel, server):
+    install = "shell = get_ipython()\nusual = shell.system\nshell.system = lambda line: print('hooked', line)"
+    turn(warm_kernel, server, cell(install))
+    assert by_hand(warm_kernel, "!true\nshell.system = usual").text == "hooked true\n"
+
+
+def test_the_turn_can_be_stopped_after_a_cell_has_ignored_interrupts(warm_kernel, server):
+    server.script(cell("import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"), hangs())
+    ran = warm_kernel.run("%agent Go.", ["y"], lambda _: len(server.requests) == 2, timeout=30)
+    assert "the turn was stopped" in ran.error

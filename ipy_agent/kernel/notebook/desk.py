@@ -61,11 +61,15 @@ class Desk:
 
     def _connect(self, page: Page) -> None:
         try:
-            hello = page.ask("hello")
+            hello = page.ask("hello", prompt=self.place.cell_id)
         except ToolError:
             self.limits = LIMITS["no page"]
             return
         self.page = page
+        if self.place.cell_id:  # When last saved, the prompt's cell may have been missing or still empty.
+            prompt = {"cell_type": "code", "source": self.place.source, "metadata": {"trusted": True}}
+            page.remember(self.place.cell_id, None, prompt, hello.get("above", ["the end"]))
+            page.remember(self.place.cell_id, "", prompt)
         self.own = LiveNotebook(self._shell, page, PurePosixPath(hello["path"]).name, self._on_change)
         self.own.prompt_id = self.place.cell_id
         self.anchor = self.place.cell_id or hello.get("active", "")

@@ -15,10 +15,11 @@ from ipy_agent.kernel.notebook import queued
 from ipy_agent.kernel.notebook.cell import AGENTS_MARK, OUR_KEY, Cell
 from ipy_agent.kernel.notebook.page import Page
 from ipy_agent.kernel.notebook.protocol import TOP
+from ipy_agent.kernel.outputs import for_notebook
 from ipy_agent.kernel.shell import Shell
 
 OnChange = Callable[[Slot, str | None], None]  # takes the slot as it was, and the cell's source now
-_UNSEEN = "The page was closed or reloaded while this ran, so the notebook may lack this cell or its output."
+_UNSEEN = "The page was closed or reloaded while this ran, so the notebook may lack some of its output."
 
 
 class LiveNotebook:
@@ -85,6 +86,10 @@ class LiveNotebook:
         try:
             with internals.answering(self._shell, begun["header"], self._page.address):
                 execution = run_cell(self._shell, source, cell_id)
+            outputs = for_notebook(execution.outputs)
+            self._page.remember(
+                cell_id, source, {"source": source, "outputs": outputs, "execution_count": execution.count}
+            )
         finally:
             with suppress(ToolError):
                 shown = self._page.ask("end", id=cell_id, count=execution and execution.count)

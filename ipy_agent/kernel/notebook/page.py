@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
@@ -31,36 +31,56 @@ class Page:
         self._turn = secrets.token_hex(4)
         self.lost = False
         self.address: Any = None  # where input() prompts reach this page
+        self._changes: list[dict[str, Any]] = []  # the arguments of each `put`, to repeat in a reloaded page
 
     def ask(self, operation: str, **arguments: Any) -> Any:
         """Raises ToolError if the page refuses, and PageLost if it does not confirm."""
         return self._frontend.on_main(lambda: self._ask(operation, arguments))
 
+    def remember(self, cell_id: str, expected: str | None, cell: dict[str, Any], above: Sequence[str] = ()) -> None:
+        """Something that the page holds already, and that a reload would lose unless it was saved."""
+        self._changes.append({"path": "", "id": cell_id, "expected": expected, "cell": cell, "above": list(above)})
+
     def _ask(self, operation: str, arguments: dict[str, Any]) -> Any:
         if self.lost:
             self._find_again()
         try:
-            return self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
+            value = self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
         except PageLost:
-            self.lost = True
-            if operation not in ("hello", "read"):
+            self.lost, slow_client = True, self._client
+            self._find_again()
+            if self._client == slow_client and operation not in ("hello", "read"):  # It may have acted after all.
                 raise
-        self._find_again()
-        return self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
+            value = self._exchange(self._client, operation, arguments, ANSWER_SECONDS)
+        if operation == "put":
+            self._changes.append(arguments)
+        return value
 
     def _find_again(self) -> None:
         """After a reload the page has another id, and may still be starting."""
         deadline = time.monotonic() + SEARCH_SECONDS
         while True:
             try:
-                self._client = self._exchange("", "hello", {}, 1)["client"]
+                client = self._exchange("", "hello", {}, 1)["client"]
                 break
             except ToolError:
                 if time.monotonic() > deadline:
                     raise _lost() from None
                 self._listen(0.3, lambda _: False)
         self._listen(0.3, lambda _: False)  # A further answer must not be taken for the user's input.
-        self.lost = False
+        if client != self._client:
+            self._put_back(client)
+        self._client, self.lost = client, False
+
+    def _put_back(self, client: str) -> None:
+        """A reloaded page has the notebook as last saved. It refuses each change that no longer fits."""
+        for change in self._changes:
+            try:
+                self._exchange(client, "put", change | {"again": True}, ANSWER_SECONDS)
+            except PageLost:
+                raise
+            except ToolError:
+                continue
 
     def _exchange(self, client: str, operation: str, arguments: dict[str, Any], patience: float) -> Any:
         request_id = secrets.token_hex(6)

@@ -25,10 +25,10 @@ export function connect(kernel, operations) {
     }
   });
 
-  function answer(request, message) {
+  async function answer(request, message) {
     let reply;
     try {
-      reply = { value: operations[request.operation](request.arguments) ?? null };
+      reply = { value: (await operations[request.operation](request.arguments)) ?? null };
     } catch (error) {
       reply = { error: error.message };
     }

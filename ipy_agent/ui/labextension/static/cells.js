@@ -16,8 +16,9 @@ export function markAgentCells(panel) {
   });
 }
 
+/** With no `kernel` and no `context`, `read` and `put` still work on a notebook that is named by its path. */
 export function operations(kernel, context, tracker, serverRoot) {
-  const queued = watchQueue(kernel);
+  const queued = kernel ? watchQueue(kernel) : () => [];
 
   function panelFor(path) {
     const panel = tracker.find((open) => (path ? open.context.path === path : open.context === context));
@@ -31,15 +32,15 @@ export function operations(kernel, context, tracker, serverRoot) {
     const index = cells.findIndex((cell) => cell.getId() === id);
     if (index < 0 && expected !== null) throw new Error(`Cell ${id} has been deleted.`);
     if (index >= 0 && cells[index].getSource() !== expected) throw new Error(`Cell ${id} has been changed.`);
-    const above = cells.slice(Math.max(index - NEIGHBOURS, 0), Math.max(index, 0)).map((cell) => cell.getId());
-    return { index, before: { cell: cells[index]?.toJSON() ?? null, above: above.reverse(), queued: queued(id) } };
+    return { index, before: { cell: cells[index]?.toJSON() ?? null, above: idsAbove(cells, id), queued: queued(id) } };
   }
 
   return {
-    hello() {
+    hello({ prompt }) {
       const others = tracker.filter((open) => open.context !== context).map((open) => open.context.path);
       const active = panelFor().content.activeCell?.model.id;
-      return { client: kernel.clientId, path: context.path, root: serverRoot, others, active };
+      const above = idsAbove(panelFor().model.sharedModel.cells, prompt);
+      return { client: kernel.clientId, path: context.path, root: serverRoot, others, active, above };
     },
 
     read({ path, outputs }) {
@@ -49,8 +50,11 @@ export function operations(kernel, context, tracker, serverRoot) {
       });
     },
 
-    /** Insert, change or (with no `cell`) delete. `above` lists where a new cell may go, best first. */
-    put({ path, id, expected, cell, above, show }) {
+    /**
+     * Insert, change or (with no `cell`) delete. `above` lists where a new cell may go, best first.
+     * `again` repeats a change after a reload, and leaves alone outputs that were saved from the same run.
+     */
+    put({ path, id, expected, cell, above, show, again }) {
       const panel = panelFor(path);
       const notebook = panel.model.sharedModel;
       let { index, before } = check(panel, id, expected);
@@ -58,8 +62,9 @@ export function operations(kernel, context, tracker, serverRoot) {
         const present = notebook.cells[index];
         const guard = cell ? "editable" : "deletable";
         if (present.getMetadata(guard) === false) throw new Error(`The user has marked cell ${id} as not ${guard}.`);
+        const isSaved = again && cell?.outputs && present.execution_count === cell.execution_count;
         if (!cell) notebook.deleteCell(index);
-        else update(panel.model.cells.get(index), cell);
+        else if (!isSaved) update(panel.model.cells.get(index), cell);
       } else {
         const ids = notebook.cells.map((other) => other.getId());
         const anchor = above.find((other) => ids.includes(other));
@@ -98,6 +103,12 @@ export function operations(kernel, context, tracker, serverRoot) {
       return !cell.outputArea.future?.isDisposed;
     },
   };
+}
+
+/** Nearest first. */
+function idsAbove(cells, id) {
+  const index = Math.max(cells.findIndex((cell) => cell.getId() === id), 0);
+  return cells.slice(Math.max(index - NEIGHBOURS, 0), index).map((cell) => cell.getId()).reverse();
 }
 
 function update(model, cell) {

@@ -3,6 +3,7 @@ import { connect } from "./bridge.js";
 import { markAgentCells, operations } from "./cells.js";
 import { hostPanels, landingCell } from "./dock.js";
 import { watchReader } from "./following.js";
+import { linkTabs } from "./tabs.js";
 
 export async function createPlugins(shared) {
   const { INotebookTracker } = await shared("@jupyterlab/notebook");
@@ -16,6 +17,8 @@ export async function createPlugins(shared) {
     document.head.append(style);
     hostPanels(app, tracker, rendermime, Widget);
 
+    const acrossTabs = linkTabs(tracker, operations(null, null, tracker), PageConfig.getBaseUrl());
+
     const connected = new WeakSet();
     const watch = (panel) => {
       markAgentCells(panel);
@@ -28,7 +31,8 @@ export async function createPlugins(shared) {
         addAnswerButtons(kernel);
         const offered = operations(kernel, panel.context, tracker, PageConfig.getOption("serverRoot"));
         const shown = () => tracker.find((open) => open.context === panel.context);
-        connect(kernel, { ...offered, hello: () => ({ ...offered.hello(), active: landingCell(shown()) }) });
+        const hello = (request) => ({ ...offered.hello(request), active: landingCell(shown()) });
+        connect(kernel, acrossTabs({ ...offered, hello }));
       };
       session.kernelChanged.connect(attach);
       attach();
