@@ -373,7 +373,7 @@ class _Step:
         for path, change in list(changes.items()):
             writers = [holder for holder in open_in.get(path, ()) if holder.writes]
             writer = next((holder for holder in writers if not holder.is_kernel), None)
-            if _saved_in_jupyter(path, change.after):
+            if _saved_in_jupyter(path, change):
                 found.others[path] = warnings.SAVED_BY_USER
                 del changes[path]
             elif writer and path in agents:
@@ -417,8 +417,11 @@ def _database_of(path: str) -> str:
     return next((path.removesuffix(end) for end in _DATABASE_SIDE_FILES if path.endswith(end)), "")
 
 
-def _saved_in_jupyter(path: str, state: State | None) -> bool:
+def _saved_in_jupyter(path: str, change: Change) -> bool:
     """Saving from JupyterLab makes a checkpoint, which is a copy with the same date."""
+    old, state, _ = change
+    if old and state and old.stamp.modified == state.stamp.modified:  # The checkpoint is from an earlier save.
+        return False
     folder, name = os.path.split(path)
     stem, extension = os.path.splitext(name)
     with suppress(OSError):

@@ -161,6 +161,13 @@ def test_a_file_saved_in_jupyter_stays_even_if_the_step_names_it(project):
     assert (project / "thesis.md").read_text() == "mine"
 
 
+def test_an_earlier_save_in_jupyter_does_not_hide_the_agents_change(project):
+    (project / ".ipynb_checkpoints").mkdir()
+    shutil.copy2(project.put("job.sh", "mine"), project / ".ipynb_checkpoints/job-checkpoint.sh")
+    project.run("chmod +x job.sh")
+    assert "Files restored: `job.sh`" in project.undo()
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
@@ -19,16 +19,19 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _NUMBER = r"(?<![\w.])\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d+)?"
 _SECONDS = r"(?:[nµμum]?s|secs?|(?:milli)?seconds?)\b"
 _DECADE = r"[12]\d\d0s"
-_NOISE = [
+_DURATION = re.compile(rf"(?!{_DECADE})(?:{_NUMBER}(?:h|min) )*{_NUMBER} ?{_SECONDS}")
+# On any other line, a duration may be a result, as in "the trip lasts 6 s".
+_LINE_ON_RUN_TIME = re.compile(
+    r"(?im)^(?=.*(?:\b(?:wall|cpu|run|total|execution|training|fit) ?times?\b|^\W*time\b|\b(?:elapsed|took|eta)\b"
+    r"|\b(?:done|finished|completed|ran|executed|loaded|trained|fitted) in\b|per loop|/(?:step|epoch|batch)\b)).*"
+)
+_NOISE: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b"), "0x…"),
     (re.compile(r"ipykernel_\d+[/\\]\d+\.py|<ipython-input-\d+-\w+>|\bIn ?\[\d+\]"), "<cell>"),
     (re.compile(r"^The slowest run took .*\n?", re.MULTILINE), ""),
     (re.compile(r"\(mean ± std\. dev\. of [^()\n]{1,60}\)"), ""),
     (re.compile(rf"{_NUMBER} ?(?:it/s|s/it)|\[[\d:]+<[\d:?]+|\b\d:\d\d:\d\d\.\d+"), "<time>"),
-    (
-        re.compile(rf"(?!{_DECADE})(?:{_NUMBER}(?:h|min) )*{_NUMBER} ?{_SECONDS}"),
-        "<time>",
-    ),
+    (_LINE_ON_RUN_TIME, lambda line: _DURATION.sub("<time>", line[0])),
     (re.compile(rf"(?i)\b((?:elapsed|took|(?:wall|run|elapsed|execution) ?time)[:= ]+){_NUMBER}"), r"\1<time>"),
 ]
 

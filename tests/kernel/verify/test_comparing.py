@@ -28,6 +28,7 @@ def recorded(*outputs):
             "1.2 μs ± 30 ns per loop (mean ± std. dev. of 7 runs, 100 loops each)",
         ),
         ("Done in 3.21 seconds, elapsed: 0.5", "Done in 12 seconds, elapsed: 0.71"),
+        ("CPU times: user 2 ms, sys: 0 ns\nWall time: 1min 3s", "CPU times: user 3 ms, sys: 9 μs\nWall time: 58 s"),
         ("5%\r100% [00:03<00:00, 31.2it/s]", "100% [00:01<00:00, 90.00it/s]"),
         ("0:00:01.532000\r\n", "\x1b[1m0:00:02.100000\x1b[0m\n"),
     ],
@@ -40,6 +41,7 @@ def test_what_changes_on_every_run_is_no_difference(stored, now):
     "stored, now",
     [
         (printed("3 samples, 2 sets"), printed("4 samples, 2 sets")),
+        (printed("Wall time: 2 s\ntrip lasts 6 s"), printed("Wall time: 2 s\ntrip lasts 30 s")),
         (printed("Peak: 1990s"), printed("Peak: 2000s")),
         (printed("flag 0x1f"), printed("flag 0x2f")),
         (printed("2024-01-01 10:00:00"), printed("2024-01-01 11:00:00")),
