@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import string
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -198,7 +199,8 @@ _AFTER_A_STEM = (
     rb"""(\w{0,40})(?:\\?["']\]?)?([ \t]{0,20}[=:][ \t]{0,20})"""
     rb"""(?:\\?["']([^\s"'\\+,)][^\s"'\\]{2,500})\\?["']|([^\s;,"'()\\\[=][^\s;,"'()\\]{2,500}+)(?!\())"""
 )
-_NAME_START = re.compile(r"(?<![\w-])[\w-]*\Z")
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
+_VARIABLE_NAME = re.compile(r"[A-Z]+(_[A-Z]+)+")
 _IN_CONNECTION_STRING = re.compile(r"([;?&]|\w=[^\s,;]+ )\Z")
 _SYNTAX = re.compile(r"""[\s;&|()$`<>'"\\]""")
 
@@ -215,13 +217,16 @@ def _assigned_secrets(text: str, weak: Mapping[str, None]) -> list[tuple[int, in
             start, end = found.span(3 if is_quoted else 4)
             if stem == b"token" and end - start < 8:  # A tokenized text has one on each line.
                 continue
-            before = text[max(found.start() - 80, 0) : found.end(1)]
-            name = _NAME_START.search(before)[0]  # type: ignore[index]
-            before, suspicion = before.removesuffix(name), _suspicion(name)
+            lead = text[max(found.start() - 80, 0) : found.end(1)]
+            before = lead.rstrip(_NAME_CHARACTERS)
+            name = lead[len(before) :]
+            suspicion = _suspicion(name)
             if not is_quoted and before.endswith(("?", "&")):
                 end = start + len(text[start:end].partition("&")[0])
             value = text[start:end]
             if suspicion < _Suspicion.LIKELY or not _is_secret(suspicion, value):
+                continue
+            if _VARIABLE_NAME.fullmatch(value) and is_secret_name(value):  # as in KEY_VARIABLE = "OPENAI_API_KEY"
                 continue
             if is_quoted:  # With a colon, a plain word may be a column's type or its new name.
                 is_literal = b"=" in found[2] or not _PLAIN.fullmatch(value)

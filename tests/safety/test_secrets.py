@@ -246,7 +246,7 @@ def test_ordinary_variables_and_code_make_no_masks():
     secrets.learn_kernel(variables)
     code = """connect(host=host, password=password, token=tokens[0], api_key=os.environ["API_KEY"])
         password = getpass("Password: "); odbc = "UID=" + user + ";PWD=" + password + ";"; f"a=1;PWD={password}"
-        df.rename(columns={"password": "pw_hash"}); secret = args.secret; password: str = None
+        df.rename(columns={"password": "pw_hash"}); secret = args.secret; password: str = None; ENV_API_KEY = "MY_API_KEY"
         if password == "": max_tokens=100000; token_pattern="[a-z]+"; {"token": "covid19"}"""
     text = "\n".join([*variables.values(), code])
     assert secrets.masked(text) == text
