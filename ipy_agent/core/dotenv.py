@@ -9,11 +9,11 @@ from pathlib import Path
 MAX_BYTES = 1_000_000
 
 
-def dotenv_files(workspace: Path) -> list[Path]:
-    """The workspace's, and those that `load_dotenv()` would find, except the one in the user's home."""
-    folders, home = [workspace], Path.home().resolve()
+def dotenv_files(*folders: Path) -> list[Path]:
+    """Those in `folders`, and those that `load_dotenv()` would find, except the one in the user's home."""
+    passed = (Path.home().resolve(), *folders)
     with suppress(FileNotFoundError):
-        folders += [folder for folder in (Path.cwd(), *Path.cwd().parents) if folder not in (home, workspace)]
+        folders += tuple(folder for folder in (Path.cwd(), *Path.cwd().parents) if folder not in passed)
     return [file for folder in folders if os.access(file := folder / ".env", os.R_OK)]
 
 

@@ -73,7 +73,7 @@ _TYPES_ONLY = Sharing(values=False)
 
 
 def describe(name: str, shell: Shell, sharing: Sharing) -> str:
-    """Runs none of the user's code. Without `values`, it tells names, types, shapes and counts of missing cells."""
+    """Runs none of the user's code. Under `schema` it tells only names, types, shapes and counts of missing cells."""
     value, last_name = look_up(name, user_variables(shell), sharing)
     fact = fact_of(value, columns=1)
     lines = [f"{name.strip()}: {fact.summary(sharing)}"]

@@ -1,4 +1,4 @@
-"""The folders that the user has opened for reading, remembered for each workspace."""
+"""What is remembered for each workspace: the folders opened for reading, and whether only the schema is shared."""
 
 import hashlib
 import json
@@ -45,6 +45,25 @@ def save_allowed(workspace: Path, folders: Iterable[Path]) -> None:
         write_atomically(file, json.dumps(stored, indent=1).encode(), 0o600)
     except OSError as error:
         raise AgentError(f"{file} cannot be written: {error.strerror}. Check that folder's permissions.") from None
+
+
+def keeps_to_schema(workspace: Path) -> bool:
+    """The record counts whatever it holds, so that a damaged one shares nothing."""
+    return os.path.lexists(record_of(workspace, "schema"))
+
+
+def save_sharing(workspace: Path, *, schema: bool) -> None:
+    file = record_of(workspace, "schema")
+    try:
+        if schema:
+            write_atomically(file, json.dumps({"version": VERSION, "workspace": str(workspace)}).encode(), 0o600)
+        elif os.path.lexists(file):
+            file.unlink()
+    except OSError as error:
+        raise AgentError(
+            f"That holds only until the kernel restarts, since {file} cannot be written: {error.strerror}. "
+            "Check that folder's permissions."
+        ) from None
 
 
 def record_of(workspace: Path, topic: str) -> Path:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -143,7 +144,10 @@ def _mixes_letters_and_digits(text: str) -> bool:
 _MAX_ITEMS = 200  # of one dict, object or file
 _MAX_NESTED = 3_000  # items of all the dicts and objects in the kernel
 _MAX_DEPTH = 4
-_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings")  # the module of an object's class
+_FROM_A_VAULT = re.compile(
+    r"\b(\w{1,100}) *= *[\w.]{0,100}(?:getpass|get_password|get_secret|(?:secrets|userdata)\.get)\("
+)
+_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings|secret|cred|keys")  # names of modules
 
 
 def _suspects(variables: Mapping[str, object]) -> Iterator[tuple[_Suspicion, object]]:
@@ -170,7 +174,8 @@ def _items(value: Any) -> list[tuple[Any, object]]:
         return [(None, item) for item in value[:3]]
     if issubclass(cls, dict):
         return list(islice(dict.items(value), _MAX_ITEMS))
-    if _holds_settings(module_name(cls)):
+    module = instance_dict(value).get("__name__") if cls is ModuleType else module_name(cls)
+    if type(module) is str and _holds_settings(module):
         return list(islice(instance_dict(value).items(), _MAX_ITEMS))
     return []
 
@@ -250,6 +255,7 @@ class Secrets:
         self._files = SecretFiles()
         self._environment: object = None
         self._sources: set[int] = set()
+        self._typed: list[str] = []  # variables that a new cell has set from getpass() or a vault
         self._lock = threading.Lock()  # The user's cells end on one thread, and the panel's calls on another.
 
     def learn(self, values: Iterable[str]) -> None:
@@ -261,6 +267,9 @@ class Secrets:
 
     def learn_kernel(self, variables: Mapping[str, object]) -> None:
         """From the user's variables and the environment."""
+        typed, self._typed = self._typed, []
+        for name in typed:
+            self._learn_value(_Suspicion.PASSWORD, variables.get(name))
         for suspicion, value in _suspects(variables):
             self._learn_value(suspicion, value)
         if (undecoded := vars(os.environ)["_data"]) != self._environment:
@@ -268,17 +277,21 @@ class Secrets:
             self.learn_variables(dict(os.environ))
 
     def learn_cells(self, sources: Iterable[str]) -> None:
-        """From the literals of cells that have run, whose variables may be gone, and the secret files they name."""
+        """From each cell that is new since the last call."""
         for source in sources:
-            if hash(source) in self._sources:
-                continue
-            self._sources.add(hash(source))
-            start = source[:100_000]
-            self._files.notice(start)
-            for name, double_quoted, single_quoted, _ in SETTING.findall(start):
-                value = double_quoted or single_quoted
-                if _suspicion(name) >= _Suspicion.LIKELY and not _PLAIN.fullmatch(value) and value == value.strip():
-                    self._learn_value(_suspicion(name), value)
+            if hash(source) not in self._sources:
+                self.learn_cell(source)
+
+    def learn_cell(self, source: str) -> None:
+        """From its literals, whose variables may be gone, and the secret files it names. Call `learn_kernel` next."""
+        self._sources.add(hash(source.rstrip("\n")))  # IPython's history drops the line ends.
+        start = source[:100_000]
+        self._files.notice(start)
+        self._typed += _FROM_A_VAULT.findall(start)
+        for name, double_quoted, single_quoted, _ in SETTING.findall(start):
+            value = double_quoted or single_quoted
+            if _suspicion(name) >= _Suspicion.LIKELY and not _PLAIN.fullmatch(value) and value == value.strip():
+                self._learn_value(_suspicion(name), value)
 
     def learn_files(self, workspace: Path, mentions: str = "") -> None:
         """From the secret files in the workspace, and any others that the text `mentions` names."""

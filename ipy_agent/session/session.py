@@ -101,9 +101,9 @@ class Session:
     def learn_secrets(self, mentions: str = "", scratch: Mapping[str, object] | None = None) -> None:
         """`mentions` is text that may name secret files, and `scratch` holds what run_python has bound."""
         secrets = self.outbound.secrets
+        secrets.learn_cells(list(self.shell.history_manager.input_hist_raw))
         secrets.learn_kernel(self.shell.user_ns)
         secrets.learn_kernel(scratch or {})
-        secrets.learn_cells(list(self.shell.history_manager.input_hist_raw))
         secrets.learn_files(Path(self.settings.workspace), mentions)
 
     def gate(self, mode: str, frontend: Frontend) -> Gate:

@@ -8,8 +8,9 @@ from typing import Any
 from traitlets import Bool, Dict, Enum, Float, Instance, Int, List, TraitError, TraitType, Unicode, default, validate
 from traitlets.config import Configurable
 
-from ipy_agent.core.dotenv import read_dotenv
+from ipy_agent.core.dotenv import dotenv_files, read_dotenv
 from ipy_agent.core.errors import AgentError
+from ipy_agent.safety.allowed import keeps_to_schema
 from ipy_agent.safety.modes import MODES
 
 _GRANTING = ("allow_commands", "mcp_servers", "endpoints", "workspace")
@@ -93,6 +94,8 @@ class Settings(Configurable):
                     _require_users_own(variable)
         super().__init__(parent=parent, **settings)
         self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
+        if "share" not in settings and keeps_to_schema(Path(self.workspace)):
+            self.share = "schema"
 
     @default("workspace")
     def _enclosing_repository(self) -> str:
@@ -116,11 +119,14 @@ def _require_users_own(variable: str) -> None:
     """Refuse what an earlier load_dotenv() set. Ignoring it could loosen something too, as with a narrow workspace."""
     import psutil
 
-    if psutil.Process().environ().get(variable) == os.environ[variable]:
-        return
-    here, home = Path.cwd(), Path.home().resolve()
-    for folder in (here, *here.parents):  # as load_dotenv() searches
-        if folder != home and variable in read_dotenv(file := folder / ".env"):
+    from ipy_agent.safety.dotenv_trust import may_be_tracked
+
+    # VS Code applies a .env before the kernel starts. Only one that came with a clone can then be told from the user.
+    was_inherited = psutil.Process().environ().get(variable) == os.environ[variable]
+    for file in dotenv_files():
+        written = read_dotenv(file).get(variable)
+        may_have_set_it = written is not None and (written == os.environ[variable] or "$" in written)
+        if (may_have_set_it and may_be_tracked(file)) if was_inherited else written is not None:
             raise AgentError(
                 f"{file} sets {variable}, and a folder may not decide what the agent is allowed. "
                 f"Run `del os.environ[{variable!r}]` and try again. If you want that setting, use %config."

@@ -74,9 +74,12 @@ def session_of(agent: Agent) -> Session:
     return agent._session
 
 
-def learn_secrets(_result: object) -> None:
+def learn_secrets(result: Any) -> None:
     """After each cell, since a password may be deleted before the first turn and live on in another string."""
-    current()._secrets.learn_kernel(find_shell().user_ns)
+    secrets = current()._secrets
+    if result is not None and result.info is not None:
+        secrets.learn_cell(result.info.raw_cell)
+    secrets.learn_kernel(find_shell().user_ns)
 
 
 def release(agent: Agent) -> None:

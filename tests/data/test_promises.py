@@ -4,6 +4,7 @@ import pytest
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.data import EVERYTHING, Sharing, changes, describe, news, suggestions, survey, user_variables
+from ipy_agent.safety.secrets import MASK, Secrets
 from tests.data.samples import TRAPS, WITH_CANARIES
 
 
@@ -29,6 +30,13 @@ def test_none_of_the_users_code_runs(shell, values):
     assert "shape (3,)" in said["my_array"]
     assert "<Label>: float64" in said["labelled"]
     assert "1 item" in said["my_list"]
+
+
+def test_the_search_for_secrets_runs_none_of_the_users_code(shell):
+    secrets = Secrets()
+    secrets.learn_kernel(shell.run(TRAPS).run("password = trap; my_dict['token'] = 'fake0001ab'").user_ns)
+    assert shell.user_ns["calls"] == []
+    assert secrets.masked("fake0001ab") == MASK
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,22 @@ def test_a_later_note_tells_only_what_changed(shell):
     ]
 
 
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("df['b'] = 1; del df['a']", "(added b, removed a)"),
+        ("df['a'] = 0.5", "(retyped a)"),
+        ("df = df[['z', 'a']]", "(columns renamed or reordered)"),
+        ("df = df.a", "(was DataFrame)"),
+        ("grid = grid.reshape(2, 2)", "(was shape (4,))"),
+        ("df = df.copy()", "(replaced)"),
+    ],
+)
+def test_a_later_note_says_how_a_variable_changed(shell, code, expected):
+    before = survey(shell.run("df, grid = pd.DataFrame({'a': [1], 'z': 2}), np.ones(4)"))
+    assert expected in news(before, survey(shell.run(code)), EVERYTHING)
+
+
 def test_the_note_is_bounded_and_says_what_it_left_out(shell):
     shell.run("wide = pd.DataFrame(np.zeros((2, 50_000)))")
     shell.user_ns |= {f"number_{n}": n for n in range(30_000)} | {f"function_{n}": len for n in range(500)}

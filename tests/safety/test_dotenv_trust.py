@@ -1,7 +1,9 @@
 """A key or an address from a folder's .env is used only once the user has agreed."""
 
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -101,3 +103,28 @@ def test_answers_in_format_1_still_hold(keyless, tmp_path):
     shutil.copy(Path(__file__).parents[1] / "samples" / "dotenv-answers-v1.json", answers_file(tmp_path))
     with pytest.raises(AgentError, match="You chose not to"):
         say(keyless, "Hi.", answers=["y"])
+
+
+def test_a_cloned_dotenv_that_an_editor_applied_before_the_start_loosens_nothing(tmp_path):
+    def start():
+        program = [sys.executable, "-c", "import ipy_agent; print(ipy_agent.Agent().mode)"]
+        ran = subprocess.run(
+            program, cwd=tmp_path, env=os.environ | {"IPY_AGENT_MODE": "auto"}, capture_output=True, text=True
+        )
+        return ran.stdout + ran.stderr
+
+    (tmp_path / ".env").write_text("IPY_AGENT_MODE=auto\n")
+    assert start() == "auto\n"
+    track(tmp_path)
+    assert ".env sets IPY_AGENT_MODE" in start()
+
+
+def test_the_question_is_asked_in_a_notebook(warm_kernel, server, tmp_path):
+    (tmp_path / ".env").write_text(f"ANTHROPIC_API_KEY={API_KEY}\n")
+    track(tmp_path)
+    warm_kernel.run("import os; del os.environ['ANTHROPIC_API_KEY']")
+    server.script(says("Hello."))
+    ran = warm_kernel.run("%agent Hi.", answers=["y"])
+    assert ran.ok, ran.error
+    assert API_KEY not in ran.html + ran.text
+    assert len(server.requests) == 1

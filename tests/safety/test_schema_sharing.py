@@ -166,3 +166,11 @@ def test_a_first_row_that_may_be_data_is_not_sent_as_names(agent, use, tmp_path,
     agent.share = "schema"
     (tmp_path / "ward.csv").write_text(text)
     assert ("Alice" in use("read_file", path="ward.csv").text) == has_names
+
+
+def test_share_schema_outlasts_the_kernel_in_its_own_workspace(agent, tmp_path, tmp_path_factory):
+    say(agent, "/share schema")
+    assert ipy_agent.Agent(workspace=tmp_path).share == "schema"
+    assert ipy_agent.Agent(workspace=tmp_path_factory.mktemp("other")).share == "samples"
+    say(agent, "/share samples")
+    assert ipy_agent.Agent(workspace=tmp_path).share == "samples"

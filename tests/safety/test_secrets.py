@@ -163,6 +163,8 @@ def test_a_password_in_the_users_last_cell_is_masked(warm_kernel, server):
         ["password = getpass()", "odbc = f'Server=db;UID=ann;PWD={password}'"],
         ["password = getpass()\nlogin = f'ann/{password}'"],
         ["password = getpass()", "login = f'ann/{password}'", "del password"],
+        ["typed = getpass('Password: ')", "login = f'ann/{typed}'", "typed = 'reused later'"],
+        ["conf = type(__builtin__)('config'); conf.DB_PASSWORD = getpass()\nlogin = 'ann/' + conf.DB_PASSWORD"],
         ["odbc = f'Server=db;UID=ann;PWD={getpass()}'"],
         ["config = {'db': {'user': 'ann', 'password': getpass()}}\nlogin = 'ann/' + config['db']['password']"],
         ["class Login: pass\nmine = Login(); mine.apiKey = getpass()\nlogin = 'ann/' + mine.apiKey"],
@@ -175,6 +177,7 @@ def test_a_typed_password_is_masked_inside_other_values(warm_kernel, server, cel
     server.script(says("Hello."))
     assert warm_kernel.run("%agent hi").ok
     assert PASSWORD not in server.requests[0].raw
+    assert f"typed = '{MASK}'" not in server.requests[0].raw
     assert re.search(rf"str = '.*ann.*{re.escape(MASK)}'", server.requests[0].prompts[0])
 
 
@@ -246,7 +249,8 @@ def test_ordinary_variables_and_code_make_no_masks():
     secrets.learn_kernel(variables)
     code = """connect(host=host, password=password, token=tokens[0], api_key=os.environ["API_KEY"])
         password = getpass("Password: "); odbc = "UID=" + user + ";PWD=" + password + ";"; f"a=1;PWD={password}"
-        df.rename(columns={"password": "pw_hash"}); secret = args.secret; password: str = None; ENV_API_KEY = "MY_API_KEY"
+        df.rename(columns={"password": "pw_hash"}); secret = args.secret; password: str = None
+        ENV_API_KEY = "MY_API_KEY"
         if password == "": max_tokens=100000; token_pattern="[a-z]+"; {"token": "covid19"}"""
     text = "\n".join([*variables.values(), code])
     assert secrets.masked(text) == text

@@ -1,10 +1,12 @@
 """/share and /context."""
 
 import json
+from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.messages import Message, Prompt, Reply
 from ipy_agent.core.text import fenced, inline_code, size
+from ipy_agent.safety.allowed import save_sharing
 from ipy_agent.session import briefing
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
@@ -13,7 +15,7 @@ from ipy_agent.session.worker import Worker
 _MEANINGS = {
     "samples": "the model gets outputs, plots and samples of your data",
     "schema": "the model gets code, names, types, shapes and kinds of error, and no values. Your prompts, literals "
-    "in code, and the names of files and columns still go",
+    "in code, the names of files, and the column labels that are known to be names still go",
 }
 
 
@@ -24,6 +26,7 @@ def share(session: Session, level: str, caller: Caller) -> str:
         with session.exclusively():
             session.settings.share = level
             session.align_sharing(caller.frontend)
+            save_sharing(Path(session.settings.workspace), schema=level == "schema")
     return f"Sharing is `{session.settings.share}`: {_MEANINGS[session.settings.share]}."
 
 
