@@ -32,6 +32,10 @@ class Lease:
             lock.write(b"locked")  # Until now, nobody may judge by the lock.
 
 
+def temporary_lease() -> Lease:
+    return Lease(Path(tempfile.gettempdir()), "ipy-agent-1-")
+
+
 def _abandoned(lock: Path) -> bool:
     with suppress(OSError):
         if not lock.stat().st_size:

@@ -17,6 +17,9 @@ _WATCHDOG = 'read line || { kill -9 "-$1"; shift; exec "$@"; }'
 @contextmanager
 def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Iterator[None]:
     """Do as `kill_tree` does if this process dies inside the block."""
+    if os.name != "posix":
+        yield
+        return
     kill_rest = [sys.executable, "-P", __file__, variable, mark]
     watchdog = subprocess.Popen(
         ["/bin/sh", "-c", _WATCHDOG, "ipy_agent watchdog", str(process.pid), *kill_rest],

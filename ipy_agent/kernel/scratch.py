@@ -1,6 +1,7 @@
 """Running code that sees the user's variables and leaves no names among them."""
 
 import ast
+import builtins
 import inspect
 import linecache
 import sys
@@ -17,6 +18,7 @@ from ipy_agent.kernel.shell import Shell, keeping_interrupts, patched, show_page
 
 _FILENAME = "<scratch>"
 _ABSENT = object()
+_BUILTINS = vars(builtins)
 _EXITS = {"exit": sys.exit, "quit": sys.exit}
 
 
@@ -62,11 +64,9 @@ class _Namespace(dict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         value = self.get(name, _ABSENT)
-        if value is self.borrowed.get(name, _ABSENT):
-            return self.users[name]  # One of the user's functions or threads may have set it since.
-        if value is _ABSENT:
-            raise KeyError(name)
-        return value
+        if value is self.borrowed.get(name, _ABSENT):  # One of the user's functions or threads may have set it since.
+            value = self.users.get(name, _ABSENT)
+        return _BUILTINS[name] if value is _ABSENT else value  # A KeyError for each `len` would be far slower.
 
 
 class Scratch:

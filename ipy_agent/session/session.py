@@ -1,7 +1,6 @@
 """All that an agent keeps from one turn to the next."""
 
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +13,7 @@ from ipy_agent.core.compaction import size_of
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged, Frontend, Notice
 from ipy_agent.core.history import History
-from ipy_agent.core.lease import Lease
+from ipy_agent.core.lease import Lease, temporary_lease
 from ipy_agent.core.model import Model
 from ipy_agent.data import KnownNames
 from ipy_agent.kernel.notebook.desk import Desk
@@ -45,7 +44,7 @@ class Session:
         self.settings = settings
         self.shell = shell
         self.model = OpenModel()
-        self._lease = Lease(Path(tempfile.gettempdir()), "ipy-agent-1-")
+        self._lease = temporary_lease()
         self.private_folder = resolve(self._lease.folder)
         self.results_folder = self.private_folder / "results"  # The model may read it.
         self.outbound = Outbound(self.results_folder, secrets)

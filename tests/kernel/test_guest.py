@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from tests.support.kernel import Kernel, eventually, has_ended
+from tests.support.lab import write_notebook
 from tests.support.model_server import calls, fails, hangs, says
 
 CODE_TOOLS = [("run_python", "code"), ("insert_cell", "source")]
@@ -216,6 +217,19 @@ def test_a_killed_kernel_leaves_no_command_and_no_results(server, tmp_path):
     with Kernel(tmp_path, variables) as following:
         by_hand(following, "%load_ext ipy_agent\n%agent Hello.")
         assert not results.parents[1].exists()
+
+
+@pytest.mark.slow
+def test_a_killed_kernel_leaves_nothing_of_a_verification_running(server, tmp_path):
+    start = "import os, subprocess\njob = subprocess.Popen(['sleep', '100'], start_new_session=True)"
+    report = "open('ids', 'w').write(f'{os.getpid()} {job.pid}')\nos.rename('ids', 'pids')\njob.wait()"
+    write_notebook(tmp_path / "a.ipynb", [start, report])
+    with Kernel(tmp_path, server.env() | {"JPY_SESSION_NAME": "a.ipynb"}) as killed:
+        by_hand(killed, "%load_ext ipy_agent")
+        killed.client.execute("%agent --mode auto /verify")
+        assert eventually((tmp_path / "pids").exists)
+        os.killpg(killed.manager.provisioner.pgid, signal.SIGKILL)
+        assert [has_ended(int(pid)) for pid in (tmp_path / "pids").read_text().split()] == [True] * 2
 
 
 @pytest.mark.parametrize(("tool", "argument"), CODE_TOOLS)

@@ -6,7 +6,6 @@ import secrets
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,8 +14,9 @@ from typing import Any
 
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import TICK
+from ipy_agent.core.lease import temporary_lease
 from ipy_agent.core.text import as_on_screen, shorten
-from ipy_agent.kernel.orphans import kill_tree
+from ipy_agent.kernel.orphans import kill_tree, watched
 from ipy_agent.kernel.verify.fresh_main import WRITES_LOG
 
 START_SECONDS = 120
@@ -112,7 +112,9 @@ def fresh_kernel(
         raise AgentError(f"A fresh kernel cannot start, because there is no Python at {python}.")
 
     with ExitStack() as stack:
-        private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="verify-", ignore_cleanup_errors=True)))
+        lease = temporary_lease()
+        stack.callback(lease.end)
+        private = Path(lease.folder)
         context = zmq.Context()
         stack.callback(context.destroy, linger=0)
         client = BlockingKernelClient(connection_file=str(private / "kernel.json"), context=context)
@@ -130,6 +132,7 @@ def fresh_kernel(
         with log.open("wb") as errors:
             process = launch_kernel(command, None, subprocess.DEVNULL, errors.fileno(), variables, cwd=str(folder))
             stack.callback(kill_tree, process, _MARK, mark)
+            stack.enter_context(watched(process, _MARK, mark))
         client.start_channels(stdin=False, hb=False)
         stack.callback(client.stop_channels)
         kernel = FreshKernel(process, client, tick)

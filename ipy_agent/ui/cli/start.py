@@ -12,6 +12,7 @@ from IPython.paths import get_ipython_dir
 from traitlets import TraitError
 from traitlets.config.loader import Config, PyFileConfigLoader
 
+from ipy_agent.core import quiet
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import find_shell
 from ipy_agent.session.options import Options
@@ -50,7 +51,8 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     session.python = active_python(Path(agent.workspace))
     session.show_panel = _no_panel
     try:
-        yield session, imports
+        with quiet.our_work():
+            yield session, imports
     finally:
         release(agent)
 
