@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from ipy_agent.core import interrupts, quiet
 from ipy_agent.core.text import BoundedText
@@ -41,7 +42,7 @@ class Capture:
         self._dropped = 0
         self._clear_on_next = False
         self._runner = threading.current_thread()
-        self._bystanders: set[threading.Thread] = set()
+        self._bystanders: WeakSet[threading.Thread] = WeakSet()
         self._token = object()  # Tasks may keep this for good, and must not keep the outputs.
         self._route: Callable[[], AbstractContextManager[None]] = nullcontext
         self._ours = threading.local()
@@ -54,7 +55,7 @@ class Capture:
         watchers = {internals.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
         # What the user's own background threads print has nothing to do with this code, but an idle pool may serve it.
         idle = internals.idle_pool_threads()
-        self._bystanders = {thread for thread in threading.enumerate() if thread.ident not in idle} - watchers
+        self._bystanders.update({thread for thread in threading.enumerate() if thread.ident not in idle} - watchers)
         self._route = internals.output_route(shell)
         taps: list[tuple[object, str, Callable[..., None]]] = [
             (sys.stdout, "write", self._saw_text),
@@ -68,6 +69,7 @@ class Capture:
             stack.callback(_owner.reset, _owner.set(self._token))
             stack.enter_context(quiet.users_code())
             stack.enter_context(patched(self, "_active", True))
+            stack.enter_context(self._noting_new_bystanders())
             for target, name, record in taps:
                 stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
             show_traceback = partial(self._tap, internals.traceback_display(shell), self._saw_traceback)
@@ -119,6 +121,17 @@ class Capture:
             return len(args[0]) if args and isinstance(args[0], str) else None
         finally:
             self._ours.busy = False
+
+    def _noting_new_bystanders(self) -> AbstractContextManager[None]:
+        """A bystander's own threads are bystanders too, as with a timer that sets the next, or a server."""
+        usual = threading.Thread.start
+
+        def start(thread: threading.Thread) -> None:
+            if not self._is_the_codes():
+                self._bystanders.add(thread)
+            usual(thread)
+
+        return patched(threading.Thread, "start", start)
 
     def _is_the_codes(self) -> bool:
         """The running thread is a bystander too, when it serves one of the user's tasks during an `await`."""

@@ -124,6 +124,38 @@ def test_the_users_task_prints_nothing_to_the_model_and_a_cancelled_one_is_an_er
     assert "tock" not in result
 
 
+@pytest.mark.parametrize(("tool", "argument"), CODE_TOOLS)
+def test_a_timer_that_sets_the_next_prints_nothing_to_the_model(warm_kernel, server, tool, argument):
+    timer = """
+        import threading, time
+        beats, going = [], [True]
+        def beat(going=going, beats=beats):
+            print("beat")
+            beats.append(1)
+            if going:
+                threading.Timer(0.005, beat).start()
+        beat()
+    """
+    by_hand(warm_kernel, timer)
+    code = "seen = len(beats)\nwhile len(beats) < seen + 5: time.sleep(0.01)\nprint('mine')"
+    _, [result] = turn(warm_kernel, server, calls(tool, **{argument: code}))
+    by_hand(warm_kernel, "going.clear()\ntime.sleep(0.05)")
+    assert "mine" in result
+    assert "beat" not in result.split("\n")
+
+
+def test_a_widgets_message_that_comes_during_a_turn_is_handled_after_it(warm_kernel, server):
+    by_hand(warm_kernel, "import ipywidgets\nslider = ipywidgets.IntSlider()")
+    move = {"comm_id": warm_kernel.value("slider.model_id"), "data": {"method": "update", "state": {"value": 7}}}
+
+    def moving(_request):
+        warm_kernel.client.shell_channel.send(warm_kernel.client.session.msg("comm_msg", move))
+        return cell("import asyncio\nawait asyncio.sleep(0.1)")
+
+    turn(warm_kernel, server, moving)
+    assert warm_kernel.value("slider.value") == 7
+
+
 def test_run_python_sees_at_once_what_the_users_functions_set(use, agent):
     agent.parent.run_cell("n = 0\ndef bump():\n    global n, fresh\n    n += 1\n    fresh = 'new'")
     code = "bump()\nprint(n, fresh, [(bump(), n)[1] for _ in 'ab'], 'n' in globals())\nmine = n"
