@@ -70,6 +70,12 @@ def literal(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&~|$]", r"\\\g<0>", " ".join(text.split()))
 
 
+def literal_with_code(text: str) -> str:
+    """Like `literal`, but what stands between backticks is shown as code."""
+    pieces = re.split("`([^`]+)`", " ".join(text.split()))
+    return "".join(inline_code(piece) if n % 2 else literal(f".{piece}.")[1:-1] for n, piece in enumerate(pieces))
+
+
 def fenced(text: str, language: str = "") -> str:
     """A Markdown block that shows `text` as it is, whatever it holds."""
     fence = "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, 3)

@@ -13,7 +13,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.folders import state_folder
 from ipy_agent.core.slots import Slot
-from ipy_agent.core.text import count, inline_code, joined, literal, shorten, some
+from ipy_agent.core.text import count, inline_code, joined, literal_with_code, shorten, some
 from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.desk import Desk
@@ -180,10 +180,10 @@ def _report(verb: str, outcome: Outcome) -> str:
         for label, names in (("restored", outcome.restored), ("removed", outcome.removed)):
             if names.get(kind):
                 lines.append(f"- {kind.capitalize()} {label}: {_names(names[kind])}")
-    lines += [f"- **Not restored:** {literal(sentence)}" for sentence in outcome.left[:_MAX_DIFFERENCES]]
+    lines += [f"- **Not restored:** {literal_with_code(sentence)}" for sentence in outcome.left[:_MAX_DIFFERENCES]]
     if len(outcome.left) > _MAX_DIFFERENCES:
         lines.append(f"- **Not restored:** {len(outcome.left) - _MAX_DIFFERENCES:,} more.")
-    lines += [f"- {literal(sentence)}" for sentence in outcome.notes[:_MAX_NAMED]]
+    lines += [f"- {literal_with_code(sentence)}" for sentence in outcome.notes[:_MAX_NAMED]]
     return "\n".join(lines).strip()
 
 

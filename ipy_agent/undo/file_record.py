@@ -445,7 +445,7 @@ class _Trashed:
 
     @property
     def whereabouts(self) -> str:
-        return f" What was deleted is at {self.place}" if self.fetched is None else ""
+        return f" What was deleted is at `{self.place}`" if self.fetched is None else ""
 
     def bears_on(self, edits: Edits) -> bool:
         """Whether they changed this, a folder above it, something in it, or a hard link to something in it."""

@@ -140,7 +140,8 @@ class _WithoutPlainWrites(ast.NodeTransformer):
                 text = _text(self._namespace[name])
             case _:
                 return False
-        return len(text) <= _MAX_PATH_LENGTH and bool(os.path.splitext(text)[1]) and not os.path.isdir(text)
+        is_path = len(text) <= _MAX_PATH_LENGTH and _UNKNOWN not in text
+        return is_path and bool(os.path.splitext(text)[1]) and not os.path.isdir(text)
 
 
 def _operands(call: ast.Call, *more: ast.expr) -> ast.Tuple:
@@ -416,7 +417,8 @@ def _text(value: object) -> str:
         if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO):
             value = getattr(value, "name")  # noqa: B009
     if type(value) is str or (_is(value, PurePath) and type(value).__module__.startswith("pathlib")):
-        return str(value).encode("utf-8", "replace").decode()
+        with suppress(UnicodeError):  # No file has a name that the file system cannot encode.
+            return os.fsdecode(os.fsencode(str(value)))
     return _UNKNOWN
 
 

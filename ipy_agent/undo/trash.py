@@ -93,7 +93,7 @@ class Bundle:
             (self._displaced, "What this removed or overwrote"),
             (self._originals, "The earlier version of each file that was left"),
         ):
-            if used := [str(folder) for folder in folders if not all(map(_is_folder, folder.rglob("*")))]:
+            if used := [f"`{folder}`" for folder in folders if not all(map(_is_folder, folder.rglob("*")))]:
                 sentences.append(f"{what} is kept for 7 days in {' and '.join(used)}")
         return sentences
 

@@ -94,7 +94,7 @@ def stored():
 
 
 def in_trash(report, kind="removed or overwrote"):
-    return Path(re.search(rf"{kind} is kept for 7 days in (\S+)", report)[1])
+    return Path(re.search(rf"{kind} is kept for 7 days in `(\S+)`", report)[1])
 
 
 def changes(screen):
@@ -390,7 +390,7 @@ def test_a_new_file_where_a_deleted_one_was_stays_and_the_trash_is_named(project
     project.put("a", "old")
     project.turn(calls("delete_file", path="a"))
     project.put("a", "mine")
-    assert Path(re.search(r"What was deleted is at (\S+)", project.undo())[1]).read_text() == "old"
+    assert Path(re.search(r"What was deleted is at `(\S+)`", project.undo())[1]).read_text() == "old"
     assert (project / "a").read_text() == "mine"
 
 
@@ -566,6 +566,14 @@ def test_rewrites_of_the_same_size_and_date_are_told_apart(project):
         project.cell("import os, pathlib\npathlib.Path('a').write_text('x')\nos.utime('a', ns=(0, 0))")
         project.undo()
         assert path.read_text() == str(number)
+
+
+@linux_only
+def test_a_name_that_is_not_unicode_comes_back(project):
+    path = project.put(name := os.fsdecode(b"caf\xe9.csv"), "old")
+    project.variables.update(PATH=name, df=pd.DataFrame())
+    project.cell("df.to_csv(PATH)")
+    assert ("Files restored" in project.undo(), path.read_text()) == (True, "old")
 
 
 def test_a_restored_module_is_not_shadowed_by_the_agents_bytecode(project, monkeypatch):

@@ -49,7 +49,7 @@ def test_files_are_put_back_and_those_that_came_out_different_are_named(agent, s
     report = screen.text if line == "/verify" else server.requests[-1].results[-1].text
     assert (contents(tmp_path), screen.questions) == (before, [])
     assert "Came out different: `computed`, `labels.csv`, `table.parquet`\n- Made by the run: `gone`" in report
-    assert Path(re.search(r"kept for 7 days in (\S+)", screen.text)[1], "labels.csv").read_text() == "cat"
+    assert Path(re.search(r"kept for 7 days in `(\S+)`", screen.text)[1], "labels.csv").read_text() == "cat"
     assert "Changed" not in screen.text
 
 
