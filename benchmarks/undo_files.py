@@ -1,6 +1,6 @@
 """What undo adds to a step that may change any file: python benchmarks/undo_files.py
 
-The workspace has 10,000 small files and 5 GB in 50 large ones. The large ones are sparse, and undo never reads them.
+The workspace has 10,000 small files and 5 GB in 10 large ones. The large ones are sparse, and undo never reads them.
 """
 
 import os
@@ -25,7 +25,7 @@ def fill(root: Path, small_files: int, large_files: int) -> None:
         (folder / f"{number}.txt").write_text(chance.randbytes(chance.randint(100, 2000)).hex())
     for number in range(large_files):
         with (root / f"{number}.bin").open("wb") as stream:
-            stream.truncate(100_000_000)
+            stream.truncate(500_000_000)
 
 
 def bare_walk(folder: str | Path) -> None:
@@ -58,7 +58,7 @@ def measure(small_files: int, large_files: int) -> float:
         later, walk = map(statistics.median, zip(*pairs, strict=True))
         named = statistics.median(milliseconds(lambda: step([edited])) for _ in range(11))
         stored = [path.stat().st_size for path in store.glob("undo/*/[0-9]*")]
-        print(f"{small_files:,} small files and {large_files / 10:g} GB in sparse large files")
+        print(f"{small_files:,} small files and {large_files / 2:g} GB in sparse large files")
         print(f"  first step        {first:7.0f} ms")
         print(
             f"  later steps       {later:7.0f} ms, {later / walk:.1f} times one bare scandir and stat ({walk:.0f} ms)"
@@ -73,6 +73,6 @@ def measure(small_files: int, large_files: int) -> float:
 
 
 if __name__ == "__main__":
-    tenth, usual = measure(1000, 5), measure(10_000, 50)
+    tenth, usual = measure(1000, 1), measure(10_000, 10)
     print(f"Ten times the files: {usual / tenth:.1f} times as long. The target for 10,000 is 200 ms a step.\n")
-    measure(100_000, 50)
+    measure(100_000, 10)

@@ -324,7 +324,7 @@ class _Step:
             listing.walk(named_folders, self._workspace, tick, walked)
         stamps = listing.stamps
         first = [path for path in stamps if within(self._overwritten, path)]
-        first += [p for p in self._asked if p in stamps and stamps[p].size <= file_snapshot.MENTIONED_BYTES]
+        first += [p for p in self._asked if p in stamps and stamps[p].size <= file_snapshot.COPY_BYTES]
         if earlier:  # Now a large file is worth a copy only to tell whether it came out the same.
             sizes = {path: stamp.size for path in first if (stamp := earlier.listing.stamps.get(path))}
             first = [p for p in first if stamps[p].size <= file_snapshot.COPY_BYTES or stamps[p].size == sizes.get(p)]

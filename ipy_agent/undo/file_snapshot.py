@@ -25,9 +25,8 @@ from ipy_agent.core.text import encodable
 from ipy_agent.undo.file_copies import Contents, Copy, Stamp, Store, stamp_at, stamp_fields
 from ipy_agent.undo.open_files import locked_here
 
-COPY_BYTES = 32_000_000  # A larger file is copied only for a step that names it.
-MENTIONED_BYTES = 250_000_000  # A larger one only for a step that plainly overwrites or removes it.
-SMALL_BYTES = 1_000_000  # Files up to this size are copied before the others.
+COPY_BYTES = 250_000_000  # A larger file is copied only for a step that plainly overwrites or removes it.
+SMALL_BYTES = 1_000_000  # Files up to this size are copied first, and larger ones by size.
 TEXT_BYTES = 2_000_000  # the largest text that is merged or shown as a diff
 ENTRIES = 50_000  # files and folders in one scan
 CROWDED = 200  # A folder with more entries waits until the others have been scanned.
@@ -427,12 +426,12 @@ def fitting(files: dict[str, Stamp], room: int) -> dict[str, Stamp]:
 
 def _smallest_first(files: dict[str, Stamp], copies: dict[str, Copy]) -> dict[str, Stamp]:
     paths = [path for path, stamp in files.items() if stamp.size <= COPY_BYTES and path not in copies]
-    paths.sort(key=lambda path: files[path].size > SMALL_BYTES)
+    paths.sort(key=lambda path: max(files[path].size, SMALL_BYTES))
     return {path: files[path] for path in paths}
 
 
 def _size_of(copies: dict[str, Copy]) -> int:
-    """Large copies do not count: they go with the first step that does not name them."""
+    """Large copies do not count: they go with the first step that does not overwrite them."""
     return sum(pack.size for pack in {copy.pack for copy in copies.values() if copy.size <= COPY_BYTES})
 
 
