@@ -120,6 +120,15 @@ def program(code, folder):
         yield tell
 
 
+def save_in_jupyter(project, name):
+    """The two requests that JupyterLab's Save makes, answered by the real server's code."""
+    from jupyter_server.services.contents.filemanager import FileContentsManager
+
+    contents = FileContentsManager(root_dir=str(project.root))
+    contents.save({"type": "file", "format": "text", "content": "mine"}, name)
+    contents.create_checkpoint(name)
+
+
 # Whose change is it?
 
 
@@ -152,18 +161,13 @@ def test_an_uncertain_deletion_that_stays_leaves_the_file_in_the_trash(project):
 
 
 def test_a_file_saved_in_jupyter_stays_even_if_the_step_names_it(project):
-    def save():
-        (project / ".ipynb_checkpoints").mkdir()
-        shutil.copy2(project.put("thesis.md", "mine"), project / ".ipynb_checkpoints/thesis-checkpoint.md")
-
-    project.turn(project.meanwhile(save, "open('thesis.md', 'a').close()"))
+    project.turn(project.meanwhile(lambda: save_in_jupyter(project, "thesis.md"), "open('thesis.md', 'a').close()"))
     assert "you saved it" in project.undo("y")
     assert (project / "thesis.md").read_text() == "mine"
 
 
 def test_an_earlier_save_in_jupyter_does_not_hide_the_agents_change(project):
-    (project / ".ipynb_checkpoints").mkdir()
-    shutil.copy2(project.put("job.sh", "mine"), project / ".ipynb_checkpoints/job-checkpoint.sh")
+    save_in_jupyter(project, "job.sh")
     project.run("chmod +x job.sh")
     assert "Files restored: `job.sh`" in project.undo()
 
@@ -462,13 +466,14 @@ def test_a_failure_that_lasts_does_not_bar_the_way_to_earlier_turns(project, mon
 # Large files and large workspaces
 
 
-def test_a_large_file_that_is_overwritten_through_a_variable_comes_back_in_auto_mode(agent, server, tmp_path):
+@pytest.mark.parametrize("source", ["few.to_csv(PATH)", "few.to_csv(PATH.upper().lower())"])
+def test_a_large_file_that_is_overwritten_through_a_variable_comes_back_in_auto_mode(agent, server, tmp_path, source):
     (tmp_path / "sales.csv").write_bytes(rows := b"1,2,3\n" * 6_000_000)
     agent.parent.user_ns.update(PATH="sales.csv", few=pd.DataFrame({"a": [1]}))
-    server.script(calls("insert_cell", source="few.to_csv(PATH)"), says("Done."))
+    server.script(calls("insert_cell", source=source), says("Done."))
     say(agent, "Save it.")
     assert (tmp_path / "sales.csv").stat().st_size < 100
-    say(agent, "/undo")
+    say(agent, "/undo", ["y"] if "upper" in source else [])
     assert (tmp_path / "sales.csv").read_bytes() == rows
 
 
