@@ -4,9 +4,11 @@ import asyncio
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from types import FrameType
 from typing import Any, Literal
 
 import IPython
@@ -150,11 +152,24 @@ def output_route(shell: Shell) -> Callable[[], AbstractContextManager[None]]:
     return route
 
 
+def _other_threads() -> dict[int, FrameType]:
+    """Each one's innermost frame. Keeping our own would make a cycle, and so keep the user's objects alive."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
 def idle_pool_threads() -> set[int]:
     """The ids of the workers of thread pools that are waiting for a job."""
     waiting = {("concurrent.futures.thread", "_worker"), ("multiprocessing.pool", "worker")}
-    frames = sys._current_frames().items()
+    frames = _other_threads().items()
     return {ident for ident, frame in frames if (frame.f_globals.get("__name__"), frame.f_code.co_name) in waiting}
+
+
+def runs_on_another_thread(namespace: dict[str, Any]) -> bool:
+    """Whether another thread is inside a function that has `namespace` for its globals."""
+    tops = _other_threads().values()
+    return any(frame.f_globals is namespace for top in tops for frame, _ in traceback.walk_stack(top))
 
 
 def autoreload(shell: Shell) -> None:

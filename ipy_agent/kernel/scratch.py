@@ -14,6 +14,7 @@ from ipy_agent.kernel import internals
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures, keeping_backend
+from ipy_agent.kernel.random_streams import RandomStreams
 from ipy_agent.kernel.shell import Shell, keeping_interrupts, patched, show_pages, without_pdb
 
 _FILENAME = "<scratch>"
@@ -75,6 +76,7 @@ class Scratch:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._namespace = _Namespace(shell.user_ns)
+        self._random = RandomStreams(shell.user_ns)
         self._hides: dict[str, int] = {}  # for each of its own names, the id of the user's value
         weakref.finalize(self, self._namespace.clear)  # Its functions refer to it, and would wait for a collection.
 
@@ -97,7 +99,8 @@ class Scratch:
         namespace.borrowed = {name: value for name, value in users.items() if name not in own}
         namespace.update({**namespace.borrowed, **_EXITS, **own})
         try:
-            return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)
+            with self._random.in_use():
+                return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)
         finally:
             borrowed, namespace.borrowed = namespace.borrowed | _EXITS, {}
             for name, value in borrowed.items():  # Holding the user's objects would keep deleted data alive.

@@ -60,6 +60,42 @@ def test_a_retried_request_leaves_the_users_random_stream_alone(warm_kernel, ser
     assert warm_kernel.value("random.getstate() == before")
 
 
+def test_run_python_draws_from_the_users_seed_and_leaves_their_streams_alone(agent, server):
+    shell = agent.parent
+    seed, draw = "random.seed(1); np.random.seed(1)", "random.random(), float(np.random.rand())"
+    shell.run_cell(f"import random, numpy as np\n{seed}")
+    first, second, third = (repr(shell.run_cell(draw).result) for _ in range(3))
+    shell.run_cell(seed)
+    server.script(scratch(draw), scratch(draw), cell(draw), scratch(draw), scratch(draw), says("Done."))
+    agent.ask("Go.")
+    drawn = [result.text.split("\n")[-1] for result in server.requests[-1].results]
+    assert drawn == [first, second, first, second, third]
+    assert repr(shell.run_cell(draw).result) == second
+
+
+@pytest.mark.slow
+def test_run_python_leaves_torchs_stream_alone(use):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(1)
+    drawn = use("run_python", code="import torch\nfloat(torch.rand(1))").text
+    assert drawn == repr(float(torch.rand(1)))
+
+
+def test_run_python_never_rewinds_a_stream_that_the_users_thread_draws_from(use, agent):
+    drawing = """
+        import random, threading, time
+        drawn, stop = [], threading.Event()
+        def draw():
+            while not stop.wait(0.002):
+                drawn.append(random.random())
+        threading.Thread(target=draw).start()
+    """
+    agent.parent.run_cell(textwrap.dedent(drawing))
+    use("run_python", code="time.sleep(0.05)")
+    drawn = agent.parent.run_cell("time.sleep(0.05)\nstop.set()\nlist(drawn)").result
+    assert len(drawn) == len(set(drawn)) > 1
+
+
 def test_a_task_made_in_the_agents_cell_runs_between_its_steps_and_after_the_turn(warm_kernel, server):
     start = cell(f"{TICKER}task = asyncio.create_task(tick())\nawait asyncio.sleep(0)")
     quick = cell("quick = asyncio.create_task(asyncio.sleep(0, 'finished'))")
