@@ -21,6 +21,7 @@ import pytest
 
 from ipy_agent.core.files import write_atomically
 from ipy_agent.core.folders import state_folder
+from ipy_agent.ui.agent import session_of
 from ipy_agent.undo import file_copies, file_snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
@@ -738,3 +739,15 @@ def test_only_the_stores_of_dead_kernels_are_cleared_away(project):
     project.agent.workspace = str(project / "other")
     project.run("true")
     assert (theirs.exists(), len(list(store.iterdir()))) == (False, 2)
+
+
+def test_a_dry_run_names_only_the_agents_changes_that_would_stay_and_touches_nothing(project):
+    project.put("a", "1\n"), project.put("b", "1\n")
+    writing = project.meanwhile(lambda: project.put("theirs", ""), "open('a', 'w').close()")
+    project.turn(writing, calls("delete_file", path="b"), calls("write_file", path="out/c", content="c"))
+    record = session_of(project.agent).undoing.journal.done[-1].records["files"]
+    assert record.remains() == []
+    for name in ("a", "b", "theirs"):
+        project.put(name, "mine\n")
+    assert sorted(sentence.partition(":")[0] for sentence in record.remains()) == ["Left a alone", "Left b alone"]
+    assert project.names() == ["a", "b", "out", "out/c", "theirs"]
