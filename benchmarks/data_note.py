@@ -42,14 +42,13 @@ def long_frame(rows: int) -> pd.DataFrame:
 def measure(title: str, variables: dict[str, object]) -> float:
     shell = SimpleNamespace(user_ns=variables, user_ns_hidden={})
     note = milliseconds(lambda: news(None, survey(shell), EVERYTHING), 15)
-    contents = milliseconds(lambda: survey(shell, contents=True), 3)
     close_look = milliseconds(lambda: describe(next(reversed(variables)), shell, EVERYTHING), 3)
-    print(f"{title:28}{note:10.1f}{contents:16.1f}{close_look:12.1f}")
+    print(f"{title:28}{note:10.1f}{close_look:12.1f}")
     return note
 
 
 def main() -> None:
-    print(f"{'median, ms':28}{'note':>10}{'with contents':>16}{'describe':>12}")
+    print(f"{'median, ms':28}{'note':>10}{'describe':>12}")
     thousand = measure("1,000 mixed variables", mixed(1_000))
     ten_thousand = measure("10,000 mixed variables", mixed(10_000))
     measure("1,000 frames", {f"df{n}": small_frame(n) for n in range(1_000)})

@@ -1,6 +1,6 @@
 """What the user's variables are and how they changed, found without running their code or their queries."""
 
-from ipy_agent.data.changes import Change, changes
+from ipy_agent.data.changes import Change, Outline, change_of, outline
 from ipy_agent.data.describe import describe
 from ipy_agent.data.labels import EVERYTHING, KnownNames, Sharing
 from ipy_agent.data.memory import free_memory
@@ -13,14 +13,16 @@ __all__ = [
     "Change",
     "Fact",
     "KnownNames",
+    "Outline",
     "Sharing",
     "Survey",
-    "changes",
+    "change_of",
     "columns_of",
     "describe",
     "fact_of",
     "free_memory",
     "news",
+    "outline",
     "suggestions",
     "survey",
     "table_of",

@@ -1,60 +1,165 @@
-"""What a piece of code did to the data, in words that hold no values."""
+"""What a piece of code did to a variable, in words that hold no values. Undo's snapshot says what was written to."""
 
+import operator
+import sys
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
+from typing import Any
 
+from ipy_agent.core.static import module_name
 from ipy_agent.core.text import count
-from ipy_agent.data.fingerprints import EXACT_BYTES, EXACT_OBJECTS
-from ipy_agent.data.labels import EVERYTHING, Sharing
-from ipy_agent.data.objects import (
-    Kind,
-)
-from ipy_agent.data.summary import FIGURE_PARTS, Fact, Survey
+from ipy_agent.data.labels import Sharing
+from ipy_agent.data.objects import Kind, own_library
+from ipy_agent.data.summary import FIGURE_PARTS, Fact, fact_of
+from ipy_agent.data.tables import PandasTable, table_of
 
 _NOT_DATA = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS, Kind.FIGURE)
 _MAX_NAMED = 5
+_MAX_COLUMNS = 1_000  # of a table; past it, changes are not told by column
+_SLICE = 200_000  # values compared at once
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
+WasWritten = Callable[[object], bool]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A variable before a step. It copies nothing: the columns are the live ones."""
+
+    fact: Fact
+    value: Any = None
+    columns: tuple[Any, ...] | None = None
+    index: Any = None
+
+
+def outline(value: object, *, holding: bool = True) -> Outline:
+    """Unless `holding`, it keeps nothing alive, and so tells less."""
+    fact = fact_of(value, _MAX_COLUMNS)
+    if not holding:
+        return Outline(fact)
+    if fact.kind in (Kind.TABLE, Kind.SERIES):
+        with suppress(Exception):  # As in `fact_of`: an unreadable table is still a change.
+            table = table_of(value)
+            if table.width <= _MAX_COLUMNS:
+                columns = (table.column(position) for position in range(table.width))
+                stored = tuple(column and column.stored() for column in columns)
+                return Outline(fact, value, stored, table.index if isinstance(table, PandasTable) else None)
+    return Outline(fact, value)
 
 
 @dataclass(frozen=True)
 class Change:
+    """It holds only text and numbers."""
+
     name: str
-    text: str  # starts with the name
-    is_new: bool = False
+    old: Fact | None  # None if the variable is new
+    new: Fact | None  # None if it was deleted
+    what: str = ""  # for a change that the facts do not show
+    columns: tuple[str, ...] = ()  # whose values changed
+
+    def text(self, sharing: Sharing) -> str:
+        """Nothing if it is of no interest. That a cell bound a new number or string is plain from its code."""
+        if not any(map(_is_data, filter(None, (self.old, self.new)))):
+            return ""
+        if self.new is None:
+            return f"{self.name}: deleted"
+        if self.old is None:
+            return f"{self.name}: new {_brief(self.new)}" if self.new.is_shaped else ""
+        phrases = _differences(self.old, self.new, sharing)
+        if self.columns:
+            phrases.append(f"values changed in {_listed('column', list(self.columns), sharing)}")
+        elif self.what and (not phrases or self.what.startswith(("rows", "index"))):
+            phrases.append(self.what)
+        return f"{self.name}: {', '.join(phrases)}" if phrases else ""
 
 
-def changes(before: Survey, after: Survey, sharing: Sharing = EVERYTHING) -> list[Change]:
-    """Changed values are noticed if both surveys were taken with `contents`."""
-    found = []
-    for name, new in after.items():
-        if name not in before:
-            if _is_data(new):
-                found.append(Change(name, f"{name}: new {_brief(new)}", is_new=True))
-        elif (_is_data(before[name]) or _is_data(new)) and (phrases := differences(before[name], new, sharing)):
-            found.append(Change(name, f"{name}: {', '.join(phrases)}"))
-    return found + [
-        Change(name, f"{name}: deleted") for name, old in before.items() if name not in after and _is_data(old)
-    ]
+def change_of(name: str, before: Outline, value: object, in_place: bool, was_written: WasWritten) -> Change:
+    """For a variable that is known to have been rebound or changed `in_place`."""
+    after = outline(value)
+    old, new = before.fact, after.fact
+    if old.type != new.type or (old.length != new.length and new.kind in (Kind.TABLE, Kind.SERIES)):
+        return Change(name, old, new)
+    try:
+        if before.columns is not None and after.columns is not None:
+            return Change(name, old, new, *_compare_tables(before, after, was_written))
+        if not in_place and _same_values(before.value, value):
+            return Change(name, old, new)
+    except Exception:  # A library may refuse to compare.
+        return Change(name, old, new, "changed")
+    if new.kind is Kind.ESTIMATOR:
+        return Change(name, old, new, "parameters or fit changed" if in_place else "replaced")
+    what = "value changed" if new.kind in (Kind.SCALAR, Kind.TEXT) else "values changed" if in_place else "replaced"
+    return Change(name, old, new, what)
 
 
-def differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
-    if old == new:
-        return []
+def _compare_tables(before: Outline, after: Outline, was_written: WasWritten) -> tuple[str, tuple[str, ...]]:
+    was, now = _keyed(before.fact), _keyed(after.fact)
+    earlier = dict(zip(was, before.columns or (), strict=True))
+    changed = tuple(
+        key[0]
+        for key, column in zip(now, after.columns or (), strict=True)
+        if was.get(key) == now[key] and (was_written(earlier[key]) or not _same_values(earlier[key], column))
+    )
+    if before.index is not after.index and not _same_values(before.index, after.index):
+        return "rows reordered or replaced" if changed else "index changed", ()
+    return ("values changed" * bool(changed), ()) if after.fact.kind is Kind.SERIES else ("", changed)
+
+
+def _same_values(old: Any, new: Any) -> bool:
+    """False if finding out would run the user's code."""
+    cls, library = type(new), own_library(new)
+    if old is new:
+        return True
+    if any(cls is plain for plain in (str, bytes, int, float, bool)):
+        return type(old) is cls and bool(old == new)
+    if any(cls is plain for plain in (list, tuple, dict, set)) and type(old) is cls:
+        flat = [
+            [*one, *one.values()] if cls is dict else sorted(one, key=id) if cls is set else one for one in (old, new)
+        ]
+        return len(old) == len(new) and all(map(operator.is_, *flat))
+    if library != own_library(old) or library not in ("numpy", "pandas", "polars", "pyarrow"):
+        return False
+    if library == "numpy":
+        return cls is type(old) is sys.modules["numpy"].ndarray and _same_array(old, new)
+    if str(getattr(new, "dtype", "")).lower() == "object" and not hasattr(new, "levels"):
+        return library == "pandas" and _same_array(old.to_numpy(), new.to_numpy())
+    return hasattr(new, "equals") and getattr(new, "ndim", 1) == 1 and bool(old.equals(new))
+
+
+def _same_array(old: Any, new: Any) -> bool:
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        return False
+    if old.__array_interface__ == new.__array_interface__:
+        return True
+    for start in range(0, old.size, _SLICE):
+        first, second = (
+            one[start : start + _SLICE] if one.ndim == 1 else one.flat[start : start + _SLICE] for one in (old, new)
+        )
+        if first.tobytes() != second.tobytes():
+            if old.dtype.kind != "O":
+                return False
+            cells, others = first.tolist(), second.tolist()
+            kinds = {id(cls): cls for cls in map(type, cells + others)}.values()
+            if any(cls is not str and cls is not float and module_name(cls) != "datetime" for cls in kinds):
+                return False
+            if cells != others:
+                return False
+    return True
+
+
+def _differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
     if old.type != new.type:
         return [f"{old.title} → {_brief(new)}"]
     phrases = []
     if old.length is not None and new.length is not None and old.length != new.length:
         phrases.append(f"{old.length:,} → {count(new.length, new.unit)}")
-    for was, now in ((old.shape, new.shape), map(sharing.dtype, (old.dtype, new.dtype)), (old.state, new.state)):
+    shapes, dtypes = (old.shape_text(sharing), new.shape_text(sharing)), map(sharing.dtype, (old.dtype, new.dtype))
+    for was, now in (shapes, dtypes, (old.state, new.state)):
         if was and now and was != now:
             phrases.append(f"{was} → {now.removeprefix('shape ').removeprefix('dimensions ')}")
-    if new.kind is Kind.TABLE and not phrases:
-        phrases = _column_differences(old, new, sharing) + _changed_columns(old, new, sharing)
-    else:
-        phrases += _column_differences(old, new, sharing)
-    return phrases or _other_difference(old, new)
+    return phrases + _column_differences(old, new, sharing)
 
 
 def _is_data(fact: Fact) -> bool:
@@ -68,7 +173,7 @@ def _brief(fact: Fact) -> str:
 def _keyed(fact: Fact) -> dict[_Key, str]:
     seen: Counter[str] = Counter()
     dtypes = {}
-    for name, dtype in fact.schema or ():
+    for name, dtype in (("", fact.dtype),) if fact.kind is Kind.SERIES else fact.schema or ():
         dtypes[name, seen[name]] = dtype
         seen[name] += 1
     return dtypes
@@ -79,12 +184,14 @@ def _is_listed_whole(fact: Fact) -> bool:
 
 
 def _column_differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
+    if new.kind is Kind.SERIES:
+        return []
     was, now = _keyed(old), _keyed(new)
     noun = "variable" if new.kind is Kind.XARRAY else "column"
     phrases = []
     if _is_listed_whole(old) and _is_listed_whole(new):
         for sign, these, those in (("+", now, was), ("−", was, now)):
-            if names := [key for key in these if key not in those]:
+            if names := [key[0] for key in these if key not in those]:
                 phrases.append(f"{sign} {_listed(noun, names, sharing)}")
         if not phrases and list(was) != list(now):
             phrases.append(f"{noun}s reordered")
@@ -102,43 +209,5 @@ def _column_differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
     return phrases
 
 
-def _changed_columns(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
-    if not (old.digests and new.digests):
-        return []
-    was, now = _keyed(old), _keyed(new)
-    earlier = dict(zip(was, old.digests[:-1], strict=True))
-    changed = [
-        key
-        for key, digest in zip(now, new.digests[:-1], strict=True)
-        if was.get(key) == now[key] and _differ(earlier[key], digest)
-    ]
-    if _differ(old.digests[-1], new.digests[-1]):
-        return ["rows reordered or replaced" if changed else "index changed"]
-    return [f"values changed in {_listed('column', changed, sharing)}"] if changed else []
-
-
-def _other_difference(old: Fact, new: Fact) -> list[str]:
-    if old.value is not None and new.value is not None:
-        return ["value changed"] if old.value != new.value else []
-    pairs = list(zip_longest(old.digests, new.digests))
-    if new.kind is not Kind.TABLE and any(_differ(*pair) for pair in pairs):
-        if new.kind is Kind.SERIES and not _differ(*pairs[0]):
-            return ["index changed"]
-        return [
-            {Kind.SCALAR: "value", Kind.TEXT: "value", Kind.ESTIMATOR: "parameters or fit"}.get(new.kind, "values")
-            + " changed"
-        ]
-    was_compared = bool(pairs) and None not in pairs[0] and _is_small(new)
-    return [] if was_compared or old.identity == new.identity else ["replaced"]
-
-
-def _is_small(fact: Fact) -> bool:
-    return (fact.length or 0) <= EXACT_OBJECTS and fact.size <= EXACT_BYTES
-
-
-def _differ(first: int | None, second: int | None) -> bool:
-    return first is not None and second is not None and first != second
-
-
-def _listed(noun: str, keys: list[_Key], sharing: Sharing) -> str:
-    return f"{noun}{'s' * (len(keys) > 1)} {sharing.some([name for name, _ in keys], _MAX_NAMED)}"
+def _listed(noun: str, names: list[str], sharing: Sharing) -> str:
+    return f"{noun}{'s' * (len(names) > 1)} {sharing.some(names, _MAX_NAMED)}"

@@ -2,16 +2,12 @@
 
 import math
 import re
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ipy_agent.core.collector import collector_paused
 from ipy_agent.core.static import attributes, instance_dict
 from ipy_agent.core.text import count, size
-from ipy_agent.data.fingerprints import digests
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (
     Kind,
@@ -61,7 +57,6 @@ class Fact(NamedTuple):
     size: int = 0  # bytes
     state: str = ""  # such as "fitted", or a module's real name
     value: str | None = None  # of a short scalar
-    digests: tuple[int | None, ...] = ()  # of the contents: one, or one for each column and then one for the index
 
     @property
     def kind(self) -> Kind:
@@ -232,10 +227,8 @@ _READERS: dict[Kind, Callable[[object, int], dict[str, Any]]] = {
 # All the variables at one moment
 
 MAX_DETAILED = 20_000  # variables; older ones are known by type alone
-CONTENT_SECONDS = 0.25
 _COLUMNS_OF_A_TABLE, _COLUMNS_IN_ALL = 300, 1_500
 _COLUMNS_A_TABLE_COSTS = 20
-_MORE_WITH_CONTENTS = 10
 
 
 class Survey(Mapping[str, Fact]):
@@ -254,34 +247,18 @@ class Survey(Mapping[str, Fact]):
         return len(self._facts)
 
 
-def survey(shell: Shell, *, contents: bool = False) -> Survey:
-    """With `contents`, spend up to about CONTENT_SECONDS more, so that `changes` also notices changed values."""
+def survey(shell: Shell) -> Survey:
     variables = user_variables(shell)
-    scale = _MORE_WITH_CONTENTS if contents else 1
-    columns_left = _COLUMNS_IN_ALL * scale
+    columns_left = _COLUMNS_IN_ALL
     facts: dict[str, Fact] = {}
     newest_first = reversed(variables.items())
     for name, value in islice(newest_first, MAX_DETAILED):
-        fact = fact_of(value, _COLUMNS_OF_A_TABLE * scale if columns_left > 0 else 0)
+        fact = fact_of(value, _COLUMNS_OF_A_TABLE if columns_left > 0 else 0)
         if fact.schema is not None or fact.kind is Kind.LAZY:
             columns_left -= _COLUMNS_A_TABLE_COSTS + len(fact.schema or ())
         facts[name] = fact._replace(value=None) if fact.kind is Kind.TEXT and is_secret(name, value) else fact
     facts |= {name: Fact(type_of(value), id(value)) for name, value in newest_first}
-    if contents:
-        _add_digests(facts, variables)
     return Survey(dict(reversed(facts.items())))
-
-
-@collector_paused()  # One collection could use up all the time.
-def _add_digests(facts: dict[str, Fact], variables: Mapping[str, object]) -> None:
-    deadline = time.thread_time() + CONTENT_SECONDS
-    # The smallest first, so that one large table cannot use up the time of all the others.
-    for name, fact in sorted(facts.items(), key=lambda item: item[1].size // 8 or item[1].length or 0):
-        if time.thread_time() > deadline:
-            return
-        columns = 1 if fact.kind is Kind.SERIES else len(fact.schema or ())
-        with suppress(Exception):  # As in `fact_of`: one unreadable table must not cost the rest.
-            facts[name] = fact._replace(digests=digests(variables[name], columns, deadline))
 
 
 # What two surveys show of a change. `changes` also compares contents, which the note has no time for.

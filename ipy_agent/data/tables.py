@@ -140,8 +140,6 @@ class _ArrowTable:
 
 # Columns
 
-_MAX_SPELLED_OUT = 1_000_000
-
 
 class Column(Protocol):
     def cells(self, rows: slice) -> list[Any]:
@@ -153,8 +151,8 @@ class Column(Protocol):
     def extremes(self, rows: slice) -> list[Any] | None:
         """The least and the greatest value; nothing if all are missing; None unless they are numbers or times."""
 
-    def parts(self) -> list[Any] | None:
-        """The numpy arrays that hold the values, if they are stored so."""
+    def stored(self) -> Any:
+        """The library's own array, not a copy."""
 
 
 def is_readable(array: Any) -> bool:
@@ -199,20 +197,8 @@ class PandasColumn:
         series = self._pandas.Series(self._array[rows], copy=False)
         return [series.min(), series.max()] if series.count() else []
 
-    def parts(self) -> list[Any] | None:
-        array = self._array
-        if own_library(array) == "numpy":
-            return [array]
-        match type_of(array).name:
-            case "Categorical":
-                return [array.codes, array.categories[:10_000].to_numpy()]
-            case "DatetimeArray" | "TimedeltaArray" | "PeriodArray" | "DatetimeIndex" | "TimedeltaIndex":
-                return [array.asi8]
-            case "RangeIndex" if len(array) <= _MAX_SPELLED_OUT:  # Its own `to_numpy` would keep the array.
-                return [sys.modules["numpy"].arange(array.start, array.stop, array.step, dtype="int64")]
-            case "Index" if array_dtype(array) == "int64" and len(array) <= _MAX_SPELLED_OUT:  # The same, if equal.
-                return [array.to_numpy()]
-        return None
+    def stored(self) -> Any:
+        return self._array
 
 
 class PolarsColumn:
@@ -231,8 +217,8 @@ class PolarsColumn:
         part = self._series[rows]
         return [end for end in (part.min(), part.max()) if end is not None]
 
-    def parts(self) -> list[Any] | None:
-        return None
+    def stored(self) -> Any:
+        return self._series
 
 
 class ArrowColumn:
@@ -252,8 +238,8 @@ class ArrowColumn:
         ends = importlib.import_module("pyarrow.compute").min_max(self._array[rows]).as_py()
         return [end for end in ends.values() if end is not None]
 
-    def parts(self) -> list[Any] | None:
-        return None
+    def stored(self) -> Any:
+        return self._array
 
 
 # Dask, Spark, DuckDB and lazy polars

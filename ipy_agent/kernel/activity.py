@@ -4,9 +4,10 @@ import itertools
 import re
 import time
 import traceback
+import weakref
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError
@@ -31,6 +32,19 @@ class Ran:
     message: str = ""
 
 
+@dataclass(frozen=True)
+class Run:
+    began: float  # by `time.monotonic`
+    cell_id: str
+    source: str
+    by_agent: bool
+    succeeded: bool
+
+
+class Listener(Protocol):
+    def after_users_cell(self) -> None: ...
+
+
 class Activity:
     """Keeps text only: holding an exception would keep its frames, and their data, alive."""
 
@@ -38,7 +52,8 @@ class Activity:
         self.cells: deque[Ran] = deque(maxlen=_KEPT)
         self.last_failure: Ran | None = None
         self._numbers = itertools.count(1)
-        self._succeeded: deque[tuple[float, str]] = deque(maxlen=_KEPT_SOURCES)
+        self.runs: deque[Run] = deque(maxlen=_KEPT_SOURCES)  # the agent's too
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
         self._began_at = 0.0
         self.agents_turn = False  # While this is set, the cells that run are not the user's.
 
@@ -50,9 +65,9 @@ class Activity:
         shell.events.unregister("pre_run_cell", self._began)
         shell.events.unregister("post_run_cell", self._ended)
 
-    def succeeded_since(self, moment: float) -> list[str]:
-        """The user's cells that began after this reading of `time.monotonic`."""
-        return [source for began, source in self._succeeded if began > moment]
+    def users_cells(self, since: float, naming: str = "") -> list[Run]:
+        """Those that began after this reading of `time.monotonic`."""
+        return [run for run in list(self.runs) if run.began > since and not run.by_agent and naming in run.source]
 
     def _began(self, _info: object) -> None:
         if not self.agents_turn:
@@ -65,13 +80,18 @@ class Activity:
         error = result.error_before_exec or result.error_in_exec
         if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
             self.last_failure = None
-        if self.agents_turn or isinstance(error, AgentError) or _OURS.match(source) or not source.strip():
+        if isinstance(error, AgentError) or _OURS.match(source) or not source.strip():
+            return
+        began = time.monotonic() if self.agents_turn else self._began_at
+        if result.error_before_exec is None:
+            self.runs.append(Run(began, cell_id, source, self.agents_turn, succeeded=error is None))
+        if self.agents_turn:
             return
         self.cells.append(Ran(next(self._numbers), result.execution_count, cell_id, source, *_describe(error)))
-        if error is None:
-            self._succeeded.append((self._began_at, source))
-        elif not isinstance(error, KeyboardInterrupt):
+        if error is not None and not isinstance(error, KeyboardInterrupt):
             self.last_failure = self.cells[-1]
+        for listener in list(self.listeners):
+            listener.after_users_cell()
 
 
 def _describe(error: BaseException | None) -> tuple[str, ...]:

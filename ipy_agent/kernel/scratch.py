@@ -98,6 +98,7 @@ class Scratch:
         namespace.clear()
         namespace.borrowed = {name: value for name, value in users.items() if name not in own}
         namespace.update({**namespace.borrowed, **_EXITS, **own})
+        del own  # What the code lets go of must be freed at once.
         try:
             with self._random.in_use():
                 return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)

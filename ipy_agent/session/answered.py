@@ -28,10 +28,18 @@ def holds_only_a_prompt(place: Place) -> bool:
     return place.kind == "live" and bool(place.cell_id and _MAGIC.match(place.source))
 
 
-def earlier_cells(desk: Desk, cells: list[Cell]) -> list[Cell]:
+def prompt_in(source: str) -> str:
+    """Of a cell that holds only a prompt. Nothing for any other."""
+    if not (match := _MAGIC.match(source)):
+        return ""
+    body = source[match.end() :].strip("\r\n") if match[1].endswith("%%agent") else ""
+    return "\n".join(filter(None, [magics.leading_options(match[2])[1], body])).rstrip()
+
+
+def earlier_cells(cells: list[Cell], prompt_id: str) -> list[Cell]:
     """What this prompt's cell produced when it was last asked."""
     originals = [cell for cell in cells if cell.ours.get("id") == cell.id]  # A copy is the user's own.
-    return [cell for cell in originals if desk.place.cell_id and cell.ours.get("prompt") == desk.place.cell_id]
+    return [cell for cell in originals if prompt_id and cell.ours.get("prompt") == prompt_id]
 
 
 def revise(desk: Desk, earlier: list[Cell]) -> str:

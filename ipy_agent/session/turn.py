@@ -9,18 +9,19 @@ from typing import Literal
 
 from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.events import Frontend, Notice, Report, Turn, TurnEnded, TurnStarted, Waiting
+from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted, Waiting
 from ipy_agent.core.messages import Reply, Usage
 from ipy_agent.safety.gate import Gate
-from ipy_agent.session import answered, briefing
+from ipy_agent.session import answered, attempts, briefing
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.session import Session
 from ipy_agent.session.worker import Worker
-from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.journal import Entry
 
 
-def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False) -> Turn:
+def take_turn(
+    session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False, is_retry: bool = False
+) -> Turn:
     """With `answers_cell`, the prompt is all that its cell holds, and the cell is marked as answered."""
     if not prompt.strip():
         raise AgentError("There is no prompt. Write one after %agent or below %%agent, or try `%agent /help`.")
@@ -30,20 +31,9 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
     except FileNotFoundError:
         raise AgentError("The kernel's current folder has been deleted. Move to another with %cd.") from None
     with session.exclusively():
-        if answers_cell:
-            _undo_last_attempt(session, caller)
+        if answers_cell and not is_retry:
+            attempts.before_prompt(session, prompt, caller)
         return _take(session, prompt, caller, answers_cell)
-
-
-def _undo_last_attempt(session: Session, caller: Caller) -> None:
-    """A second attempt starts from the same data as the first. One that failed is kept, to be carried on."""
-    done = session.undoing.journal.done
-    if not done or done[-1].cell_id != caller.place.cell_id or done[-1].failed:
-        return
-    session.open_model(caller)  # With no usable model, undo nothing.
-    if isinstance(cells := done[-1].records.get("cells"), CellRecord):
-        cells.forget(caller.place.cell_id)  # The user has just rewritten it.
-    caller.frontend.show(Report(session.rewind(caller, 1)))
 
 
 def _take(session: Session, prompt: str, caller: Caller, answers_cell: bool) -> Turn:
@@ -104,7 +94,7 @@ def _answer(session: Session, worker: Worker, prompt: str, answers_cell: bool) -
     conversation, frontend, desk = session.conversation, worker.context.frontend, worker.context.desk
     _say_what_is_new(session, worker, frontend)
     cells = desk.own.cells() if desk.page else []
-    earlier = answered.earlier_cells(desk, cells) if answers_cell else []
+    earlier = answered.earlier_cells(cells, desk.place.cell_id) if answers_cell else []
     if answers_cell:
         answered.unmark(desk)
     session.known_names.saw_prompt(prompt)

@@ -1,5 +1,6 @@
 """A session's undo: opening a record for each turn, and going back and forth through them."""
 
+import time
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -7,14 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ipy_agent import data
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Difference, Host, Notice, TurnChanged
 from ipy_agent.core.folders import state_folder
 from ipy_agent.core.slots import Slot
 from ipy_agent.core.text import count, inline_code, joined, literal_with_code, shorten, some
-from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.notebook.cell import Cell
 from ipy_agent.kernel.notebook.desk import Desk
 from ipy_agent.kernel.notebook.live import put
@@ -33,7 +32,7 @@ from ipy_agent.undo.variables import VariableKeeper
 _MEGABYTE = 1_000_000
 _MAX_NAMED = 12
 _MAX_DIFFERENCES = 50
-_NOUNS = {"files": "file", "cells": "cell", "variables": "variable"}
+_NOUNS = {"files": "file", "cells": "cell", "variables": "variable", "settings": "setting"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class OpenRecord:
             "cells": self.cells,
             "files": self.recorder.files,
             "variables": self.recorder.variables,
+            "settings": self.recorder.settings,
             "folder": self.recorder.folder,
         }
 
@@ -57,14 +57,7 @@ class Undoing:
         self.lasts = True  # False where the process ends with its one turn
         self._settings, self._pages = settings, Pages()
         self._file_keepers: dict[str, FileKeeper] = {}  # by workspace
-        self._variables = VariableKeeper(
-            shell.user_ns,
-            lambda: data.user_variables(shell),
-            lambda: settings.undo_memory_mb * _MEGABYTE,
-            data.free_memory,
-            self.journal.make_room,
-            activity.succeeded_since,
-        )
+        self._variables = VariableKeeper(shell, lambda: settings.undo_memory_mb * _MEGABYTE)
 
     def open(self, frontend: Host) -> OpenRecord:
         """Takes no snapshot: that waits for the first action that could change something."""
@@ -75,7 +68,8 @@ class Undoing:
 
     def close(self, record: OpenRecord, entry: Entry) -> None:
         """Keep the turn, and tell the user what it changed."""
-        self.journal.add(replace(entry, records=record.by_kind | entry.records))
+        records = record.by_kind | entry.records
+        self.journal.add(replace(entry, records=records, ended=time.monotonic(), cells=record.cells.written()))
         recorder = record.recorder
         found = {kind: part.differences() for kind, part in record.by_kind.items()}
         found["uncertain"] = [
@@ -86,14 +80,8 @@ class Undoing:
             recorder.frontend.show(TurnChanged(summary + " /undo takes this turn back." * self.lasts, listed))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
-        # The turn's objects wait for a garbage collection, and would keep the copies of a dropped record on disk.
-        recorder.files = recorder.files.another()
-
-    def remains(self, desk: Desk, frontend: Host, entry: Entry) -> dict[str, list[str]]:
-        """By kind, a sentence for each of the agent's changes in `entry` that an undo would now leave."""
-        with self._reaching(desk):
-            found = frontend.on_main(lambda: {kind: record.remains() for kind, record in entry.records.items()})
-        return {kind: sentences for kind, sentences in found.items() if sentences}
+        # The turn's objects wait for a garbage collection, and would keep the copies of a dropped record.
+        recorder.files, recorder.variables = recorder.files.another(), self._variables.record()
 
     def go(self, desk: Desk, frontend: Host, turns: int, *, back: bool) -> str:
         """Undo or redo, and return the report. What fails for now stays in the journal, as an `unfinished` entry."""

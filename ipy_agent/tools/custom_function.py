@@ -80,4 +80,5 @@ def _run(context: Context, function: Callable[..., Any], arguments: dict[str, An
             capture.add({"output_type": "display_data", "data": data})
 
     source = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "")
-    return run_unrecorded(shell, call, source, lambda text: context.frontend.show(ToolOutput(text)), shell.user_ns)
+    with context.recorder.variables.step("tool()", {"tool": function}):
+        return run_unrecorded(shell, call, source, lambda text: context.frontend.show(ToolOutput(text)), shell.user_ns)

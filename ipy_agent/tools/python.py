@@ -26,7 +26,7 @@ def run_python(context: Context, /, code: str) -> Steps:
     def run() -> Execution:
         return Execution(None, context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text))), False)
 
-    output = _observed(context, code, run, "[No output. To see a value, print it.]")
+    output = _observed(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
     if not output.findings:
         return output
     return output.noting("This changed the user's data with no record. Such a change belongs in a cell.")
@@ -49,19 +49,18 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     return output
 
 
-def _observed(context: Context, code: str, run: Callable[[], Execution], if_silent: str) -> Output:
+def _observed(
+    context: Context, code: str, run: Callable[[], Execution], if_silent: str, *, in_scratch: bool = False
+) -> Output:
     context.known_names.saw_code(code)
-    before = data.survey(context.shell, contents=True)
-    with interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
+    step = context.recorder.variables.step(code, context.scratch.values if in_scratch else {})
+    with step as found, interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
         execution = run()
     if execution.interrupted:
         raise KeyboardInterrupt
-    after = data.survey(context.shell, contents=True)
-    # That a cell bound a new number or string is plain from its code.
     sharing = context.sharing()
     changes, for_model = (
-        [c.text for c in data.changes(before, after, told) if not c.is_new or after[c.name].is_shaped]
-        for told in (data.EVERYTHING, sharing)
+        [text for change in found if (text := change.text(told))] for told in (data.EVERYTHING, sharing)
     )
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
@@ -73,5 +72,5 @@ def _observed(context: Context, code: str, run: Callable[[], Execution], if_sile
     output = output.noting("; ".join(for_model)).noting(execution.caveat)
     if error in _NO_SUCH_COLUMN:
         names = names_in(code)
-        output = output.noting(data.columns_of(after, names.uses | names.defines, sharing))
+        output = output.noting(data.columns_of(data.survey(context.shell), names.uses | names.defines, sharing))
     return replace(output, findings=tuple(changes))

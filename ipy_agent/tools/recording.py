@@ -11,6 +11,7 @@ from ipy_agent.core.tool import Output
 from ipy_agent.kernel.analysis import only_reads_files
 from ipy_agent.undo.file_record import FileRecord
 from ipy_agent.undo.folder import FolderRecord
+from ipy_agent.undo.global_state import GlobalStateRecord
 from ipy_agent.undo.named_paths import NamedPaths, named_paths, writes_only_named_files
 from ipy_agent.undo.variables import VariableRecord
 
@@ -18,9 +19,10 @@ from ipy_agent.undo.variables import VariableRecord
 @dataclass
 class Recorder:
     files: FileRecord
-    variables: VariableRecord
+    variables: VariableRecord  # Its steps are taken by the tools that run code, which report what they find.
     frontend: Host
     folder: FolderRecord = field(default_factory=FolderRecord)
+    settings: GlobalStateRecord = field(default_factory=GlobalStateRecord)
     open_notebooks: set[Path] = field(default_factory=set)
     namespace: Callable[[], Mapping[str, object]] = dict  # the variables that the agent's code sees
 
@@ -44,7 +46,7 @@ class Recorder:
 
     def perform(self, action: Action, finish: Callable[[], Output]) -> Output:
         def run_code() -> Output:
-            with self._files_step(action), self.variables.step(action.code), self.folder.step():
+            with self._files_step(action), self.settings.step(action.code), self.folder.step():
                 return finish()
 
         if action.effect == "code":

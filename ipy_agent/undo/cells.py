@@ -59,6 +59,9 @@ class CellRecord:
             net[key] = (net.get(key, (before,))[0], after)
         return [(before, after) for before, after in net.values() if not before.is_marker]
 
+    def written(self) -> set[str]:
+        return {before.id for before, after in self._net() if _source(before) != after and not before.notebook}
+
     def differences(self) -> list[Difference]:
         found = []
         for before, after in self._net():

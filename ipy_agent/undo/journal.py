@@ -20,6 +20,8 @@ class Entry:
     options: dict[str, Any]
     records: dict[str, Record]
     failed: bool = False
+    ended: float = 0  # by `time.monotonic`
+    cells: set[str] = field(default_factory=set)  # the ids of those that it added or edited
     unfinished: bool = False  # An undo or redo failed in part, and this is the part that is still to do.
     turn: object = field(default_factory=object)  # shared by the entries that come from one turn
 

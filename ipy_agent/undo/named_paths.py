@@ -414,7 +414,7 @@ def _is(value: object, kinds: type | tuple[type, ...]) -> bool:
 def _text(value: object) -> str:
     """The path that a string, a Path or an open file stands for."""
     with suppress(AttributeError, ValueError):  # The file may have been detached, or be in memory.
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO):
+        if any(type(value) is kind for kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)):
             value = getattr(value, "name")  # noqa: B009
     if type(value) is str or (_is(value, PurePath) and type(value).__module__.startswith("pathlib")):
         with suppress(UnicodeError):  # No file has a name that the file system cannot encode.

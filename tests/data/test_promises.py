@@ -1,20 +1,27 @@
 """No user code runs, nothing is computed, and without `values` no value is told."""
 
+import inspect
+
 import pytest
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.data import EVERYTHING, Sharing, changes, describe, news, suggestions, survey, user_variables
+from ipy_agent.data import EVERYTHING, Sharing, change_of, describe, news, outline, suggestions, survey, user_variables
 from ipy_agent.safety.secrets import MASK, Secrets
 from tests.data.samples import TRAPS, WITH_CANARIES
 
 
 def everything_said(shell, values):
     sharing = Sharing(values, is_name=lambda label: not has_canary(label))
-    quick, full = survey(shell), survey(shell, contents=True)
+    quick = survey(shell)
     said = {name: describe(name, shell, sharing) for name in user_variables(shell)}
     assert not [text for text in said.values() if "failed with" in text]
-    assert changes(full, survey(shell, contents=True)) == []
+    for name, value in user_variables(shell).items():
+        said[f"a change to {name}"] = change_of(name, outline(value), value, True, lambda _: True).text(sharing)
     return said | {"the note": news(None, quick, sharing), "the prompts": " ".join(suggestions(quick))}
+
+
+def is_data(value):
+    return not callable(value) and not inspect.ismodule(value)
 
 
 def has_canary(text):
@@ -52,15 +59,16 @@ def test_a_name_that_needs_the_users_code_is_refused(shell, name):
 @pytest.mark.parametrize("library", WITH_CANARIES)
 def test_values_are_told_only_when_they_are_shared(shell, library):
     pytest.importorskip(library)
-    empty = survey(shell, contents=True)
-    shell.run(WITH_CANARIES[library])
-    made = changes(empty, survey(shell, contents=True))
+    earlier = user_variables(shell).keys()
+    made = user_variables(shell.run(WITH_CANARIES[library])).keys() - earlier
 
     assert [text for text in everything_said(shell, values=False).values() if has_canary(text)] == []
     assert made
-    assert not any(has_canary(change.text) for change in made)
     shared = everything_said(shell, values=True)
-    assert {change.name for change in made if not has_canary(shared[change.name])} <= {"level", "encode"}
+    assert {name for name in made if not has_canary(shared[name]) and is_data(shell.user_ns[name])} <= {
+        "level",
+        "encode",
+    }
 
 
 def test_a_missing_key_suggests_others_only_when_values_are_shared(shell):

@@ -20,7 +20,7 @@ def test_only_the_users_own_names_count(monkeypatch):
 def test_a_survey_keeps_nothing_alive(shell):
     shell.run("class Own: pass\nown = Own(); df = pd.DataFrame({own: [1]}); arr = np.ones(3)")
     references = [weakref.ref(shell.user_ns[name]) for name in ("Own", "own", "df", "arr")]
-    kept = survey(shell, contents=True)
+    kept = survey(shell)
     shell.run("del Own, own, df, arr")
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
@@ -39,7 +39,7 @@ def test_the_first_note_tells_everything_with_data_first(shell):
 
 
 def test_a_later_note_tells_only_what_changed(shell):
-    before = survey(shell.run("rows, rate, old, same = [1], 0.2, 1, 2"), contents=True)
+    before = survey(shell.run("rows, rate, old, same = [1], 0.2, 1, 2"))
     assert news(before, survey(shell), EVERYTHING) == ""
     shell.run("rows.append(2); rate = 0.3; del old")
     assert news(before, survey(shell), Sharing(values=False)).splitlines() == [
@@ -82,7 +82,7 @@ def test_tables_beyond_the_budget_for_columns_are_not_taken_for_changed(shell):
 
 
 def test_a_half_built_object_is_known_by_its_type(shell):
-    now = survey(shell.run("broken = object.__new__(pd.DataFrame)"), contents=True)
+    now = survey(shell.run("broken = object.__new__(pd.DataFrame)"))
     assert "broken: DataFrame" in news(None, now, EVERYTHING)
 
 

@@ -1,49 +1,10 @@
-"""Kinds of mutation, and a judge of what undo makes of each. Run as a module, it prints the verdicts as JSON."""
+"""Kinds of mutation, and a judge of what /undo makes of each."""
 
 import collections
 import importlib.util
-import json
 import re
-import sys
 import types
-import warnings
 from dataclasses import dataclass
-
-from ipy_agent.undo.variables import VariableKeeper
-
-
-class Kernel:
-    """A namespace with a keeper, and the stack of records that its owner would have."""
-
-    def __init__(self, setup="", budget=10**9, free=10**11):
-        self.namespace = {"__name__": "__main__"}
-        self.budget, self.free, self.older = budget, free, []
-        self.keeper = VariableKeeper(self.namespace, self.names, lambda: self.budget, lambda: self.free, self.make_room)
-        self.run(setup)
-
-    def names(self):
-        return [name for name in self.namespace if not name.startswith("_")]
-
-    def make_room(self):
-        return bool(self.older) and bool(self.older.pop(0))
-
-    def run(self, code):
-        with warnings.catch_warnings(action="ignore"):
-            exec(code, self.namespace)
-
-    def __getitem__(self, expression):
-        return eval(expression, self.namespace)
-
-    def turn(self, *steps, record=None):
-        record = record or self.keeper.record()
-        for code in steps:
-            with record.step(code):
-                self.run(code)
-        return record
-
-    def picture(self):
-        seen = {}
-        return {name: picture(self.namespace[name], seen) for name in sorted(self.names())}
 
 
 def picture(obj, seen):
@@ -97,33 +58,34 @@ class Mutation:
     step: str
     probe: str = "None"  # shows state that a picture does not
     restorable: bool = True  # If not, the variable that must be reported is `x`.
-    budget: int = 10**9
+    megabytes: int = 1000
 
     def can_run(self):
         return all(map(importlib.util.find_spec, re.findall(r"(?:^import|^from) (\w+)", self.setup, re.M)))
 
 
-def judge(mutation):
-    kernel = Kernel(mutation.setup, mutation.budget)
+def judge(mutation, notebook):
+    notebook.agent.undo_memory_mb = mutation.megabytes
+    notebook.run(mutation.setup)
 
     def look():
-        identities = {name: id(kernel.namespace[name]) for name in kernel.names()}
-        return kernel.picture(), picture(kernel[mutation.probe], {}), identities
+        identities = {name: id(value) for name, value in notebook.variables().items()}
+        return notebook.picture(), picture(notebook[mutation.probe], {}), identities
 
     start = look()
-    record = kernel.turn(mutation.step)
+    notebook.turn(mutation.step)
     end = look()
     if end == start:
         return "no effect"
-    reverted = record.revert()
+    left = notebook.undo().left
     if look() != start:
-        return "reported" if any("`x`" in sentence for sentence in reverted.left) else "silently wrong"
-    if reverted.left:
+        return "reported" if any("`x`" in sentence for sentence in left) else "silently wrong"
+    if left:
         return "false alarm"
-    redone = reverted.inverse.revert()
+    notebook.redo()
     if look() != end:
         return "wrong after redo"
-    redone.inverse.revert()
+    notebook.undo()
     return "restored" if look() == start else "wrong after a second undo"
 
 
@@ -286,13 +248,10 @@ MUTATIONS = [
         "x.execute('select name from sqlite_master').fetchall()", False),
     Mutation("compiled object", "import hashlib\nx = hashlib.sha256()", "x.update(b'a')", "x.hexdigest()", False),
     Mutation("logger", "import logging\nx = logging.Logger('own')", "x.setLevel(10)", "x.level", False),
-    Mutation("module", "import types\nx = types.ModuleType('x'); x.a = 1", "x.a = 2", "x.a", False),
-    Mutation("list in a module", "import types\nx = types.ModuleType('x'); x.a = []", "x.a.append(1)", "x.a", False),
+    Mutation("own module", "import types\nx = types.ModuleType('x'); x.a = 1", "x.a = 2", "x.a"),
+    Mutation("list in own module", "import types\nx = types.ModuleType('x'); x.a = []", "x.a.append(1)", "x.a"),
+    Mutation("library module", "import colorsys as x\nx.ONE_THIRD = 1 / 3", "x.ONE_THIRD = 0.3", "x.ONE_THIRD", False),
     Mutation("array resized", NUMPY + "x = np.arange(3)", "x.resize(5)", restorable=False),
-    Mutation("over the budget", NUMPY + "x = np.zeros(20_000)", "x[7] = 1", restorable=False, budget=1000),
-    Mutation("deleted over the budget", "x = 'a' * 200_000", "del x", restorable=False, budget=1000),
+    Mutation("over the budget", NUMPY + "x = np.zeros(20_000)", "x[7] = 1", restorable=False, megabytes=0),
+    Mutation("deleted over the budget", "x = 'a' * 200_000", "del x", restorable=False, megabytes=0),
 ]  # fmt: skip
-
-if __name__ == "__main__":
-    verdicts = {mutation.name: judge(mutation) for mutation in MUTATIONS if mutation.can_run()}
-    json.dump({"pandas": sys.modules["pandas"].__version__, "verdicts": verdicts}, sys.stdout)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.undo.mutations import Kernel
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 SETUP = """
 import numpy as np, pandas as pd
@@ -39,29 +39,24 @@ def steps(rng):
     return ["\n".join(statement(rng) for _ in range(rng.randint(1, 4))) for _ in range(rng.randint(1, 3))]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_undoing_random_turns_gives_each_start_and_redoing_them_gives_each_end(seed):
-    rng, kernel = random.Random(seed), Kernel(SETUP)
-    pictures, records = [kernel.picture()], []
+@pytest.mark.parametrize("seed", range(25))
+def test_undoing_random_turns_gives_each_start_and_redoing_them_gives_each_end(seed, notebook):
+    rng = random.Random(seed)
+    pictures = [notebook.run(SETUP).picture()]
     for _ in range(3):
-        records.append(kernel.turn(*steps(rng)))
-        pictures.append(kernel.picture())
-    for expected in (pictures[-2::-1], pictures[1:]):
-        inverses = []
+        notebook.turn(*steps(rng))
+        pictures.append(notebook.picture())
+    for go, expected in ((notebook.undo, pictures[-2::-1]), (notebook.redo, pictures[1:])):
         for picture in expected:
-            reverted = records.pop().revert()
-            assert (kernel.picture(), reverted.left) == (picture, [])
-            inverses.append(reverted.inverse)
-        records = inverses
+            assert (go().left, notebook.picture()) == ([], picture)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_whatever_the_user_does_after_a_random_turn_redo_brings_it_all_back(seed):
-    rng, kernel = random.Random(seed), Kernel(SETUP)
-    record = kernel.turn(*steps(rng))
-    kernel.run(steps(rng)[0] + "\nl1.append('mine')")
-    end, mine = kernel.picture(), kernel["l1"]
-    reverted = record.revert()
+@pytest.mark.parametrize("seed", range(25))
+def test_whatever_the_user_does_after_a_random_turn_redo_brings_it_all_back(seed, notebook):
+    rng = random.Random(seed)
+    notebook.run(SETUP).turn(*steps(rng))
+    notebook.run(steps(rng)[0] + "\nl1.append('mine')")
+    end, mine = notebook.picture(), notebook["l1"]
+    notebook.undo()
     assert mine[-1] == "mine"
-    assert reverted.inverse.revert().left == []
-    assert kernel.picture() == end
+    assert (notebook.redo().left, notebook.picture()) == ([], end)

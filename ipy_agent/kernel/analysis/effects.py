@@ -102,6 +102,7 @@ class Effects:
     deep: set[str] = field(default_factory=set)  # anything inside may change
     words: set[str] = field(default_factory=set)  # the names of all attributes and variables
     plain: bool = True
+    writes: bool = False  # it shows some sign of changing an object
     anything: bool = False  # it can reach variables without naming them
     awaits: bool = False
 
@@ -154,9 +155,11 @@ def effects_of_function(code: types.CodeType) -> Effects:
             effects.binds |= inner.binds
             effects.words |= inner.words
             effects.uses += inner.uses
+            writes |= inner.writes
         writes |= isinstance(constant, tuple) and "inplace" in constant  # A call's keywords are stored so.
     effects.uses += [Use(name, "binds", at_once=False) for name in effects.binds]
     effects.uses += [Use(name, "writes", direct=False, at_once=False) for name in effects.reads if writes]
+    effects.writes = writes
     effects.deep, effects.anything = effects.reads, any(map(_ANY_NAME.fullmatch, effects.reads - {"vars", "locals"}))
     return effects
 
@@ -200,7 +203,7 @@ class _Reader(ast.NodeVisitor):
         values = [self._namespace.get(name, vars(builtins).get(name)) for name in effects.reads]
         effects.plain = effects.plain and not effects.anything and self._knows_methods() and all(map(_is_data, values))
         writes = collections.Counter(name for name, _ in self._written)
-        through_alias = False
+        effects.writes, through_alias = bool(writes), False
         for name, is_shallow in self._written:
             (effects.shallow if is_shallow else effects.deep).add(name)
             # What the code has put into a container may be written to through it.

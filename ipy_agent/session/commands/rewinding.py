@@ -2,9 +2,10 @@
 
 from dataclasses import asdict, replace
 
+from ipy_agent.core import magics
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Report
 from ipy_agent.kernel.notebook.live import LiveNotebook
+from ipy_agent.session import answered, attempts
 from ipy_agent.session.caller import Caller
 from ipy_agent.session.options import Options
 from ipy_agent.session.session import Session
@@ -23,25 +24,26 @@ def redo(session: Session, turns: str, caller: Caller) -> str:
 
 def retry(session: Session, correction: str, caller: Caller) -> str:
     with session.exclusively():
-        if not session.undoing.journal.done:
+        done, undone = session.undoing.journal.done, session.undoing.journal.undone
+        if not done and not undone:
             raise AgentError("There is no turn to retry.")
-        last = session.undoing.journal.done[-1]
+        is_undone = undone and not (done and done[-1].turn is undone[-1].turn)
+        last = undone[-1] if is_undone else done[-1]
         given = {name: value for name, value in asdict(caller.options).items() if value is not None}
         caller = replace(caller, options=Options(**last.options | given))
-        session.open_model(caller)  # With no usable model, undo nothing.
-        caller.frontend.show(Report(session.rewind(caller, 1)))
+        attempts.start_again(session, caller, last, last.cell_id)
     # In its own cell, if it has one: that cell has just lost its marker, and Run All would ask it again.
     desk = session.desk(caller)
     cell = next((cell for cell in desk.own.cells() if cell.id == last.cell_id), None) if desk.page else None
-    if cell and isinstance(desk.own, LiveNotebook) and last.prompt.rstrip() in cell.source:
+    worded = answered.prompt_in(cell.source) if cell else ""  # The user may have reworded it since.
+    if cell and worded and isinstance(desk.own, LiveNotebook):
         # The correction joins the prompt, so that the notebook says what was really asked.
-        addition = f"\n{correction}" if "%%agent" in cell.source else f" {' '.join(correction.split())}"
-        start, asked, end = cell.source.rpartition(last.prompt.rstrip())
-        prompt = f"{asked}{addition}".rstrip()
-        source = f"{start}{prompt}{end}"
+        addition = f"\n{correction}" if magics.CELL.match(cell.source) else f" {' '.join(correction.split())}"
+        start, last_line, end = cell.source.rpartition(worded.splitlines()[-1])
+        source = f"{start}{last_line}{addition.rstrip()}{end}"
         desk.own.rewrite(cell.id, cell.source, source)
-        place = replace(caller.place, cell_id=cell.id, source=source)
-        take_turn(session, prompt, replace(caller, place=place), answers_cell=True)
+        caller = replace(caller, place=replace(caller.place, cell_id=cell.id, source=source))
+        take_turn(session, answered.prompt_in(source), caller, answers_cell=True, is_retry=True)
     else:
         take_turn(session, f"{last.prompt}\n{correction}".rstrip(), caller)
     return ""

@@ -1,6 +1,5 @@
-"""Undo for variables: snapshot what a step can reach, keep what it changed, and put that back in place."""
+"""Undo for variables: snapshot what a step can change, keep what it did change, and put that back in place."""
 
-from ipy_agent.undo.variables.keeper import VariableKeeper
-from ipy_agent.undo.variables.record import VariableRecord
+from ipy_agent.undo.variables.record import VariableKeeper, VariableRecord
 
 __all__ = ["VariableKeeper", "VariableRecord"]

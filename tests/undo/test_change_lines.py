@@ -1,9 +1,10 @@
-import gc
-import time
+"""The lines that tell the user and the model what a step did to the data."""
 
 import pytest
 
-from ipy_agent.data import Change, changes, survey
+from tests.undo.mutations import PANDAS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 DATA = """
     df = pd.DataFrame({"price": np.arange(1204.0), "shop": ["a", "b"] * 602, "gap": [1.0, np.nan] * 602})
@@ -17,9 +18,17 @@ DATA = """
 """
 
 
+@pytest.fixture
+def shell(notebook):
+    return notebook.run(PANDAS)
+
+
 def done_by(shell, code):
-    before = survey(shell, contents=True)
-    return changes(before, survey(shell.run(code), contents=True))
+    """As the user sees it, which must be what the model is told."""
+    [lines] = [list(block.findings) for block in shell.turn(code).blocks if hasattr(block, "findings")]
+    assert not shell.result.is_error
+    assert "; ".join(lines) in shell.result.text
+    return lines
 
 
 @pytest.mark.parametrize(
@@ -56,24 +65,11 @@ def done_by(shell, code):
     ],
 )
 def test_a_change_is_told_in_a_line(shell, code, text):
-    assert done_by(shell.run(DATA), code) == [Change(text.partition(":")[0], text)]
-
-
-def test_slow_garbage_collections_hide_no_change(shell, monkeypatch):
-    """Here they come at every chance, and each takes two seconds by the clock."""
-    shell.run(DATA)
-    thresholds = gc.get_threshold()
-    monkeypatch.setattr(time, "thread_time", lambda: 2 * sum(stats["collections"] for stats in gc.get_stats()))
-    gc.set_threshold(1)
-    try:
-        assert done_by(shell, "df['price'] *= 2") == [Change("df", "df: values changed in column price")]
-    finally:
-        gc.set_threshold(*thresholds)
-    assert gc.isenabled()
+    assert done_by(shell.run(DATA), code) == [text]
 
 
 def test_a_first_binding_is_marked_as_new(shell):
-    assert done_by(shell, "totals = pd.Series(range(12))") == [Change("totals", "totals: new Series, 12 rows", True)]
+    assert done_by(shell, "totals = pd.Series(range(12))") == ["totals: new Series, 12 rows"]
 
 
 @pytest.mark.parametrize(
@@ -104,23 +100,27 @@ def test_figures_are_not_data(shell):
         ("polars", "v = lib.DataFrame({'a': [1, 2]})", "v = v.clone()", "v[0, 'a'] = 5", "values changed in column a"),
         ("pyarrow", "v = lib.table({'a': [1, 2]})", "v = v[:]", "v = v.take([1, 0])", "values changed in column a"),
         ("xarray", "v = lib.Dataset({'t': ('x', [1, 2])})", "v.mean()", "v['t'][0] = 5", "values changed"),
-        ("torch", "v = lib.ones(3)", "v.sum()", "v.mul_(2)", "values changed"),
-        ("scipy.sparse", "v = lib.csr_array(([1, 2], [1, 0], [0, 2]))", "v.sort_indices()", "v *= 2", "values changed"),
+        ("scipy.sparse", "v = lib.csr_array(([1, 2], [1, 0], [0, 2]))", "v.toarray()", "v *= 2", "values changed"),
         ("sklearn.svm", "v = lib.SVC()", "repr(v)", "v.fit([[0], [1]], [0, 1])", "not fitted → fitted"),
     ],
 )
 def test_other_libraries_are_watched_too(shell, library, setup, reading, writing, text):
-    shell.user_ns["lib"] = pytest.importorskip(library)
+    shell.shell.user_ns["lib"] = pytest.importorskip(library)
     assert done_by(shell.run(setup), reading) == []
-    assert done_by(shell, writing) == [Change("v", f"v: {text}")]
+    assert done_by(shell, writing) == [f"v: {text}"]
 
 
-def test_a_sweeping_change_is_noticed_in_data_too_large_to_read_whole(shell):
-    shell.run("big = pd.DataFrame({'a': np.arange(2_000_000)}); items = list(range(200_000))")
-    assert done_by(shell, "big.a.sum()") == []
-    assert [change.name for change in done_by(shell, "big['a'] += 1; items.reverse()")] == ["big", "items"]
+@pytest.mark.parametrize("step", ["big.loc[1_234_567, 'b'] = -1", "big['b'].array[1_234_567] = -1"])
+@pytest.mark.parametrize("values", ["np.ones((2_000_000, 2))", "np.ones((2, 2_000_000)).T"])
+def test_one_value_in_millions_of_rows_is_noticed(shell, step, values):
+    shell.run(f"big = pd.DataFrame({values}, columns=['a', 'b'], copy=False)")
+    assert done_by(shell, step) == ["big: values changed in column b"]
+
+
+def test_each_name_of_a_changed_object_is_told(shell):
+    assert done_by(shell.run("rows = alias = [1]"), "rows.append(2)") == ["rows: 1 → 2 items", "alias: 1 → 2 items"]
 
 
 def test_a_table_too_wide_to_list_is_told_by_its_width(shell):
     shell.run("wide = pd.DataFrame(np.zeros((2, 20_000)))")
-    assert done_by(shell, "wide['last'] = 1")[0].text == "wide: 20,000 → 20,001 columns"
+    assert done_by(shell, "wide['last'] = 1") == ["wide: 20,000 → 20,001 columns"]

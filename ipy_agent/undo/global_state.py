@@ -1,0 +1,246 @@
+"""Undo for what libraries keep for the whole kernel: their options, the environment, and random state."""
+
+from __future__ import annotations
+
+import decimal
+import importlib
+import os
+import pickle
+import random
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ipy_agent.core.events import Difference
+from ipy_agent.core.static import ABSENT
+from ipy_agent.kernel.activity import activity
+from ipy_agent.undo.record import Reverted
+from ipy_agent.undo.variables.savers import is_users, users_modules
+
+
+class Items(tuple[Any, ...]):
+    """A list such as `sys.path`, from which one item can be taken back while others stay."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A group of values by name. Each function is given the library's module."""
+
+    title: str
+    library: str
+    words: str  # with which code sets it; a library that is being imported may set it too, for its own needs
+    read: Callable[[Any], dict[str, Any]]
+    write: Callable[[Any, str, Any], object]
+    initial: Callable[[Any], dict[str, Any]] | None = None  # for a library that the step itself imports
+
+
+def _pandas_options(pandas: Any) -> dict[str, Any]:
+    def flat(options: dict[str, Any], start: str) -> Iterator[tuple[str, Any]]:
+        for name, value in options.items():
+            yield from flat(value, f"{start}{name}.") if type(value) is dict else [(start + name, value)]
+
+    return dict(flat(pandas._config.config._global_config, ""))
+
+
+def _pandas_defaults(pandas: Any) -> dict[str, Any]:
+    return {name: option.defval for name, option in pandas._config.config._registered_options.items()}
+
+
+def _set_pandas_option(pandas: Any, name: str, value: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):  # about a deprecated option
+        pandas.set_option(name, value)
+
+
+def _printing(numpy: Any) -> dict[str, Any]:
+    return dict(numpy.get_printoptions())
+
+
+def _set_printing(numpy: Any, name: str, value: Any) -> None:
+    numpy.set_printoptions(**{"formatter": _printing(numpy)["formatter"], name: value})  # Any call resets that one.
+
+
+def _set_errors(numpy: Any, name: str, value: str) -> None:
+    numpy.seterr(**{name: value})
+
+
+def _plot_style(matplotlib: Any, which: str = "rcParams") -> dict[str, Any]:
+    """The first plot chooses a backend, which is no setting of the agent's."""
+    style = dict.items(getattr(matplotlib, which))
+    return {name: value for name, value in style if not name.startswith(("backend", "interactive"))}
+
+
+def _first_plot_style(matplotlib: Any) -> dict[str, Any]:
+    return _plot_style(matplotlib, "rcParamsOrig")
+
+
+def _set_plot_style(matplotlib: Any, name: str, value: Any) -> None:
+    dict.__setitem__(matplotlib.rcParams, name, value)
+
+
+def _decimal(_: Any) -> dict[str, Any]:
+    context = decimal.getcontext()
+    found = {name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")}
+    return found | {"traps": dict(context.traps)}
+
+
+def _set_decimal(_: Any, name: str, value: Any) -> None:
+    setattr(decimal.getcontext(), name, value)
+
+
+def _set_filters(module: Any, _: str, filters: Items) -> None:
+    module.resetwarnings()  # This also tells Python that they have changed.
+    module.filters.extend(filters)
+
+
+def _set_environment(_: Any, name: str, value: Any) -> None:
+    _put(os.environ, name, value)
+
+
+def _set_path(_: Any, __: str, folders: Items) -> None:
+    sys.path[:] = folders
+
+
+def _set_module(_: Any, name: str, module: Any) -> None:
+    _put(sys.modules, name, module)
+    package, _, last = name.rpartition(".")
+    if package in sys.modules:
+        _put(vars(sys.modules[package]), last, module)
+    importlib.invalidate_caches()
+
+
+def _put(mapping: Any, name: str, value: Any) -> None:
+    if value is ABSENT:
+        mapping.pop(name, None)
+    else:
+        mapping[name] = value
+
+
+def _set_random(_: Any, __: str, state: Any) -> None:
+    random.setstate(state)
+
+
+def _numpy_random(module: Any) -> dict[str, Any]:
+    return {"": pickle.dumps(module.get_state(legacy=False))}  # Bytes can be compared, which its arrays cannot.
+
+
+def _set_numpy_random(module: Any, _: str, state: bytes) -> None:
+    module.set_state(pickle.loads(state))
+
+
+def _torch_random(torch: Any) -> dict[str, Any]:
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    states = {"": torch.get_rng_state()} | {f"cuda:{n}": torch.cuda.get_rng_state(n) for n in devices}
+    return {device: bytes(state.tolist()) for device, state in states.items()}
+
+
+def _set_torch_random(torch: Any, device: str, state: bytes) -> None:
+    tensor = torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+    if device:
+        torch.cuda.set_rng_state(tensor, device)
+    else:
+        torch.set_rng_state(tensor)
+
+
+_NUMPY_PRINTING = {"precision": 8, "threshold": 1000, "edgeitems": 3, "linewidth": 75, "suppress": False}
+_NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+_PLOT_WORDS = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd"
+SETTINGS = (
+    Setting("pandas option", "pandas", "option", _pandas_options, _set_pandas_option, _pandas_defaults),
+    Setting("numpy print option", "numpy", "printoptions", _printing, _set_printing, lambda _: _NUMPY_PRINTING),
+    Setting("numpy error handling", "numpy", "seterr", lambda np: np.geterr(), _set_errors, lambda _: _NUMPY_ERRORS),
+    Setting("matplotlib setting", "matplotlib", _PLOT_WORDS, _plot_style, _set_plot_style, _first_plot_style),
+    Setting("decimal setting", "decimal", "context", _decimal, _set_decimal),
+    Setting("warning filters", "warnings", "warnings|filter", lambda _: {"": Items(warnings.filters)}, _set_filters),
+    Setting("environment variable", "os", "env", lambda _: dict(os.environ), _set_environment),
+    Setting("sys.path", "sys", "path|addsitedir", lambda _: {"": Items(sys.path)}, _set_path),
+    # The rest follow from any code, and so are no news for the summary.
+    Setting("the import of", "sys", "", lambda _: dict(users_modules()), _set_module),
+    Setting("the state of random", "random", "", lambda _: {"": random.getstate()}, _set_random),
+    Setting("the state of numpy.random", "numpy.random", "", _numpy_random, _set_numpy_random),
+    Setting("the state of torch's generator", "torch", "", _torch_random, _set_torch_random),
+)
+
+_Key = tuple[Setting, str]
+
+
+def _read(setting: Setting) -> dict[str, Any] | None:
+    with suppress(Exception):  # not loaded, half loaded, or of a release that keeps it elsewhere
+        return setting.read(sys.modules[setting.library])
+    return None
+
+
+def _same(first: Any, second: Any) -> bool:
+    try:
+        return first is second or (type(first) is type(second) and bool(first == second))
+    except Exception:
+        return False
+
+
+@dataclass
+class GlobalStateRecord:
+    changed: dict[_Key, tuple[Any, Any]] = field(default_factory=dict)  # from what, to what
+    _made: float = field(default_factory=time.monotonic)
+
+    @contextmanager
+    def step(self, code: str) -> Iterator[None]:
+        before, loaded = {setting: _read(setting) for setting in SETTINGS}, set(sys.modules)
+        try:
+            yield
+        finally:
+            has_imported = not all(map(is_users, sys.modules.keys() - loaded))
+            for setting, old in before.items():
+                if (new := _read(setting)) is None or (has_imported and not re.search(setting.words, code)):
+                    continue
+                if old is None:
+                    old = new | setting.initial(sys.modules[setting.library]) if setting.initial else new
+                for name in old.keys() | new.keys():
+                    if not _same(was := old.get(name, ABSENT), now := new.get(name, ABSENT)):
+                        self.changed[setting, name] = (self.changed.get((setting, name), [was])[0], now)
+            self._made = time.monotonic()
+
+    def _open(self) -> dict[_Key, tuple[Any, Any]]:
+        return {key: values for key, values in self.changed.items() if not _same(*values)}
+
+    def differences(self) -> list[Difference]:
+        return [Difference(_title(key), "changed") for key in self._open() if key[0].words]
+
+    def uncertain(self) -> list[Difference]:
+        return []
+
+    def remains(self) -> list[str]:
+        """A setting that the user has set since is theirs, and a second attempt may build on it."""
+        return []
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
+        reverted = Reverted(inverse := GlobalStateRecord())
+        for key, (before, after) in self._open().items():
+            setting, name = key
+            now = (_read(setting) or {}).get(name, ABSENT)
+            if isinstance(before, Items) and not _same(now, after):
+                kept = [item for item in now if item in before or item not in after]
+                before, after = Items(kept + [item for item in before if item not in after and item not in kept]), now
+            if (
+                before is ABSENT
+                and not setting.words
+                and activity.users_cells(self._made, naming=name.partition(".")[0])
+            ):
+                continue  # The user has taken up the module that the turn imported.
+            try:
+                if not _same(now, after):
+                    raise ValueError("it has been changed since")
+                setting.write(sys.modules[setting.library], name, before)
+            except Exception as error:
+                reverted.left.append(f"{_title(key)[0].upper()}{_title(key)[1:]} stays as it is: {error}.")
+            else:
+                inverse.changed[key] = (now, before)
+                reverted.restored.append(_title(key))
+        return reverted
+
+
+def _title(key: _Key) -> str:
+    return f"{key[0].title} {key[1]}".strip()

@@ -1,0 +1,104 @@
+"""A second attempt at a prompt never builds on the first, in a real page."""
+
+import pytest
+
+from tests.support.lab import text_of
+from tests.support.model_server import calls, fails, says
+
+DATA = "import pandas as pd\ndf = pd.DataFrame({'Fare': [1]})"
+
+
+def times(server, n):
+    server.script(calls("insert_cell", source=f"df['Fare'] *= {n}"), says(f"Times {n}."))
+
+
+def reword(tab, old, new):
+    tab.set_source("c1", tab.cell("c1")["source"].replace(old, new))
+
+
+def click(tab, *buttons):
+    for name in buttons:
+        button = tab.page.get_by_role("button", name=name)
+        button.wait_for()
+        tab.page.locator(".jp-Stdin-input").wait_for(state="attached")
+        asked = button.element_handle()
+        button.click()
+        asked.wait_for_element_state("hidden")
+    tab.finish()
+
+
+def run_all(tab):
+    tab.js("window.running = jupyterapp.commands.execute('notebook:run-all-cells')")
+    tab.finish()
+
+
+def fare(tab):
+    return int(tab.quietly("print(df.Fare[0])"))
+
+
+def test_after_run_all_an_edited_prompt_stops_or_reruns_the_cells_above(open_notebook, server):
+    tab = open_notebook(DATA, "%%agent\nMultiply by 5.", mode="ask")
+    times(server, 5)
+    tab.run("c0")
+    tab.start("c1")
+    click(tab, "Approve")
+    run_all(tab)
+    reword(tab, "by 5", "by 7")
+    sources, asked = tab.sources(), len(server.requests)
+
+    tab.start("c1")
+    click(tab, "Decline")
+    assert "`df` was left as it is" in text_of(tab.cell("c1"))
+    assert (tab.sources(), len(server.requests), fare(tab)) == (sources, asked, 5)
+
+    times(server, 7)
+    tab.start("c1")
+    click(tab, "Approve", "Approve")
+    assert (tab.sources()[2:4], fare(tab)) == (["df['Fare'] *= 7", "Times 7."], 7)
+
+
+@pytest.mark.slow
+def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, server):
+    tab = open_notebook(DATA, "%%agent\nMultiply by 2.")
+    server.script(calls("insert_cell", source="df['Fare'] *= 2"), fails(400, "Bad."))
+    tab.run("c0", "c1")
+    times(server, 3)
+    tab.run("c1")
+    assert fare(tab) == 6  # The same prompt carries on.
+
+    reword(tab, "by 2", "by 4")
+    server.script(calls("insert_cell", source="df['Fare'] *= 4"), fails(400, "Bad."))
+    tab.run("c1")
+    reword(tab, "by 4", "by 11")
+    times(server, 11)
+    tab.run("c1")
+    assert fare(tab) == 11
+
+    reword(tab, "by 11", "by 13")  # and not run
+    times(server, 13)
+    assert "Not restored" not in text_of(tab.run(tab.append("%agent /retry")))
+    assert "by 13" in server.requests[-1].raw
+    assert (tab.sources()[2:4], fare(tab)) == (["df['Fare'] *= 13", "Times 13."], 13)
+    assert "To ask again" in text_of(tab.run("c1"))
+
+    tab.run(tab.append("df['mine'] = 1"))
+    times(server, 17)
+    tab.start(tab.append("%agent /retry"))
+    click(tab, "Approve")
+    assert fare(tab) == 17
+
+    run_all(tab)
+    reword(tab, "by 13", "by 19")
+    times(server, 19)
+    tab.run("c0", "c1")  # The user has rerun the cells above, so nothing is asked.
+    assert fare(tab) == 19
+
+    tab.js("await panel.sessionContext.restartKernel()")
+    tab.use_model(server)
+    run_all(tab)
+    reword(tab, "by 19", "by 23")
+    server.script(calls("read_notebook"))
+    server.script(calls("edit_cell", cell_id=tab.cells()[2]["id"], source="df['Fare'] *= 23"), says("Done."))
+    tab.start("c1")
+    click(tab, "Approve")
+    assert fare(tab) == 23
