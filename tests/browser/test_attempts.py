@@ -20,7 +20,7 @@ def click(tab, *buttons):
     for name in buttons:
         button = tab.page.get_by_role("button", name=name)
         button.wait_for()
-        tab.page.locator(".jp-Stdin-input").wait_for(state="attached")
+        tab.page.locator(".jp-Stdin-input").last.wait_for(state="attached")
         asked = button.element_handle()
         button.click()
         asked.wait_for_element_state("hidden")
