@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Any
@@ -126,19 +126,28 @@ class Graph:
 class Walker:
     """Serves one moment, since it remembers the states that it has read."""
 
-    def __init__(self, namespace: dict[str, Any], effort: Effort, states: Mapping[int, State] = {}) -> None:
-        self.states = dict(states)
+    def __init__(self, namespace: dict[str, Any], effort: Effort, states: dict[int, State] | None = None) -> None:
+        self.states = states or {}
         self._effort = effort
         self._out_of_bounds = {id(namespace), id(sys.modules), id(vars(sys.modules["builtins"]))}
         self._savers: dict[int, Saver] = {}
         self._classes: dict[int, type] = {}  # all that were met, held so that their ids stay their own
-        self._checksums: dict[int, int] = {}
 
     def state(self, obj: Any) -> State:
         if (state := self.states.get(id(obj))) is None:
             self._meet([obj], {id(type(obj))})
             saver = self._savers.get(id(type(obj))) or Saver(type(obj))
-            state = self.states[id(obj)] = saver.save(obj, self._effort.items)
+            state = self._save(obj, saver)
+        return state
+
+    def _save(self, obj: Any, saver: Saver) -> State:
+        state = self.states[id(obj)] = saver.save(obj, self._effort.items)
+        if len(cells := state.leads_to) > GLANCE.objects:
+            # An array's checksum covers its cells, so a million dates need not be gone through again.
+            kinds = set(map(id, map(type, cells)))
+            self._meet(cells, kinds)
+            if kinds.isdisjoint(self._savers):
+                state.size, state.leads_to = state.size + int(_size_of_values(cells)), ()
         return state
 
     @collector_paused()  # A walk makes many objects and no garbage.
@@ -167,16 +176,12 @@ class Walker:
                 limit = min(limit, len(graph.states) + GLANCE.objects) if graph.complete else limit
                 stride = len(keys) // SAMPLE + 1
                 keys, weight, graph.complete = keys[::stride], weight * stride, False
-            level = []
-            for key in keys:
-                if (state := known.get(key)) is None:
-                    state = known[key] = self._savers[id(type(obj := by_id[key]))].save(obj, effort.items)
-                level.append(state)
+            level = [known.get(key) or self._save(by_id[key], self._savers[id(type(by_id[key]))]) for key in keys]
             graph.states.update(zip(keys, level, strict=True))
             graph.size += int(weight * (sum(state.size for state in level) + _OBJECT_BYTES * len(level)))
             graph.objects += weight * len(level)
             if marking:
-                outlines = [(id(s.saver.cls), s.facts, len(s.items), len(s.attributes)) for s in level]
+                outlines = (hash((id(s.saver.cls), s.facts, len(s.items), len(s.attributes))) for s in level)
                 checksum = hash((checksum, *outlines))
             if not past_frames:
                 level = [state for state in level if not isinstance(state.saver, library_savers.Frame)]
@@ -205,16 +210,16 @@ class Walker:
 
     def _with_contents(self, graph: Graph, checksum: int) -> Fingerprint:
         room, exact = self._effort.data, graph.complete
-        for key, state in graph.states.items():
+        for state in graph.states.values():
             saver = state.saver
             if state.size and isinstance(saver, library_savers.Buffered | library_savers.Polars):
                 cost = saver.effort(state) if isinstance(saver, library_savers.Polars) else state.size
                 if cost > room:
                     exact, checksum = False, hash((checksum, saver.checksum(state, whole=False)))
                     continue
-                if key not in self._checksums:
-                    self._checksums[key] = saver.checksum(state, whole=True)
-                room, checksum = room - cost, hash((checksum, self._checksums[key]))
+                if state.checksum is None:
+                    state.checksum = saver.checksum(state, whole=True)
+                room, checksum = room - cost, hash((checksum, state.checksum))
         return Fingerprint(checksum, exact)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import mmap
 import pickle
 import sys
@@ -18,6 +19,7 @@ from ipy_agent.undo.variables.savers import SAMPLE, File, Fixture, Saver, State
 
 PIECE_BYTES = 1 << 20
 _SAMPLED_ELEMENTS = 1024
+_ITEMS_PER_BLOCK = 20  # Reading a block of a frame takes as long as so many items.
 _STRINGS_PER_ITEM = 20  # pandas confirms that an array holds only strings so much quicker than we read items
 
 
@@ -86,9 +88,9 @@ def _pieces(memory: Any) -> list[Any]:
 class Array(Buffered):
     def read(self, state: State, most: int) -> None:
         plain = self._plain(state.obj)
-        dtype, base = plain.dtype, owner_of(state.obj, once=True)
+        dtype, base = plain.dtype, state.obj if plain.base is None else owner_of(state.obj, once=True)
         state.extra = dtype
-        state.facts = (dtype.str, plain.strides, plain.shape, dtype.names, plain.flags.writeable)
+        state.facts = _shared((dtype.str, plain.strides, plain.shape, dtype.names, plain.flags.writeable))
         if base is not state.obj:
             state.leads_to = (base,)
         elif plain.base is None or self.memory(state) is not None:
@@ -146,6 +148,12 @@ class Array(Buffered):
                 if self.raw(piece.view(column.dtype)[part]) != self.raw(live[at].view(column.dtype)[part]):
                     return True
         return False
+
+
+@functools.lru_cache(maxsize=16)
+def _shared(facts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The thousands of columns of a wide frame have equal facts, and need only one copy."""
+    return facts
 
 
 def owner_of(array: Any, *, once: bool = False) -> Any:
@@ -289,13 +297,14 @@ class Frame(WithCaches):
     def read(self, state: State, most: int) -> None:
         manager = object.__getattribute__(state.obj, "_mgr")
         blocks = manager.blocks
-        if len(blocks) > max(most, SAMPLE):
+        if len(blocks) > max(most // _ITEMS_PER_BLOCK, SAMPLE):
             state.stride, blocks = len(blocks) / SAMPLE, blocks[:SAMPLE]
         plans = [(type(block), block.values, block.mgr_locs, block.ndim, block.refs) for block in blocks]
         state.extra = (type(manager), plans, list(manager.axes))
-        state.items = (*manager.axes, *(block.values for block in blocks))
-        if len(manager.axes) > 1:
-            state.facts = tuple(block.mgr_locs.as_array.tobytes() for block in blocks)
+        # A block's view of its memory is pandas' own, and is replaced rather than changed.
+        state.items = (*manager.axes, *(owner_of(block.values) for block in blocks))
+        places = (block.mgr_locs.as_array.tobytes() for block in blocks if len(manager.axes) > 1)
+        state.facts = (hash(tuple(id(block.values) for block in blocks)), hash(tuple(map(hash, places))))
 
     def shield(self, state: State) -> bool:
         """Have pandas copy whatever it writes to, if it does that."""

@@ -203,7 +203,6 @@ class VariableRecord:
 
     def _mark(self, values: dict[str, Any], now: Walker) -> None:
         """Note how these variables are left, and what it costs to keep what they were."""
-        past = Walker(self._namespace, THOROUGH, now.states | self._earlier)
         graphs: dict[tuple[int, frozenset[int]], tuple[Graph, Graph]] = {}
         for name, value in values.items():
             change = self.changes[name]
@@ -216,10 +215,9 @@ class VariableRecord:
                 is_alias = not change.rebound and (id(value), frozenset(change.keys)) in graphs
                 if not is_alias:
                     kept = [change.before] * (change.rebound and not change.created) + changed
-                    graphs[id(value), frozenset(change.keys)] = (
-                        now.walk([value, *changed], marking=True),
-                        past.walk(kept),
-                    )
+                    present = now.walk([value, *changed], marking=True)
+                    past = Walker(self._namespace, THOROUGH, present.states | self._earlier if kept else None)
+                    graphs[id(value), frozenset(change.keys)] = present, past.walk(kept)
                 present, former = graphs[id(value), frozenset(change.keys)]
                 change.after, self.reached[name] = present.fingerprint, set(present.states)
                 self._weigh(change, former)

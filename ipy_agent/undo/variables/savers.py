@@ -44,6 +44,7 @@ class State:
     stride: float = 1  # how many items each one stands for, if they are a sample
     extra: Any = None  # what else the saver needs in order to write the state back
     kept: Any = None  # a copy of the bulk contents, or what protects them
+    checksum: int | None = None  # of the bulk contents, once it has been worked out
 
     def same(self, now: State) -> bool:
         """Apart from the bulk contents. A cached property that has been filled is no change."""
