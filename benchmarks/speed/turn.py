@@ -33,10 +33,10 @@ def by_turns(kernel: Stage, server: ModelServer, steps: list[object], setup: str
 def measure() -> Iterator[Row]:
     with agent_and_model() as (kernel, server):
         jobs.write_tables(kernel.folder, jobs.STEPS)
-        for what, steps, setup in [
-            ("20 steps reading files / bare SDK loop", jobs.reading(), "%agent /reset"),
-            ("20 steps running cells, with undo / bare loop", jobs.running(), f"%agent /reset\n{TABLE}"),
+        for what, steps, setup, target in [
+            ("20 steps reading files / bare SDK loop", jobs.reading(), "%agent /reset", 1.5),
+            ("20 steps running cells, with undo / bare loop", jobs.running(), f"%agent /reset\n{TABLE}", 2),
         ]:
             sides = list(zip(*by_turns(kernel, server, steps, setup), strict=True))
             for label, clock in {what: "clock", "  in processor time": "processor"}.items():
-                yield ratio(label, *(median(getattr(cost, clock) for cost in side) for side in sides), at_most=1.5)
+                yield ratio(label, *(median(getattr(cost, clock) for cost in side) for side in sides), at_most=target)

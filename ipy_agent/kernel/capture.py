@@ -50,7 +50,8 @@ class Capture:
         self._active = False
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, *, native: bool = True) -> Iterator[None]:
+        """`native` is false for code that is known to write nothing straight to a file descriptor."""
         shell, hook = self._shell, self._shell.displayhook
         watchers = {internals.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
         # What the user's own background threads print has nothing to do with this code, but an idle pool may serve it.
@@ -77,7 +78,7 @@ class Capture:
             # In a terminal, `!command` would otherwise bypass sys.stdout.
             stack.enter_context(patched(shell, "system", shell.system_piped))
             yield
-            if any(watchers):
+            if native and any(watchers):
                 self._await_descriptors()
 
     def outputs(self) -> list[CellOutput]:

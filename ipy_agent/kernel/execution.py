@@ -10,6 +10,7 @@ from typing import Any
 from ipy_agent.core import interrupts
 from ipy_agent.kernel import internals
 from ipy_agent.kernel.activity import activity
+from ipy_agent.kernel.analysis.effects import effects_of
 from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
 from ipy_agent.kernel.figures import catching_figures
@@ -50,7 +51,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
             return await run_code(*arguments, **options)
 
     with (
-        capture.active(),
+        capture.active(native=not effects_of(source, shell.user_ns).plain),
         catching_figures(capture, close=False),
         _nested(shell),
         keeping_interrupts(shell),

@@ -38,7 +38,7 @@ class Recorder:
         if paths := [path for path in action.paths if path not in self.open_notebooks]:
             about_files = self.files.beyond_undo(NamedPaths.of_file_tool(paths))
         else:
-            about_files = self.files.beyond_undo(self._named(action))
+            about_files = "" if self._is_tame(action) else self.files.beyond_undo(self._named(action))
         warnings = [action.warning, "" if about_files in action.warning else about_files, about_files and state_fault()]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
@@ -46,6 +46,9 @@ class Recorder:
 
     def perform(self, action: Action, finish: Callable[[], Output]) -> Output:
         def run_code() -> Output:
+            if self._is_tame(action):  # A scan of the workspace can cost more than the step itself.
+                with self.settings.step(action.code, plain=True):
+                    return finish()
             with self._files_step(action), self.settings.step(action.code), self.folder.step():
                 return finish()
 
@@ -59,12 +62,12 @@ class Recorder:
         with self.files.step(self._named(action) if action.effect == "command" else named, self.frontend.tick):
             return finish()
 
+    def _is_tame(self, action: Action) -> bool:
+        """Whether it is code that calls only known functions, and writes no file."""
+        return bool(action.code) and only_reads_files(action.code, self.namespace())
+
     @contextmanager
     def _files_step(self, action: Action) -> Iterator[None]:
-        # A scan of the workspace can cost more than the step itself.
-        if action.code and only_reads_files(action.code, self.namespace()):
-            yield
-            return
         named = self._named(action)
         named.complete = bool(action.code) and writes_only_named_files(action.code, self.namespace())
         with self.files.step(named, self.frontend.tick):

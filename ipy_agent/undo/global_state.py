@@ -187,12 +187,14 @@ class GlobalStateRecord:
     _made: float = field(default_factory=time.monotonic)
 
     @contextmanager
-    def step(self, code: str) -> Iterator[None]:
-        before, loaded = {setting: _read(setting) for setting in SETTINGS}, set(sys.modules)
+    def step(self, code: str, *, plain: bool = False) -> Iterator[None]:
+        """Code that is `plain` can change only the settings that it mentions, and the random states."""
+        watched = [s for s in SETTINGS if not plain or (re.search(s.words, code) and s.write is not _set_module)]
+        before, loaded = {setting: _read(setting) for setting in watched}, set(() if plain else sys.modules)
         try:
             yield
         finally:
-            has_imported = not all(map(is_users, sys.modules.keys() - loaded))
+            has_imported = not plain and not all(map(is_users, sys.modules.keys() - loaded))
             for setting, old in before.items():
                 if (new := _read(setting)) is None or (has_imported and not re.search(setting.words, code)):
                     continue

@@ -9,6 +9,7 @@ from ipy_agent.core.text import size
 from ipy_agent.kernel.analysis.effects import Effects, Use
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Walker, saver_of
+from ipy_agent.undo.variables.library_savers import Frame
 from ipy_agent.undo.variables.snapshot import ALWAYS_FITS, TOO_MANY, is_resized
 
 
@@ -28,6 +29,8 @@ def beyond_undo(effects: Effects, namespace: dict[str, Any], created: set[str], 
                 problems[name] = f"{action} `{name}`, which is {saver.noun}"
         elif is_resized(effects, name, obj):
             problems[name] = f"resizes `{name}` in place"
+        elif isinstance(saver, Frame) and name in effects.shallow - effects.binds:
+            continue  # Only the list of its columns is saved.
         elif use.how in ("binds", "writes") and id(obj) not in taken:
             graph = glance.walk([obj])
             taken[id(obj)] = 0 if name in effects.shallow - effects.binds else graph.size
