@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import random
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,8 @@ def view_for(shell: Shell, *, runs_tasks: bool = False) -> View:
         from ipy_agent.ui.notebook_view import NotebookView
 
         return NotebookView(shell, runs_tasks=runs_tasks)
+    users_stream = random.getstate()  # Importing rich draws a random number.
     from ipy_agent.ui.terminal_view import TerminalView
 
+    random.setstate(users_stream)
     return TerminalView()
