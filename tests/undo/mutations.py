@@ -2,9 +2,18 @@
 
 import collections
 import importlib.util
+import random
 import re
 import types
+import zlib
 from dataclasses import dataclass
+
+
+def values(array):
+    """Of many numbers, a checksum."""
+    if array.size > 1000 and array.dtype.kind in "iuf":
+        return zlib.crc32((array.to_numpy() if hasattr(array, "to_numpy") else array).tobytes())
+    return array.tolist()
 
 
 def picture(obj, seen):
@@ -22,15 +31,21 @@ def picture(obj, seen):
 
     if package == "pandas" and hasattr(obj, "attrs"):
         columns = [obj] if obj.ndim == 1 else [obj.iloc[:, i] for i in range(obj.shape[1])]
-        contents = [(column.name, repr(column.dtype), column.tolist()) for column in columns]
+        contents = [(column.name, repr(column.dtype), values(column)) for column in columns]
         return each(contents, *obj.axes, obj.attrs, obj.flags.allows_duplicate_labels)
     if package == "pandas" and hasattr(obj, "tolist"):
         levels = [level.name for level in getattr(obj, "levels", ())]
-        return each(list(obj), repr(obj.dtype), list(getattr(obj, "names", ())), levels, repr(getattr(obj, "freq", 0)))
+        return each(
+            values(obj), repr(obj.dtype), list(getattr(obj, "names", ())), levels, repr(getattr(obj, "freq", 0))
+        )
     if package == "numpy" and hasattr(obj, "flags"):
-        return each(obj.tolist(), repr(obj.dtype), obj.shape, obj.flags.writeable)
+        return each(values(obj), repr(obj.dtype), obj.shape, obj.flags.writeable)
+    if package == "numpy" and hasattr(obj, "shuffle"):
+        return each(obj.bit_generator.state if hasattr(obj, "bit_generator") else obj.get_state())
+    if isinstance(obj, random.Random):
+        return each(zlib.crc32(repr(obj.getstate()).encode()))
     if package == "polars":
-        return each(repr(obj))
+        return each(repr(obj), obj.rows() if hasattr(obj, "rows") else None)
     if package == "scipy":
         return each(obj.toarray(), obj.nnz)
     if package == "xarray":
@@ -194,6 +209,24 @@ MUTATIONS = [
         "Fortran order": "fortran[0, 1] = -1", "object": "things[1] = 'new'", "inside an object": "things[0].append(2)",
         "mask": "masked[0] = np.ma.masked", "unmask": "masked[1] = 5", "structured": "table['b'][1] = 2.5",
         "field names": "table.dtype.names = ('c', 'd')",
+    }),
+    *group("in passing", PANDAS + "import polars\nx, rows = np.arange(12.0).reshape(3, 4).copy(), [[*range(6)]]\n"
+        "gaps, box, df = np.array([np.nan]), [], pd.DataFrame({'o': [[]], 'a': [1]}); same = box", {
+        "new generator": "rng = np.random.default_rng(3); rng.shuffle(x[0]); del rng",
+        "nameless generator": "np.random.RandomState(0).shuffle(x)",
+        "function as an argument": "np.random.seed(0); np.apply_along_axis(np.random.shuffle, 1, x);",
+        "imported function as an argument": "from numpy.random import shuffle; list(map(shuffle, rows * 5));",
+        "target by keyword": "np.copyto(dst=x, src=1)", "option and keyword": "np.nan_to_num(x=gaps, copy=False);",
+        "option by position": "np.nan_to_num(gaps, False);", "second out": "np.modf(1.5, gaps.copy(), gaps);",
+        "out after a star": "np.add(*[1, 2], gaps);",
+        "eval's target": "pd.eval('b = 1', target=df, inplace=True)",
+        "put in by one name, changed by another": "box.append(rows); same[0].append(1)",
+        "put in a cell, then changed": "df.at[0, 'o'] = rows; df.at[0, 'o'].append(1)",
+    }),
+    *group("inside a table", PANDAS + "import collections, random\n"
+        "x, s = pd.DataFrame({'n': [1], 'o': [collections.defaultdict(list)]}), pd.Series([random.Random(1)])\n"
+        "things = np.array([None, collections.defaultdict(int)])", {
+        "defaultdict read": "x.o[0]['new'];", "generator": "s[0].sample([1, 2, 3], 2);", "array": "things[1]['new'];",
     }),
     *group("polars", "import polars as pl\nx = pl.DataFrame({'a': [1, 2], 'b': ['p', 'q']})\n"
         "s = pl.Series('s', [1, 2])", {

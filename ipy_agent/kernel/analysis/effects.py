@@ -25,6 +25,8 @@ from ipy_agent.kernel.analysis.syntax import parse_cell
 
 MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
+_SAMPLED_TABLES = 10
+_SAMPLED_COLUMNS = 20
 
 
 def _words(text: str) -> frozenset[str]:
@@ -61,7 +63,7 @@ _TORCH_MUTATOR = re.compile(r"[a-z]\w*[a-z]_")
 _WRITES_FIRST_ARGUMENT = re.compile(
     r"shuffle|copyto|put(mask|_along_axis)?|place|fill_diagonal|at|heap(ify|push|pop)|insort|setattr|delattr"
 )
-_WRITING_OPTION = re.compile(r"in_?place|copy|overwrite\w*|target")
+_WRITING_OPTION = re.compile(r"in_?place|copy|overwrite\w*")
 _RAW_ACCESS = _words("array values to_numpy asarray _values _mgr __array__")
 _FILE_WRITER = re.compile(
     r"to_(?!(list|dict|numpy|frame|series|datetime|numeric|timedelta|period|pandas)$)\w+|(im)?save\w*|write\w*|sink_\w+"
@@ -164,6 +166,13 @@ def effects_of_function(code: types.CodeType) -> Effects:
     return effects
 
 
+@dataclass(frozen=True)
+class _Write:
+    root: str  # the `a` of `a.b[0]`; empty for the result of a call
+    shallow: bool  # nothing inside the root changes
+    direct: bool  # to the root itself
+
+
 class _Reader(ast.NodeVisitor):
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace, self._effects = namespace, Effects()
@@ -173,7 +182,8 @@ class _Reader(ast.NodeVisitor):
         self._functions: set[str] = set()
         self._methods: set[str] = set()
         self._indirect_methods: set[str] = set()  # called on something other than a variable
-        self._written: list[tuple[str, bool]] = []  # each root, and whether nothing inside it changes
+        self._written: list[_Write] = []
+        self._called: set[ast.expr] = set()
         self._at_once = True
 
     def read_cell(self, code: str) -> None:
@@ -202,18 +212,23 @@ class _Reader(ast.NodeVisitor):
         effects.anything |= any(map(_ANY_NAME.fullmatch, effects.reads))
         values = [self._namespace.get(name, vars(builtins).get(name)) for name in effects.reads]
         effects.plain = effects.plain and not effects.anything and self._knows_methods() and all(map(_is_data, values))
-        writes = collections.Counter(name for name, _ in self._written)
-        effects.writes, through_alias = bool(writes), False
-        for name, is_shallow in self._written:
-            (effects.shallow if is_shallow else effects.deep).add(name)
-            # What the code has put into a container may be written to through it.
-            holds_others = name in effects.binds or (writes[name] > 1 and _is_container(self._namespace.get(name)))
-            through_alias |= name in self._aliases or (holds_others and not is_shallow)
-        if through_alias or not effects.plain:
+        effects.writes = bool(self._written)
+        for write in self._written:
+            (effects.shallow if write.shallow else effects.deep).add(write.root)
+        if not effects.plain or any(map(self._may_reach_others, self._written)):
             effects.deep |= effects.reads
         effects.deep &= effects.reads
         effects.shallow = (effects.shallow & effects.reads) - effects.deep
         return effects
+
+    def _may_reach_others(self, write: _Write) -> bool:
+        """Whether the write may land in a variable other than its root."""
+        if write.root in self._aliases:
+            return True
+        if write.shallow:
+            return False
+        # The code may first have put that variable inside the root, by binding the root or by another write.
+        return write.root in self._effects.binds or (not write.direct and len(self._written) > 1)
 
     def _unread(self, text: str) -> None:
         self._effects.plain = False
@@ -242,7 +257,8 @@ class _Reader(ast.NodeVisitor):
             self._use(target, "writes", method)
         is_frame = package(type(value)) == "pandas" and class_name(type(value)) == "DataFrame"
         is_whole = _is_container(value) or (is_frame and to_columns) or name not in self._effects.reads
-        self._written.append((name, isinstance(target, ast.Name) and is_whole))
+        is_direct = isinstance(target, ast.Name)
+        self._written.append(_Write(name, is_direct and is_whole, is_direct))
 
     def _path(self, node: ast.AST) -> str:
         """`numpy.random.seed` for `np.random.seed`. Nothing unless it starts at a module or a library's function."""
@@ -256,6 +272,14 @@ class _Reader(ast.NodeVisitor):
         self._effects.words.add(node.id)
         if isinstance(node.ctx, ast.Store):
             self._aliases.add(node.id)
+        else:
+            self._note_passed_on(node)
+
+    def _note_passed_on(self, node: ast.Name | ast.Attribute) -> None:
+        """In `map(np.random.shuffle, rows)`, what the function writes to is out of sight."""
+        name = self._path(node).rpartition(".")[2] or getattr(node, "attr", "")
+        if node not in self._called and _writes_first_argument(name, is_method=not self._path(node)):
+            self._effects.plain = False
 
     def visit_arg(self, node: ast.arg) -> None:
         self._aliases.add(node.arg)
@@ -274,6 +298,7 @@ class _Reader(ast.NodeVisitor):
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         self._effects.words.add(node.attr)
+        self._note_passed_on(node)
         if not isinstance(node.ctx, ast.Load):
             self._write(node.value, to_columns=node.attr in ("columns", "index"))
         elif _MUTATOR.fullmatch(node.attr) and not self._path(node.value):
@@ -338,6 +363,7 @@ class _Reader(ast.NodeVisitor):
                 self._write(function.value, name)
         else:
             self._effects.plain &= name in self._functions and name not in self._aliases
+        self._called.add(function)
         for target in _written_arguments(node, path, name):
             self._write(target)
         self._note_streams(node, name)
@@ -368,27 +394,43 @@ class _Reader(ast.NodeVisitor):
                 self.visit(tree)
 
 
+def _writes_first_argument(name: str, *, is_method: bool) -> bool:
+    """Of the methods only a random generator's does: `array.put` writes to the array, and `df.at` is no call."""
+    return name == "shuffle" if is_method else bool(_WRITES_FIRST_ARGUMENT.fullmatch(name))
+
+
 def _written_arguments(call: ast.Call, path: str, name: str) -> Iterator[ast.expr]:
     receiver = [call.func.value] if isinstance(call.func, ast.Attribute) and not path else []
-    for keyword in call.keywords:
-        harmless = isinstance(keyword.value, ast.Constant) and keyword.value.value is (keyword.arg == "copy")
-        if keyword.arg == "out":
-            yield keyword.value
-        elif keyword.arg is None or (_WRITING_OPTION.fullmatch(keyword.arg) and not harmless):
-            yield from receiver or call.args
-    if not receiver and _WRITES_FIRST_ARGUMENT.fullmatch(path.rpartition(".")[2] or name):
-        yield from call.args[:1]
-    # numpy also takes `out` by position.
-    function = _found(f"numpy.ndarray.{name}" if receiver else path) if receiver or path.startswith("numpy.") else None
-    if function is not None and len(call.args) > 1:
-        yield from (argument for argument in [*receiver, *call.args][_position_of_out(function) :][:1])
+    by_keyword = [keyword.value for keyword in call.keywords if not isinstance(keyword.value, ast.Constant)]
+    for option, value in _options(call, receiver, path, name):
+        is_off = isinstance(value, ast.Constant) and value.value is (option == "copy")
+        if option in ("out", "target"):
+            yield value
+        elif option is None or (_WRITING_OPTION.fullmatch(option) and not is_off):
+            yield from receiver or call.args or by_keyword
+    if _writes_first_argument(path.rpartition(".")[2] or name, is_method=bool(receiver)):
+        yield from call.args[:1] or by_keyword
 
 
-def _position_of_out(function: Any) -> int:
+def _options(call: ast.Call, receiver: list[ast.expr], path: str, name: str) -> Iterator[tuple[str | None, ast.expr]]:
+    """The arguments with their names, which is None for `**options`. numpy also takes its options by position."""
+    yield from ((keyword.arg, keyword.value) for keyword in call.keywords)
+    has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
+    if (receiver or path.startswith("numpy.")) and (len(call.args) > 1 or has_star):
+        names = _positional_names(_found(f"numpy.ndarray.{name}" if receiver else path))
+        if has_star and "out" in names:  # Any of them may be in that place.
+            yield from (("out", argument) for argument in call.args)
+        yield from zip(names, [*receiver, *call.args], strict=False)
+
+
+def _positional_names(function: Any) -> list[str]:
+    if hasattr(function, "nin"):  # a ufunc
+        return ["in"] * int(function.nin) + ["out"] * int(function.nout)
     try:
-        return getattr(function, "nin", None) or list(inspect.signature(function).parameters).index("out")
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return sys.maxsize
+        return []
+    return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
 def _found(path: str) -> Any:
@@ -424,15 +466,36 @@ def _is_container(value: object) -> bool:
 def _is_data(value: object) -> bool:
     """Whether using it runs only known code, as far as a sample shows."""
     level: list[Any] = [value]
-    room = _SAMPLED_ITEMS
+    room, tables_left = _SAMPLED_ITEMS, _SAMPLED_TABLES
     while level and room > 0:
         room -= len(level)
         containers = list(filter(_is_container, level))
         if not all(_is_inert(item) for item in level if not _is_container(item)):
             return False
         share = max(room // (2 * len(containers) or 1), 1)
+        tables = [item for item in level if _is_table(item)][:tables_left]
+        tables_left -= len(tables)
         level = [item for container in containers for item in itertools.islice(_items(container), share)]
+        level += [cell for table in tables for cell in _some_objects_in(table)]
     return True
+
+
+def _is_table(value: object) -> bool:
+    cls = type(value)
+    return package(cls) in ("numpy", "pandas") and class_name(cls) in ("ndarray", "Series", "DataFrame")
+
+
+def _some_objects_in(table: Any) -> list[Any]:
+    """The first and last cells of the columns that hold Python objects."""
+    if not table.size:
+        return []
+    if package(type(table)) == "numpy":
+        return [table.flat[0], table.flat[-1]] if table.dtype == object else []
+    if table.ndim == 1:
+        return [table.iat[0], table.iat[-1]] if table.dtype == object else []
+    objects = _found("numpy.object_")
+    columns = (position for position, dtype in enumerate(table.dtypes) if dtype.type is objects)
+    return [table.iat[row, column] for column in itertools.islice(columns, _SAMPLED_COLUMNS) for row in (0, -1)]
 
 
 def _items(container: Any) -> Iterable[Any]:
