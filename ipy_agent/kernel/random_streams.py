@@ -1,25 +1,64 @@
-"""Letting `run_python` draw random numbers, as `df.sample()` does, without moving the user's seeded streams."""
+"""The global random generators, and letting `run_python` draw from them without moving the user's seeded streams."""
 
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ipy_agent.kernel import internals
 
-# By module: how to read its global generator's state, in a form that can be compared, and how to set it.
-_GENERATORS: dict[str, tuple[Callable[[Any], object], Callable[[Any, Any], object]]] = {
-    "random": (lambda random: random.getstate(), lambda random, state: random.setstate(state)),
-    "numpy.random": (
-        lambda random: pickle.dumps(random.get_state(legacy=False)),
-        lambda random, state: random.set_state(pickle.loads(state)),
+
+@dataclass(frozen=True)
+class GlobalGenerator:
+    """The one behind a module's functions, such as `random.random`. Each function is given that module."""
+
+    title: str
+    module: str
+    instance: Callable[[Any], object]
+    read: Callable[[Any], dict[str, Any]]  # its states by device, "" for the processor, in a form that can be compared
+    write: Callable[[Any, str, Any], object]  # one device's state
+
+
+def _read_torch(torch: Any) -> dict[str, Any]:
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    states = {"": torch.get_rng_state()} | {f"cuda:{n}": torch.cuda.get_rng_state(n) for n in devices}
+    return {device: bytes(state.tolist()) for device, state in states.items()}
+
+
+def _write_torch(torch: Any, device: str, state: bytes) -> None:
+    tensor = torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+    if device:
+        torch.cuda.set_rng_state(tensor, device)
+    else:
+        torch.set_rng_state(tensor)
+
+
+GENERATORS = (
+    GlobalGenerator(
+        "random",
+        "random",
+        instance=lambda random: random.shuffle.__self__,
+        read=lambda random: {"": random.getstate()},
+        write=lambda random, _, state: random.setstate(state),
     ),
-    "torch": (
-        lambda torch: torch.get_rng_state().tolist(),
-        lambda torch, state: torch.set_rng_state(torch.tensor(state, dtype=torch.uint8, device="cpu")),
+    GlobalGenerator(
+        "numpy.random",
+        "numpy.random",
+        instance=lambda random: random.shuffle.__self__,
+        read=lambda random: {"": pickle.dumps(random.get_state(legacy=False))},
+        write=lambda random, _, state: random.set_state(pickle.loads(state)),
     ),
-}
+    GlobalGenerator("torch's generator", "torch", lambda torch: torch.default_generator, _read_torch, _write_torch),
+)
+
+
+def global_generators() -> Iterator[object]:
+    """Of the modules that are loaded."""
+    for generator in GENERATORS:
+        with suppress(AttributeError):
+            yield generator.instance(sys.modules.get(generator.module))
 
 
 class RandomStreams:
@@ -27,29 +66,31 @@ class RandomStreams:
 
     def __init__(self, user_ns: dict[str, Any]) -> None:
         self._user_ns = user_ns
-        self._branches: dict[str, tuple[object, object]] = {}  # by module: the user's state, and ours
+        self._branches: dict[str, tuple[object, dict[str, Any]]] = {}  # by module: the user's states, and ours
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         with ExitStack() as stack:
             if not internals.runs_on_another_thread(self._user_ns):  # That thread would get the same numbers twice.
-                for name in _GENERATORS.keys() & sys.modules.keys():
-                    stack.enter_context(self._branch(name))
+                for generator in GENERATORS:
+                    stack.enter_context(self._branch(generator))
             yield
 
     @contextmanager
-    def _branch(self, name: str) -> Iterator[None]:
-        module, (read, write) = sys.modules[name], _GENERATORS[name]
+    def _branch(self, generator: GlobalGenerator) -> Iterator[None]:
+        module = sys.modules.get(generator.module)
         try:
-            users = read(module)
-        except AttributeError:  # The user's own torch.py, or a module that is still being imported.
-            users = None
-        origin, ours = self._branches.get(name, (None, None))
-        if users is not None and origin == users:
-            write(module, ours)
+            users = generator.read(module)
+        except AttributeError:  # It is not loaded, is still being imported, or is the user's own torch.py.
+            users = {}
+        origin, ours = self._branches.get(generator.module, (None, {}))
+        if origin == users:
+            for device, state in ours.items():
+                generator.write(module, device, state)
         try:
             yield
         finally:
-            if users is not None:
-                self._branches[name] = users, read(module)
-                write(module, users)
+            if users:
+                self._branches[generator.module] = users, generator.read(module)
+            for device, state in users.items():
+                generator.write(module, device, state)

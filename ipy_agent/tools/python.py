@@ -13,6 +13,7 @@ from ipy_agent.kernel.execution import Execution
 from ipy_agent.kernel.notebook.next_input import with_next_input
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
 from ipy_agent.tools.context import Context
+from ipy_agent.undo.global_state import GlobalStateRecord
 
 _MAX_CHANGES = 12
 _NO_SUCH_COLUMN = ("KeyError", "ColumnNotFoundError")
@@ -26,10 +27,16 @@ def run_python(context: Context, /, code: str) -> Steps:
     def run() -> Execution:
         return Execution(None, context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text))), False)
 
-    output = _observed(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
-    if not output.findings:
+    settings = GlobalStateRecord()
+    with settings.step(code):
+        output = _observed(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
+    changed = ["data"] if output.findings else []
+    if groups := settings.groups():
+        changed.append(f"settings ({', '.join(groups)})")
+    if not changed:
         return output
-    return output.noting("This changed the user's data with no record. Such a change belongs in a cell.")
+    what = " and ".join(changed)
+    return output.noting(f"This changed the user's {what} with no record. Such a change belongs in a cell.")
 
 
 def inspect_variable(context: Context, /, name: str) -> Steps:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import decimal
 import importlib
 import os
-import pickle
-import random
 import re
 import sys
 import time
@@ -19,6 +17,7 @@ from typing import Any
 from ipy_agent.core.events import Difference
 from ipy_agent.core.static import ABSENT
 from ipy_agent.kernel.activity import activity
+from ipy_agent.kernel.random_streams import GENERATORS
 from ipy_agent.undo.record import Reverted
 from ipy_agent.undo.variables.savers import is_users, users_modules
 
@@ -120,32 +119,6 @@ def _put(mapping: Any, name: str, value: Any) -> None:
         mapping[name] = value
 
 
-def _set_random(_: Any, __: str, state: Any) -> None:
-    random.setstate(state)
-
-
-def _numpy_random(module: Any) -> dict[str, Any]:
-    return {"": pickle.dumps(module.get_state(legacy=False))}  # Bytes can be compared, which its arrays cannot.
-
-
-def _set_numpy_random(module: Any, _: str, state: bytes) -> None:
-    module.set_state(pickle.loads(state))
-
-
-def _torch_random(torch: Any) -> dict[str, Any]:
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    states = {"": torch.get_rng_state()} | {f"cuda:{n}": torch.cuda.get_rng_state(n) for n in devices}
-    return {device: bytes(state.tolist()) for device, state in states.items()}
-
-
-def _set_torch_random(torch: Any, device: str, state: bytes) -> None:
-    tensor = torch.tensor(list(state), dtype=torch.uint8, device="cpu")
-    if device:
-        torch.cuda.set_rng_state(tensor, device)
-    else:
-        torch.set_rng_state(tensor)
-
-
 _NUMPY_PRINTING = {"precision": 8, "threshold": 1000, "edgeitems": 3, "linewidth": 75, "suppress": False}
 _NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 _PLOT_WORDS = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd"
@@ -160,9 +133,7 @@ SETTINGS = (
     Setting("sys.path", "sys", "path|addsitedir", lambda _: {"": Items(sys.path)}, _set_path),
     # The rest follow from any code, and so are no news for the summary.
     Setting("the import of", "sys", "", lambda _: dict(users_modules()), _set_module),
-    Setting("the state of random", "random", "", lambda _: {"": random.getstate()}, _set_random),
-    Setting("the state of numpy.random", "numpy.random", "", _numpy_random, _set_numpy_random),
-    Setting("the state of torch's generator", "torch", "", _torch_random, _set_torch_random),
+    *(Setting(f"the state of {each.title}", each.module, "", each.read, each.write) for each in GENERATORS),
 )
 
 _Key = tuple[Setting, str]
@@ -210,6 +181,10 @@ class GlobalStateRecord:
 
     def differences(self) -> list[Difference]:
         return [Difference(_title(key), "changed") for key in self._open() if key[0].words]
+
+    def groups(self) -> list[str]:
+        """The kinds of setting among the differences, such as "pandas option"."""
+        return list(dict.fromkeys(setting.title for setting, _ in self._open() if setting.words))
 
     def uncertain(self) -> list[Difference]:
         return []
