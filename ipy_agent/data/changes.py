@@ -104,7 +104,9 @@ def _compare_tables(before: Outline, after: Outline, was_written: WasWritten) ->
     )
     if before.index is not after.index and not _same_values(before.index, after.index):
         return "rows reordered or replaced" if changed else "index changed", ()
-    return ("values changed" * bool(changed), ()) if after.fact.kind is Kind.SERIES else ("", changed)
+    if after.fact.kind is Kind.SERIES:
+        return "values changed" if changed else "", ()
+    return "", changed
 
 
 def _same_values(old: Any, new: Any) -> bool:
@@ -210,4 +212,4 @@ def _column_differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
 
 
 def _listed(noun: str, names: list[str], sharing: Sharing) -> str:
-    return f"{noun}{'s' * (len(names) > 1)} {sharing.some(names, _MAX_NAMED)}"
+    return f"{noun}{'s' if len(names) > 1 else ''} {sharing.some(names, _MAX_NAMED)}"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import struct
 import sys
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Any
 
 from ipy_agent.core.collector import collector_paused
 from ipy_agent.core.static import ancestry, class_field, class_name, members, module_name
+from ipy_agent.kernel.random_streams import global_generators
 from ipy_agent.undo.variables import library_savers, savers
 from ipy_agent.undo.variables.savers import SAMPLE, Saver, State, is_users
 
@@ -124,12 +125,13 @@ class Graph:
 
 
 class Walker:
-    """Serves one moment, since it remembers the states that it has read."""
+    """Caches the states that it has read. Make a new one after any code runs."""
 
     def __init__(self, namespace: dict[str, Any], effort: Effort, states: dict[int, State] | None = None) -> None:
         self.states = states or {}
         self._effort = effort
         self._out_of_bounds = {id(namespace), id(sys.modules), id(vars(sys.modules["builtins"]))}
+        self._out_of_bounds.update(map(id, global_generators()))  # They go back with the settings.
         self._savers: dict[int, Saver] = {}
         self._classes: dict[int, type] = {}  # all that were met, held so that their ids stay their own
 
@@ -151,8 +153,13 @@ class Walker:
         return state
 
     @collector_paused()  # A walk makes many objects and no garbage.
-    def walk(self, roots: Iterable[Any], *, marking: bool = False, past_frames: bool = True) -> Graph:
-        """A level at a time, so that the work on the items is done in C. `marking` fills in the fingerprint."""
+    def walk(
+        self, roots: Iterable[Any], *, marking: bool = False, past_frames: bool = True, skipping: Container[int] = ()
+    ) -> Graph:
+        """A level at a time, so that the work on the items is done in C.
+
+        `marking` fills in the fingerprint. It does not enter the objects whose ids are in `skipping`.
+        """
         graph, effort, known = Graph(), self._effort, self.states
         parts: Sequence[Any] = list(roots)
         checksum, items, weight, limit = 0, 0, 1.0, effort.objects
@@ -170,6 +177,8 @@ class Walker:
             changeable = list(compress(parts, map(self._savers.__contains__, kinds)))
             by_id = dict(zip(map(id, changeable), changeable, strict=True))
             keys = [key for key in by_id if key not in graph.states and key not in self._out_of_bounds]
+            if skipping:
+                keys = [key for key in keys if key not in skipping]
             if len(graph.states) + len(keys) > limit or items > effort.items:
                 if not graph.complete and len(graph.states) > limit:
                     break

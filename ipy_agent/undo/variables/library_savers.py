@@ -380,7 +380,7 @@ class Polars(Saver):
         frame = self._frame(state.extra)
         dtypes = frame.dtypes
         state.facts, state.size = (frame.shape, *frame.columns, str(dtypes)), int(frame.estimated_size())
-        if objects := frame.select(sys.modules["polars"].col(sys.modules["polars"].Object)).get_columns():
+        if objects := [frame.to_series(at) for at, dtype in enumerate(dtypes) if dtype == sys.modules["polars"].Object]:
             state.stride = frame.height / SAMPLE if frame.height * len(objects) > max(most, SAMPLE) else 1
             rows = frame.height if state.stride == 1 else SAMPLE
             state.items = tuple(cell for column in objects for cell in column.head(rows).to_list())

@@ -56,6 +56,10 @@ class State:
             and _identical(self.cached, now.cached[: len(self.cached)])
         )
 
+    def has_lost_a_part(self) -> bool:
+        """Whether something that it held only weakly is gone."""
+        return any(type(part) is Weak and part() is None for part in self.items + self.attributes)
+
 
 def strong(part: Any) -> Any:
     """ABSENT if it was held weakly and is gone."""
@@ -426,6 +430,8 @@ class File(Opaque):
 
     def read(self, state: State, most: int) -> None:
         state.facts = self.is_open(state.obj)
+        if self.cls is io.BytesIO:
+            state.size = sys.getsizeof(state.obj)
 
     def is_open(self, obj: Any) -> bool:
         if self.cls is io.StringIO or self.cls is io.BytesIO:
