@@ -221,6 +221,7 @@ class FileRecord:
     def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse, rest, bundle = self.another(), self.another(), self._bundle()
         left: dict[str, str] = {}
+        unlinked: list[tuple[str, str]] = []
         can_retry = False
         for part in reversed(self._parts):
             if isinstance(part, dict):
@@ -235,6 +236,7 @@ class FileRecord:
                 if done.left:
                     rest._parts.insert(0, part)
             left |= done.left
+            unlinked += [(path, warnings.UNLINKED) for path in done.unlinked]
             can_retry |= done.can_retry
         rest._barred = self._barred
         self._keep_originals(left.keys() | (set() if uncertain else self._net(certain=False).keys()), bundle)
@@ -244,7 +246,7 @@ class FileRecord:
         for path, change in changed.items():
             if path not in implied:
                 (reverted.restored if change.after else reverted.removed).append(self.workspace.name(path))
-        reverted.notes = bundle.notes() + self._say([*self._others.items(), *self._unseen])
+        reverted.notes = bundle.notes() + self._say([*unlinked, *self._others.items(), *self._unseen])
         return reverted
 
     def _reverse(self, part: _Trashed, inverse: FileRecord, bundle: Bundle) -> Restored:

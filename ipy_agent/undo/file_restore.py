@@ -10,9 +10,10 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -23,8 +24,10 @@ from ipy_agent.undo.file_copies import CAREFULLY, InMemory, Kept, open_private, 
 from ipy_agent.undo.file_snapshot import (
     CACHES,
     Change,
+    Listing,
     Mirror,
     State,
+    Workspace,
     alike,
     differs,
     is_a,
@@ -241,6 +244,7 @@ class Restored:
     made: Edits  # which /redo takes back
     left: dict[str, str]  # the reason for each path
     can_retry: bool
+    unlinked: Sequence[str] = ()  # back, but no longer the same file as a hard link that undo cannot see
 
 
 def restore(plan: Plan, mirror: Mirror, bundle: Bundle) -> Restored:
@@ -252,7 +256,8 @@ def restore(plan: Plan, mirror: Mirror, bundle: Bundle) -> Restored:
     made = {path: change for path, change in made.items() if differs(change.before, change.after)}
     for path in made:
         drop_bytecode(path)
-    return Restored({path: [change] for path, change in made.items()}, plan.left, restoration.can_retry)
+    edits = {path: [change] for path, change in made.items()}
+    return Restored(edits, plan.left, restoration.can_retry, restoration.unlinked)
 
 
 class _Restoration:
@@ -262,6 +267,7 @@ class _Restoration:
         self._pending = set(plan.targets)
         self._staged: dict[str, str] = {}  # for the path that a moving file comes from, where it waits
         self.can_retry = False
+        self.unlinked: list[str] = []
 
     def run(self) -> None:
         plan = self._plan
@@ -385,6 +391,7 @@ class _Restoration:
     def _put(self, path: str, target: State, twin: str | None) -> None:
         plan, now = self._plan, self._now.get(path)
         same_inode = now is not None and now.stamp.inode == target.stamp.inode
+        lacks_names = 0 < len(target.names) < target.stamp.links
         has_unseen_links = now and same_inode and 0 < len(now.names) < now.stamp.links <= target.stamp.links
         if target.kind == "link":
             with self._replacing(path) as draft:
@@ -407,10 +414,23 @@ class _Restoration:
             with self._into_trash(path, stays=True):
                 _write_in_place(path, target, plan.now[path])
         else:
+            trashed = self._links_in_trash.get((target.stamp.version, target.stamp.mode)) if lacks_names else None
             with self._replacing(path) as draft:
-                _write_draft(draft, target, path if is_a("file", now) else None)
+                if trashed:
+                    os.link(trashed, draft)
+                else:
+                    _write_draft(draft, target, path if is_a("file", now) else None)
             if now and same_inode and now.stamp.number in plan.mapped:
                 plan.left[path] = warnings.STILL_MAPPED
+            elif lacks_names and not trashed:
+                self.unlinked.append(path)
+
+    @cached_property
+    def _links_in_trash(self) -> dict[Hashable, str]:
+        """A file's other name may have been deleted earlier, and will then come back from the trash after it."""
+        listing, trash = Listing(), str(self._bundle.trash.folder)
+        listing.walk([trash], Workspace(trash), lambda: None)
+        return {(stamp.version, stamp.mode): path for path, stamp in listing.files().items()}
 
     @contextmanager
     def _replacing(self, path: str) -> Iterator[str]:

@@ -23,13 +23,13 @@ _puts: ContextVar[list[tuple[Path, Path]]] = ContextVar("puts")
 
 class Trash:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def can_hold(self, path: Path, size: int) -> bool:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if path.lstat().st_dev == self._folder.stat().st_dev:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.lstat().st_dev == self.folder.stat().st_dev:
             return True
-        return size <= min(COPY_LIMIT, shutil.disk_usage(self._folder).free // 2)
+        return size <= min(COPY_LIMIT, shutil.disk_usage(self.folder).free // 2)
 
     def put(self, path: Path) -> Path:
         """Move `path` here, and return its new place."""
@@ -40,27 +40,27 @@ class Trash:
 
     def new_folder(self) -> Path:
         """This also clears away what has had its seven days."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for old in os.scandir(self._folder):
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for old in os.scandir(self.folder):
             with suppress(OSError):  # Another kernel may be clearing it away too.
                 if old.stat().st_mtime < time.time() - KEEP_SECONDS:
                     shutil.rmtree(old, ignore_errors=True)
-        return Path(tempfile.mkdtemp(dir=self._folder, prefix=time.strftime("%Y%m%d-%H%M%S-")))
+        return Path(tempfile.mkdtemp(dir=self.folder, prefix=time.strftime("%Y%m%d-%H%M%S-")))
 
     def device(self) -> int:
-        return next(filter(os.path.exists, (self._folder, *self._folder.parents))).stat().st_dev
+        return next(filter(os.path.exists, (self.folder, *self.folder.parents))).stat().st_dev
 
 
 class Bundle:
     """What one undo puts into the trash, laid out as in the workspace. Its folders are made on first use."""
 
     def __init__(self, trash: Trash, workspace: str) -> None:
-        self._trash, self._workspace = trash, workspace
+        self.trash, self._workspace = trash, workspace
         self._displaced: list[Path] = []
         self._originals: list[Path] = []
 
     def can_hold(self, device: int, size: int) -> bool:
-        return size <= COPY_LIMIT or device == self._trash.device()
+        return size <= COPY_LIMIT or device == self.trash.device()
 
     def keep(self, path: str, *, can_link: bool) -> str:
         """Keep a file or link that is about to go, and return its place. A hard link needs no time and no room."""
@@ -106,7 +106,7 @@ class Bundle:
             if not os.path.lexists(folder / name) and all(_is_folder(p) or not os.path.lexists(p) for p in above):
                 break
         else:
-            folders.append(folder := self._trash.new_folder())
+            folders.append(folder := self.trash.new_folder())
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         return folder / name
 

@@ -30,6 +30,7 @@ TOO_LARGE_FOR_TRASH = "Left {} alone: it is too large to copy to the trash, whic
 ONLY_COPY = "Left {} in place: it could not be moved back."
 NOT_EMPTY = "Left the folder {}: it holds other files."
 STILL_MAPPED = "The file {} is back, but an array that is mapped from it still shows the agent's values. Map it again."
+UNLINKED = "The contents of {} are back, but as a separate file: undo could not find its other hard link."
 INTERRUPTED = "Interrupted before putting back {}."
 
 

@@ -618,6 +618,23 @@ def test_a_hard_link_outside_the_workspace_follows(project, outside):
     assert ((outside / "twin").read_text(), (outside / "twin").samefile(path)) == ("old", True)
 
 
+@pytest.mark.parametrize("turns", [1, 2])
+def test_a_hard_link_in_a_deleted_folder_is_a_link_again(project, turns):
+    (path := project / "latest.csv").hardlink_to(twin := project.put("runs/1.csv", "old"))
+    steps = calls("delete_file", path="runs"), calls("run_command", command="rm latest.csv")
+    for turn in [steps] if turns == 1 else zip(steps):
+        project.turn(*turn)
+    assert "separate" not in say(project.agent, f"/undo {turns}").text
+    assert path.samefile(twin)
+
+
+def test_a_hard_link_that_cannot_be_made_again_is_named(project, outside):
+    (outside / "twin").hardlink_to(path := project.put("a", "old"))
+    project.run("rm a")
+    assert "The contents of a are back, but as a separate file" in project.undo()
+    assert path.read_text() == "old"
+
+
 def test_a_file_tool_is_covered_outside_the_workspace_with_the_folders_it_made(project, outside):
     project.put("unrelated", "is not copied")
     project.turn(calls("write_file", path=str(outside / "far/away/a.txt"), content="new"))
