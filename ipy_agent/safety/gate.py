@@ -42,7 +42,7 @@ class Gate:
 
     def _warning(self, action: Action, verdict: Verdict) -> str:
         concerns = [self.paths.concern(path, writing=action.effect != "read") for path in action.paths]
-        return " ".join(filter(None, [*concerns, *verdict.warnings, action.warning]))
+        return " ".join(filter(None, dict.fromkeys([*concerns, *verdict.warnings, action.warning])))
 
     def _ask(self, question: Question) -> bool:
         """Return whether the answer was "always"."""

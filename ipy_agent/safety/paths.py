@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ipy_agent.core.folders import settings_folder, state_folder
@@ -110,6 +110,12 @@ class PathRules:
             if len(found) >= 3:
                 break
         return found
+
+    def guarded_among(self, destroyed: Iterable[Path]) -> list[Path]:
+        """A few of these in the workspace, or of the things in them, that would ask if a file tool removed them."""
+        present = (path for path in sorted(destroyed) if path.is_relative_to(self.workspace) and os.path.lexists(path))
+        found = ([path] if self.concern(path, writing=True) else self.guarded_below(path) for path in present)
+        return list(islice(chain.from_iterable(found), 3))
 
     def is_private(self, path: Path) -> bool:
         return _within(path, self.private)

@@ -9,6 +9,7 @@ from ipy_agent.core.events import Action, Host
 from ipy_agent.core.folders import state_fault
 from ipy_agent.core.tool import Output
 from ipy_agent.kernel.analysis import only_reads_files
+from ipy_agent.safety.paths import PathRules
 from ipy_agent.undo.file_record import FileRecord
 from ipy_agent.undo.folder import FolderRecord
 from ipy_agent.undo.global_state import GlobalStateRecord
@@ -31,14 +32,17 @@ class Recorder:
         self.open_notebooks.update(notebooks)
         self.files.ignore(notebooks)
 
-    def warned(self, action: Action) -> Action:
-        """`action`, with a warning if it is plain beforehand that it will be beyond undo."""
+    def warned(self, action: Action, rules: PathRules) -> Action:
+        """`action`, with a warning if it will plainly be beyond undo, and the guarded files that its code destroys."""
         if action.effect in ("read", "add_cell", "delete"):  # delete_file knows what the trash can hold.
             return action
         if paths := [path for path in action.paths if path not in self.open_notebooks]:
             about_files = self.files.beyond_undo(NamedPaths.of_file_tool(paths))
         else:
-            about_files = "" if self._is_tame(action) else self.files.beyond_undo(self._named(action))
+            named = NamedPaths() if self._is_tame(action) else self._named(action)
+            about_files = self.files.beyond_undo(named)
+            if action.code:
+                action = replace(action, paths=(*action.paths, *rules.guarded_among(map(Path, named.overwritten))))
         warnings = [action.warning, "" if about_files in action.warning else about_files, about_files and state_fault()]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))

@@ -42,7 +42,7 @@ class Toolbox:
         try:
             frontend.tick()
             steps = self._start(call, tools)
-            action = self._context.recorder.warned(_without_masks(next(steps), call))
+            action = self._context.recorder.warned(_without_masks(next(steps), call), self._context.paths)
             frontend.show(ToolStarted(call, action))
             self._gate.check(action)
             output = self._context.recorder.perform(action, lambda: _perform(action, steps))

@@ -199,7 +199,15 @@ def test_the_workspace_is_never_deleted(use, tmp_path, path):
     ("inside", "warning"),
     [(".env", ".env may hold secrets."), ("z/.git/config", ".git can decide what runs on this machine.")],
 )
-@pytest.mark.parametrize("call", [calls("delete_file", path="conf"), calls("run_command", command="rm -r conf")])
+@pytest.mark.parametrize(
+    "call",
+    [
+        calls("delete_file", path="conf"),
+        calls("run_command", command="rm -r conf"),
+        calls("insert_cell", source="import shutil\nshutil.rmtree('conf')"),
+        calls("run_python", code="from shutil import rmtree\nfor name in ['old', 'conf']: rmtree(name)"),
+    ],
+)
 def test_removing_a_folder_asks_in_auto_if_removing_something_in_it_would(
     agent, server, tmp_path, call, inside, warning
 ):
@@ -208,6 +216,14 @@ def test_removing_a_folder_asks_in_auto_if_removing_something_in_it_would(
     server.script(call, says("Left."))
     assert [question.warning.startswith(warning) for question in say(agent, "Tidy.", answers="n").questions] == [True]
     assert file.exists()
+
+
+@pytest.mark.parametrize("code", ["open('.env', 'w').close()", "import os; os.remove('.env')", "!rm .env"])
+def test_code_that_destroys_a_secret_file_asks_in_auto_and_says_why_once(agent, server, tmp_path, code):
+    (tmp_path / ".env").write_text("made up")
+    server.script(calls("insert_cell", source=code), says("Left."))
+    assert [question.warning for question in say(agent, "Tidy.", answers="n").questions] == [".env may hold secrets."]
+    assert (tmp_path / ".env").read_text() == "made up"
 
 
 def test_a_folders_question_lists_names_and_a_yes_can_be_undone(agent, server, tmp_path):
