@@ -6,6 +6,7 @@ import pytest
 
 from ipy_agent import AgentError
 from ipy_agent.ui.terminal_view import TerminalView
+from tests.support.model_server import calls, says
 from tests.support.talk import say
 
 FORMAT_1 = """\
@@ -174,3 +175,18 @@ def test_an_id_that_undo_took_back_is_not_given_again(approving, agent, use, tmp
     assert f"#{stale + 1} [pending] Publish" in use("tasks", action="edit", items=[{"text": "Publish"}]).text
     assert f"no task {stale}" in use("tasks", action="edit", items=[{"id": stale, "status": "done"}]).text
     assert "[done]" not in use("tasks", action="read").text
+
+
+def test_another_kernel_cannot_finish_the_task_that_took_an_undone_ones_place(agent, use, warm_kernel, server):
+    def in_the_other_kernel(**arguments):
+        server.script(calls("tasks", **arguments), says("Done."))
+        assert warm_kernel.run("%agent Go on.", answers=["y"]).ok
+        return server.requests[-1].results[-1].text
+
+    in_the_other_kernel(action="edit", items=[{"text": "Load"}])
+    in_the_other_kernel(action="edit", items=[{"text": "Plot"}])
+    assert "#2 [pending] Plot" in use("tasks", action="read").text
+    assert warm_kernel.run("%agent /undo").ok
+    assert "#3 [pending] Publish" in in_the_other_kernel(action="edit", items=[{"text": "Publish"}])
+    assert "no task 2" in use("tasks", action="edit", items=[{"id": 2, "status": "done"}]).text
+    assert "[done]" not in in_the_other_kernel(action="read")
