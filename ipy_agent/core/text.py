@@ -140,3 +140,12 @@ class BoundedText:
         tail = _FIRST_WORD.sub("", "".join(self._tail), count=1)
         forgotten = self._forgotten + self._head_size + self._tail_size - len(head) - len(tail)
         return f"{head}\n[…]\n{tail}\n[A further {forgotten:,} characters from the middle were too many to keep.]"
+
+
+def bounded(text: str, limit: int) -> str:
+    """Both ends of `text`. Unlike `clip`, it cuts between words, so it is safe before secrets are masked."""
+    if len(text) <= limit:
+        return text
+    kept = BoundedText(limit)
+    kept.add(text)
+    return str(kept)

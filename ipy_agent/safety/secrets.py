@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.static import instance_dict, module_name
+from ipy_agent.core.static import ancestry, instance_dict, members, module_name
 from ipy_agent.safety.secret_files import SETTING, SecretFiles
 
 MASK = "[secret hidden]"
@@ -174,6 +174,9 @@ def _items(value: Any) -> list[tuple[Any, object]]:
         return [(None, item) for item in value[:3]]
     if issubclass(cls, dict):
         return list(islice(dict.items(value), _MAX_ITEMS))
+    if issubclass(cls, type):  # such as `class Config: PASSWORD = …`
+        bases = [base for base in ancestry(value) if _holds_settings(module_name(base))]
+        return list(islice((item for base in bases for item in members(base).items()), _MAX_ITEMS))
     module = instance_dict(value).get("__name__") if cls is ModuleType else module_name(cls)
     if type(module) is str and _holds_settings(module):
         return list(islice(instance_dict(value).items(), _MAX_ITEMS))
@@ -206,7 +209,7 @@ _AFTER_A_STEM = (
 )
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _VARIABLE_NAME = re.compile(r"[A-Z]+(_[A-Z]+)+")
-_IN_CONNECTION_STRING = re.compile(r"([;?&]|\w=[^\s,;]+ )\Z")
+_IN_CONNECTION_STRING = re.compile(r"[;?&]| [^\s,;]+=\w")  # matches what comes before a name, read backwards
 _SYNTAX = re.compile(r"""[\s;&|()$`<>'"\\]""")
 
 
@@ -236,7 +239,7 @@ def _assigned_secrets(text: str, weak: Mapping[str, None]) -> list[tuple[int, in
             if is_quoted:  # With a colon, a plain word may be a column's type or its new name.
                 is_literal = b"=" in found[2] or not _PLAIN.fullmatch(value)
             else:  # Otherwise it may be code, as in `password=args.password`.
-                is_setting = found[2] == b"=" and _IN_CONNECTION_STRING.search(before)
+                is_setting = found[2] == b"=" and _IN_CONNECTION_STRING.match(before[::-1])
                 is_literal = bool(is_setting) or value in _random_runs(value)
             if is_literal or (value in weak and value.lower() not in name.lower()):
                 spans.add((start, end))

@@ -8,10 +8,12 @@ from typing import Any
 
 from ipy_agent.core import interrupts
 from ipy_agent.core.events import Event, Host, Question, T, TextDelta, ThinkingDelta, ToolOutput
+from ipy_agent.core.text import bounded
 
 Onlooker = Callable[[Event], None]
 Mask = Callable[[str], str]
 
+_MAX_PIECE = 100_000  # characters of running output. Views show far fewer.
 _SHORTEST_SECRET = 6
 _UNFINISHED_WORD = re.compile(r"(?<!\S)\S{1,4000}\Z")
 
@@ -30,7 +32,7 @@ class Relay:
             word = _UNFINISHED_WORD.search(text, max(len(text) - 4000, 0))
             if word and any(map(str.isalnum, word[0])):
                 text, self._held = text[: word.start()], word[0]
-            event = ToolOutput(text)
+            event = ToolOutput(bounded(text, _MAX_PIECE))
         if not isinstance(event, TextDelta | ThinkingDelta):  # The model has seen no secret.
             event = _masked(event, self._mask)
         for show in self._shows:

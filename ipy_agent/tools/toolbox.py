@@ -9,13 +9,14 @@ from ipy_agent.core.errors import Refused, ToolError
 from ipy_agent.core.events import Action, Checklist, ToolFinished, ToolStarted
 from ipy_agent.core.history import INTERRUPTED
 from ipy_agent.core.messages import ToolCall, ToolResult
-from ipy_agent.core.text import clip
+from ipy_agent.core.text import bounded, clip
 from ipy_agent.core.tool import Output, Steps, Tool, finish
 from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.secrets import MASK
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.context import Context
 
+_KEPT = 2_100_000  # characters of a result, all searched for secrets. A command's output and its notes fit.
 _SEARCHED = 100_000  # characters
 _PATH_OF_A_MATCH = re.compile(r"^([^\s:]{4,500}):", re.MULTILINE)
 
@@ -46,7 +47,8 @@ class Toolbox:
             frontend.show(ToolStarted(call, action))
             self._gate.check(action)
             output = self._context.recorder.perform(action, lambda: _perform(action, steps))
-            result = ToolResult(call.id, output.text, "failed" if output.failed else "ok", output.images, output.bare)
+            text = bounded(output.text, _KEPT)
+            result = ToolResult(call.id, text, "failed" if output.failed else "ok", output.images, output.bare)
         except Refused as refusal:
             result = ToolResult(call.id, str(refusal), "declined")
         except ToolError as error:

@@ -1,6 +1,7 @@
 """Known secrets reach no request, no output of ours and no log."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -181,11 +182,26 @@ def test_a_typed_password_is_masked_inside_other_values(warm_kernel, server, cel
     assert re.search(rf"str = '.*ann.*{re.escape(MASK)}'", server.requests[0].prompts[0])
 
 
+@pytest.mark.parametrize("known", ["from app_config import Base as Config", "from app_config import Live as Config"])
+def test_a_password_that_a_class_holds_is_masked(agent, use, tmp_path, monkeypatch, known):
+    (tmp_path / "app_config.py").write_text(f"class Base:\n    DB_PASSWORD = {PASSWORD!r}\nclass Live(Base): pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    agent.parent.run_cell(f"{known}\nimport sys; del sys.modules['app_config']").raise_error()
+    assert f"with {MASK}" in use("run_python", code="print('Logging in with', Config.DB_PASSWORD)").text
+
+
 @pytest.mark.parametrize("tool", ["run_python", "insert_cell"])
 def test_a_password_that_the_same_call_sets_is_masked(use, tmp_path, tool):
     (tmp_path / "note.txt").write_text(PASSWORD)
     code = "db_password = open('note.txt').read()\nprint('Logging in with', db_password)"
     assert f"with {MASK}" in use(tool, **{"code" if tool == "run_python" else "source": code}).text
+
+
+def test_of_a_huge_result_only_both_ends_are_kept_and_they_are_masked(use):
+    result = use("run_python", code="print(('all is well ' * 20 + 'password=Xk9q12345678zz\\n') * 15_000)").text
+    kept = Path(re.search(r"search_files on ([^\s\]]+)", result)[1]).read_text()
+    assert len(kept) < 2_200_000
+    assert ("Xk9q" in kept, "too many to keep" in kept, MASK in kept) == (False, True, True)
 
 
 SECRET_FILES = {
