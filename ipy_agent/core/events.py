@@ -31,7 +31,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Question:
-    """Something to answer with y, n or a sentence, and with a(lways) where `always` says what that covers."""
+    """Something to answer with y or n, and with a(lways) where `always` says what that covers."""
 
     title: str
     detail: str = ""
@@ -39,6 +39,7 @@ class Question:
     warning: str = ""
     always: str = ""
     secret: bool = False  # a key is wanted instead: do not echo it
+    steers: bool = False  # a sentence may be given instead, and reaches the model
 
 
 @dataclass(frozen=True)

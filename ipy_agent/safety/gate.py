@@ -37,7 +37,8 @@ class Gate:
         scopes = [scope for scope in _scopes(effects, action, verdict) if scope not in self._always]
         if warning or scopes:
             offered = [] if warning or not all(scopes) else scopes
-            if self._ask(Question(action.title, action.detail, action.language, warning, " and ".join(offered))):
+            always = " and ".join(offered)
+            if self._ask(Question(action.title, action.detail, action.language, warning, always, steers=True)):
                 self._always.update(offered)
 
     def _warning(self, action: Action, verdict: Verdict) -> str:

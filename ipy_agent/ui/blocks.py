@@ -62,4 +62,5 @@ def choices(question: Question) -> str:
     if question.secret:
         return f"{question.title}: "
     always = f", [a]lways for {question.always}" if question.always else ""
-    return f"Allow? [y]es, [n]o{always}, or say what to do instead: "
+    instead = ", or say what to do instead" if question.steers else ""
+    return f"Allow? [y]es, [n]o{always}{instead}: "

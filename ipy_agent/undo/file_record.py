@@ -203,7 +203,16 @@ class FileRecord:
     def uncertain(self) -> list[Difference]:
         return _describe(self._net(certain=False), self.workspace, self.keeper.shows_diff)
 
+    def created(self) -> set[str]:
+        return {path for path, change in self._net().items() if change.before is None}
+
     def remains(self) -> list[str]:
+        return self._say(self._reasons_to_stay())
+
+    def remains_by_path(self) -> dict[str, str]:
+        return {path: sentence for path, reason in self._reasons_to_stay() for sentence in self._say([(path, reason)])}
+
+    def _reasons_to_stay(self) -> list[tuple[str, str]]:
         """Only the last part can be planned: each earlier one depends on what putting back the later ones leaves."""
         left, later = self._lost | self._barred, set[str]()
         for part in reversed(self._parts):
@@ -216,7 +225,7 @@ class FileRecord:
                 left |= Plan(edits, self.keeper.mirror, self._bundle(), self._barred).left
                 later |= part.keys()
         agents = self._net()
-        return self._say([(path, reason) for path, reason in left.items() if reason and path in agents])
+        return [(path, reason) for path, reason in left.items() if reason and path in agents]
 
     def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse, rest, bundle = self.another(), self.another(), self._bundle()

@@ -48,6 +48,6 @@ def agrees_to_take_back(uncertain: list[Difference], frontend: Frontend, when: s
     lines = [f"{item.name}: {item.what}" for item in uncertain[:_MAX_LISTED]]
     if len(uncertain) > _MAX_LISTED:
         lines.append(f"and {len(uncertain) - _MAX_LISTED:,} more")
-    warning = f"These changed {when}, but you or another program may have changed them."
+    warning = f"These changed {when}, but you or another program may have changed them. A no keeps just these."
     answer = frontend.ask(Question("Take these back too?", "\n".join(lines), warning=warning))
     return (answer or "").strip().lower() in APPROVING

@@ -55,6 +55,8 @@ def test_after_run_all_an_edited_prompt_stops_or_reruns_the_cells_above(open_not
     tab.start("c1")
     click(tab, "Approve", "Approve")
     assert (tab.sources()[2:4], fare(tab)) == (["df['Fare'] *= 7", "Times 7."], 7)
+    assert "Allow? [y]es, [n]o:" in text_of(tab.cell("c1"))  # No words could reach the model from there.
+    assert "Reran the cell above" in text_of(tab.cell("c1"))
 
 
 @pytest.mark.slow
@@ -83,9 +85,10 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
 
     tab.run(tab.append("df['mine'] = 1"))
     times(server, 17)
-    tab.start(tab.append("%agent /retry"))
+    tab.start(retry := tab.append("%agent /retry"))
     click(tab, "Approve")
     assert fare(tab) == 17
+    assert "Your cell “df['mine'] = 1” had changed df, and was not rerun." in text_of(tab.cell(retry))
 
     run_all(tab)
     reword(tab, "by 13", "by 19")
@@ -102,3 +105,43 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
     tab.start("c1")
     click(tab, "Approve")
     assert fare(tab) == 23
+
+
+def test_run_all_of_a_plot_and_an_export_leaves_an_edited_prompt_nothing_to_ask(open_notebook, server):
+    tab = open_notebook(DATA, "%%agent\nReport in red.", mode="ask")
+    (tab.folder / "old.txt").write_text("from yesterday")
+    export = "import time\nfig = df.plot().figure\ntotal = df.sum()\ndf.to_csv('clean.csv')\n"
+    export += "for name in ['old.txt', 'new.txt']:\n    with open(name, 'w') as f: f.write(str(time.time()))"
+    server.script(calls("insert_cell", source=export), says("Red."), says("Blue."))
+    tab.run("c0")
+    tab.start("c1")
+    click(tab, "Approve")
+    run_all(tab)
+    reword(tab, "in red", "in blue")
+    tab.run("c1")
+    assert tab.sources()[2] == "Blue."
+
+
+def test_a_rerun_that_cannot_give_the_old_data_asks_nothing_again(open_notebook, server):
+    tab = open_notebook("import pandas as pd\ndf = pd.read_csv('in.csv')", "%%agent\nMultiply by 5.", mode="ask")
+    (tab.folder / "in.csv").write_text("Fare\n1\n")
+    server.script(calls("insert_cell", source="df['Fare'] *= 5\ndf.to_csv('in.csv', index=False)"), says("Done."))
+    tab.run("c0")
+    tab.start("c1")
+    click(tab, "Approve")
+    run_all(tab)
+    reword(tab, "by 5", "by 7")
+    assert "The cells above would load that" in text_of(tab.run("c1"))
+
+    tab.set_source("c0", "import pandas as pd")  # Now no cell makes df.
+    times(server, 2)
+    prompt = tab.append("%%agent\nMultiply by 2.")
+    for cell in tab.cells()[2:4]:
+        tab.set_source(cell["id"], "pass")
+    tab.start(prompt)
+    click(tab, "Approve")
+    tab.run(tab.append("df['mine'] = 1"))
+    tab.start(retry := tab.append("%agent /retry"))
+    click(tab, "Approve")
+    assert "No cell above makes `df`" in text_of(tab.cell(retry))
+    assert len(server.requests) == 4

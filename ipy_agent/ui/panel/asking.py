@@ -20,7 +20,7 @@ class Asking:
         key, answer = secrets.token_hex(8), Future[str]()
         self._open[key] = question, answer
         shown = {"html": cards.question(question), "always": visible(question.always), "secret": question.secret}
-        self._transcript.set(question={"id": key, **shown})
+        self._transcript.set(question={"id": key, "steers": question.steers, **shown})
         try:
             while not wait([answer], TICK).done:
                 self._tick()
