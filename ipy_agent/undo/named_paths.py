@@ -13,13 +13,16 @@ import io
 import itertools
 import os
 import re
+import sys
 import textwrap
 import types
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePath
+from typing import Any
 
 from ipy_agent.core import magics
 from ipy_agent.core.events import Action
@@ -34,6 +37,7 @@ _MAX_SOURCES = 30  # the functions and scripts that are followed from one step
 _MAX_SCRIPT_BYTES = 200_000
 _MAX_PLAIN_CODE = 20_000
 _MAX_STEPS = 50_000  # expressions evaluated for one step
+_MAX_ROWS = 100_000  # of a column whose values may name files
 _UNKNOWN = "\0"  # stands for a part of a path that only running the code would tell
 
 _PATH_MAKERS = ("Path", "PurePath", "str", "fspath", "join", "joinpath", "expanduser", "abspath", "resolve", "absolute")
@@ -45,6 +49,8 @@ _OVERWRITES_ITS_PATH = ("write_text", "write_bytes", "unlink", "rename", "replac
 # Methods of frames, figures and paths that write the one file that they are given.
 _WRITES_ONE_FILE = re.compile(r"(to|write)_(csv|json|parquet|pickle|feather|text|bytes)|savefig")
 _INTERPRETERS = ("python", "ipython", "bash", "sh", "rscript", "node", "pytest")
+_TEXT_METHODS = ("lower", "upper", "title", "strip", "replace")
+_PLACEHOLDER = re.compile(r"%[-\d.]*[sdif]|\{[^{}]*\}")
 _INTERPOLATED = re.compile(r"\{(\w+)\}|\$(\w+)")
 _FILE_IN_TEXT = re.compile(r"[\w./~-]+\.[A-Za-z]\w*")
 
@@ -242,6 +248,8 @@ class _Finder:
             if not is_source:
                 is_target = position < 2 or position == len(call.args)
                 self._add(values.of(argument), overwrites=overwrites and is_target and "a" not in mode[:1], call=name)
+                if self._ran and overwrites and is_target and any(map(_is_partly_known, values.of(argument))):
+                    self._add(values.with_labels.of(argument), overwrites=False, call=name)
 
     def _read_magic(self, parts: list[str], namespace: Mapping[str, object]) -> None:
         name, line, body = [*parts, "", "", ""][:3]
@@ -297,8 +305,10 @@ class _Finder:
 class _Values:
     """The values that an expression may have, from the assignments in its own code and from the namespace."""
 
-    def __init__(self, tree: ast.AST, namespace: Mapping[str, object], folder: str, ran: bool) -> None:
-        self._namespace, self._folder, self._ran = namespace, folder, ran
+    def __init__(
+        self, tree: ast.AST, namespace: Mapping[str, object], folder: str, ran: bool, labels: bool = False
+    ) -> None:
+        self._tree, self._namespace, self._folder, self._ran, self._labels = tree, namespace, folder, ran, labels
         self._steps = 0
         self._under_way: set[str] = set()
         self._known: dict[str, list[object]] = {}
@@ -310,11 +320,19 @@ class _Values:
                     self._assigned[name].append(value)
                 case ast.For(ast.Name(name), items) | ast.comprehension(ast.Name(name), items):
                     self._assigned[name].append(ast.Starred(items))
+                case ast.For(ast.Tuple(targets), items):
+                    for name in (target.id for target in targets if isinstance(target, ast.Name)):
+                        self._assigned[name].append(ast.Starred(items) if labels else ast.Constant(_UNKNOWN))
                 case ast.arguments(_, parameters, _, _, _, _, defaults):
                     for parameter, default in zip(reversed(parameters), reversed(defaults), strict=False):
                         self._assigned[parameter.arg].append(default)
                 case ast.Name(name, ast.Store()) | ast.arg(name):
                     self._bound.add(name)
+
+    @cached_property
+    def with_labels(self) -> _Values:
+        """Takes a loop over a table to go through its labels, as in a file for each column or group. This is slower."""
+        return _Values(self._tree, self._namespace, self._folder, self._ran, labels=True)
 
     def of(self, node: ast.expr) -> list[object]:
         self._steps += 1
@@ -330,6 +348,11 @@ class _Values:
                 return self._variable(name)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return [[value for item in items[:_MAX_VALUES] for value in self.of(item)]]
+            case ast.Starred(items) if self._labels:
+                parts = list(ast.walk(items))
+                words = {getattr(part, "attr", None) or _text(getattr(part, "value", None)) for part in parts}
+                sources = (self._namespace.get(part.id) for part in parts if isinstance(part, ast.Name))
+                return (label for source in sources for label in _labels(source, words))
             case ast.Starred(items):
                 return (item for value in self.of(items) for item in _items(value))
             case ast.IfExp(_, one, other):
@@ -340,6 +363,10 @@ class _Values:
                 return (str(item) if type(item) is int else _text(item) for item in self.of(value))
             case ast.BinOp(left, ast.Add(), right):
                 return map("".join, self._texts([left, right]))
+            case ast.BinOp(ast.Constant(str(form)), ast.Mod()) | ast.Call(
+                ast.Attribute(ast.Constant(str(form)), "format")
+            ):
+                return [_PLACEHOLDER.sub(_UNKNOWN, form)]
             case ast.BinOp(left, ast.Div(), right):
                 return itertools.starmap(PurePath, self._texts([left, right]))
             case ast.Attribute(owner, name):
@@ -367,6 +394,8 @@ class _Values:
 
     def _call(self, call: ast.Call) -> Iterable[object]:
         name, owner = _name_and_owner(call)
+        if owner and name in _TEXT_METHODS:
+            return (_reworded(name, texts) for texts in self._texts([owner, *call.args]))
         if name not in (*_PATH_MAKERS, "cwd", "getcwd", "home", "with_suffix", "glob", "iterdir", "sorted", "list"):
             return []
         paths = [value for value in self.of(owner) if _is(value, PurePath)] if owner else []
@@ -426,6 +455,30 @@ def _items(value: object) -> Iterable[object]:
     if type(value) is list or type(value) is tuple or type(value) is set or type(value) is dict:
         return list(itertools.islice(value, _MAX_VALUES))
     return []
+
+
+def _is_partly_known(value: object) -> bool:
+    return _UNKNOWN in (text := _text(value)) and text != _UNKNOWN
+
+
+def _reworded(method: str, texts: tuple[str, ...]) -> str:
+    with suppress(TypeError):
+        if all(_UNKNOWN not in text and len(text) <= _MAX_PATH_LENGTH for text in texts):
+            return str(getattr(str, method)(*texts))[: _MAX_PATH_LENGTH + 1]
+    return _UNKNOWN
+
+
+def _labels(value: Any, columns: set[str]) -> Iterable[object]:
+    """The names of a frame's columns and the values in these `columns`, or the items of an index or a collection."""
+    found = list(_items(value))
+    if pandas := sys.modules.get("pandas"):
+        if type(value) is pandas.Index:
+            found = value[:_MAX_VALUES].tolist()
+        elif type(value) is pandas.DataFrame:
+            found = value.columns[:_MAX_VALUES].tolist()
+            for position in [at for at, name in enumerate(found) if type(name) is str and name in columns]:
+                found += value.iloc[:_MAX_ROWS, position].tolist()
+    return dict.fromkeys(label for label in found if type(label) is str or type(label) is int)
 
 
 def _attribute(value: object, name: str) -> object:

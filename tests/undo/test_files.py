@@ -611,6 +611,24 @@ def test_a_mapping_that_the_restored_file_is_too_short_for_is_named_and_stays_re
     assert (mapped.sum(), list(np.load("a.npy"))) == (81_000, [0, 1, 2, 3, 4])
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "for column in df.columns[1:]: df[column].to_csv(f'{column}.csv')",
+        "for city, part in df.groupby('city'): part.to_csv(city.lower().replace(' ', '_') + '.csv')",
+        "for city in df.city.unique():\n    path = Path('.') / f'{city}.csv'\n    df.to_csv(path)",
+        "columns = df.select_dtypes('number').columns\nfor n, c in enumerate(columns): df.to_csv(f'{c}.csv')",
+        "df.to_csv('top_%d.csv' % len(df)); df.to_csv('all_{}.csv'.format(len(df)))",
+    ],
+)
+def test_a_file_for_each_column_or_group_is_the_agents_and_its_neighbour_is_not(project, source):
+    project.variables.update(df=pd.DataFrame({"city": ["New York", "Oslo"], "a": 1, "b": 2}), Path=Path)
+    project.turn(project.meanwhile(lambda: project.put("results.csv", "theirs"), source))
+    assert len(project.names()) == 3
+    assert [question.detail for question in say(project.agent, "/undo", "n").questions] == ["results.csv: created"]
+    assert project.names() == ["results.csv"]
+
+
 def test_a_hard_link_outside_the_workspace_follows(project, outside):
     (outside / "twin").hardlink_to(path := project.put("a", "old"))
     project.run("echo new > a")
