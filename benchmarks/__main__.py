@@ -12,7 +12,7 @@ import psutil
 from benchmarks.speed.rows import HEADER
 
 TABLE = ("load", "turn", "peer", "requests", "stream", "scaling")
-PROGRAMS = ("step_cost", "endurance", "data_note", "undo_files", "undo_variables", "panel")
+PROGRAMS = ("step_cost", "endurance", "data_note", "undo_files", "panel")
 
 
 def main() -> int:

@@ -19,6 +19,7 @@ from tests.support.kernel import Ran
 from tests.support.model_server import ModelServer, calls, says
 
 READS, CHANGES, FIRST_PAGE = 0.1, 0.5, 0.2  # the targets, in seconds more than by hand
+UNDO = 1.0  # the target for /undo, in seconds
 NOISE_MB = 20  # A turn allocates a little whatever it does. Each case's data is well above this.
 UNDO_MEMORY_MB = 100
 IMPORTS = "import datetime, json, os, re, subprocess\nimport numpy as np, pandas as pd, polars as pl"
@@ -49,6 +50,7 @@ LISTS = "df = pd.DataFrame({'tags': [[n, n + 1, 'tag'] for n in range(90_000)]})
 RECORDS = "records = [{'id': n, 'name': f'row {n}', 'score': n / 7} for n in range(90_000)]"
 ARRAY = "big = np.ones(40_000_000)"
 MEMMAP = "np.save('big.npy', np.ones(40_000_000))\nbig = np.load('big.npy', mmap_mode='r+')"
+GIGABYTE = "df = pd.DataFrame(np.ones((12_500_000, 10)), columns=list('abcdefghij'))"
 POLARS = "df = pl.DataFrame({'a': np.ones(30_000_000, dtype='uint8')})"
 FILES = """
 for n in range(30_000):
@@ -89,6 +91,9 @@ CASES = {
     "records_len": Case(RECORDS, "len(records)", READS),
     "array_read": Case(ARRAY, "float(big[0])", READS),
     "memmap_read": Case(MEMMAP, "float(big[0])", READS),
+    "gigabyte_read": Case(GIGABYTE, "float(df.a.iloc[:1000].sum())", READS),
+    "gigabyte_column": Case(GIGABYTE, "df['a'] = df['a'] * 2", CHANGES, 100),
+    "gigabyte_value": Case(GIGABYTE, "df.loc[5, 'b'] = 2", CHANGES, 100),
     "polars_rename": Case(POLARS, "df = df.rename({'a': 'b'})", CHANGES, 30),
     "files_read": Case(FILES, "len('abc')", READS),
     "files_write": Case(FILES, "with open('part0/0.txt', 'w') as file:\n    file.write('new')", CHANGES),
@@ -200,6 +205,17 @@ def undo_holds(name: str) -> Iterator[Row]:
     yield Row(f"{name}, memory left held", held, "{:.0f} MB", "after five arrays of 80 MB", UNDO_MEMORY_MB)
 
 
+def undo_column(name: str) -> Iterator[Row]:
+    with warm_agent() as (kernel, server):
+        kernel.do(GIGABYTE)
+        server.script(calls("insert_cell", source="df['a'] = df['a'] * 2"), says("Done."))
+        kernel.do("%agent Go on.")
+        assert kernel.value("float(df.a[5])") == 2
+        cost = cost_of(kernel, "%agent /undo")
+        assert kernel.value("float(df.a[5])") == 1, cost.ran.text
+    yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "/undo of a replaced column", UNDO)
+
+
 def long_prompt(name: str) -> Iterator[Row]:
     with warm_agent() as (kernel, server):
         sent = len(server.requests)
@@ -208,7 +224,11 @@ def long_prompt(name: str) -> Iterator[Row]:
     yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "10 million characters", FIRST_PAGE)
 
 
-MEASURES = dict.fromkeys(CASES, step) | {"refuse_prompt": long_prompt, "undo_holds": undo_holds}
+MEASURES = dict.fromkeys(CASES, step) | {
+    "refuse_prompt": long_prompt,
+    "undo_holds": undo_holds,
+    "gigabyte_undo": undo_column,
+}
 
 
 def main(starts: list[str]) -> int:
