@@ -26,3 +26,10 @@ def environment(folder, *packages):
     uv("venv", "--python", sys.executable, folder)
     install(folder / "bin/python", *packages)
     return folder / "bin/python"
+
+
+def run_tests(python, *arguments):
+    """Run some of this suite with another Python, and fail if that does."""
+    command = [python, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", *arguments]
+    finished = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stdout[-8000:] + finished.stderr[-2000:]

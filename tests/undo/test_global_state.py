@@ -35,6 +35,28 @@ def test_a_setting_goes_back_and_forth(step, probe, title, notebook):
     notebook.undo()
 
 
+@pytest.mark.parametrize(
+    ("code", "note"),
+    [
+        ("pd.set_option('display.max_rows', 5)", "settings (pandas option)"),
+        ("mpl.rcParams['font.size'] = 30; rows.append(1)", "data and settings (matplotlib setting)"),
+        ("with pd.option_context('display.max_rows', 5): print(np.random.rand())", ""),
+    ],
+)
+def test_the_model_is_told_of_settings_that_run_python_leaves_changed(code, note, notebook):
+    notebook.run(IMPORTS + "\nrows = []").turn(calls("run_python", code=code))
+    text = notebook.result.text
+    notebook.undo()
+    assert f"This changed the user's {note} with no record." in text if note else "no record" not in text
+
+
+def test_a_draw_through_an_imported_function_goes_back_with_no_false_conflict(notebook):
+    notebook.run("import random; from random import shuffle; rows = [*range(9)]")
+    start = notebook["random.getstate()"]
+    notebook.turn("shuffle(rows)")
+    assert (notebook.undo().left, notebook["random.getstate()"]) == ([], start)
+
+
 def test_what_the_user_has_set_since_stays(notebook, monkeypatch):
     monkeypatch.setenv("STAGE", "first")
     notebook.run(IMPORTS).turn("os.environ['STAGE'] = 'agent'; sys.path.append('theirs')")

@@ -304,6 +304,19 @@ def test_a_snapshot_that_fails_does_not_fail_the_step(notebook, monkeypatch):
     assert "could not be recorded" in notebook.undo().left[0]
 
 
+def test_a_panic_of_polars_over_a_frame_does_not_end_the_turn(notebook):
+    notebook.run("import polars as pl; x = pl.DataFrame({'a': [1], 'b': [2]})")
+    notebook.turn("x.replace_column(0, x['b']); x = x", "n = 1")  # Two columns then have one name.
+    assert notebook["n"] == 1
+
+
+def test_a_large_variable_is_not_named_for_a_part_that_comes_back(notebook):
+    notebook.run(PANDAS + "rows = [1]; x = {'rows': rows, 'big': np.zeros(2_000_000)}\ndef add(): rows.append(2)")
+    notebook.turn("add()")
+    report = notebook.undo()
+    assert (report.restored, report.left, notebook["rows"]) == (["rows", "x"], [], [1])
+
+
 def test_only_what_the_turn_touched_is_named(notebook):
     screen = notebook.run("""
         import sqlite3

@@ -61,6 +61,22 @@ def test_what_the_user_deletes_stays_within_the_budget(step, mine, notebook, tra
     assert traced()[0] < 12 * MB
 
 
+def test_what_the_user_puts_into_a_changed_part_and_drops_with_it_stays_within_the_budget(notebook, traced):
+    notebook.agent.undo_memory_mb = 10
+    notebook.run("box = {}")
+    for _ in range(4):
+        notebook.run("box['part'] = {}").turn("box['part']['note'] = 1")
+        notebook.run("box['part']['data'] = np.ones(1_000_000)").run("del box['part']")
+    assert traced()[0] < 12 * MB
+
+
+def test_a_file_in_memory_counts_against_the_budget(notebook, traced):
+    notebook.agent.undo_memory_mb = 10
+    for _ in range(4):
+        notebook.run("import io; file = io.BytesIO(bytes(8_000_000))").turn("del file")
+    assert traced()[0] < 12 * MB
+
+
 @pytest.mark.parametrize("step", ["float(array[0])", "df.head()", "df.a.sum()", "df['b'] = np.int8(1)", "n = len(df)"])
 def test_reading_or_adding_a_column_copies_nothing(step, notebook, traced):
     notebook.run("array = np.zeros(2_000_000); df = pd.DataFrame({'a': array}, copy=False)")

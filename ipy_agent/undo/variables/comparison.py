@@ -11,7 +11,7 @@ from ipy_agent import data
 from ipy_agent.core.static import ABSENT
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Walker
-from ipy_agent.undo.variables.library_savers import Array, Frame, owner_of
+from ipy_agent.undo.variables.library_savers import Array, Frame, owner_of, sharing_memory
 from ipy_agent.undo.variables.savers import State, strong
 from ipy_agent.undo.variables.snapshot import LET_GO, NOT_KEPT, SPARE_OBJECTS, Snapshot, Watched
 
@@ -56,6 +56,7 @@ class Comparison:
         for key in self._changed_keys_in(not_ours):
             del self.earlier[key]
         self._explained = self._changed_keys_in(snapshot.named)  # The step's own code accounts for these.
+        self._explained |= sharing_memory(self.earlier, self._explained)
         for label, watched in (snapshot.watched | self._created(variables)).items():
             if label not in not_ours:
                 self._compare_variable(label, watched)

@@ -429,29 +429,35 @@ class Tensor(Saver):
         torch = sys.modules["torch"]
         with torch._C.DisableTorchFunction():  # A subclass may override anything.
             tensor = state.obj
-            alias = state.extra = self.base.detach(tensor)
+            alias = self.base.detach(tensor)
             is_leaf, learns = (getattr(self.base, name).__get__(tensor) for name in ("is_leaf", "requires_grad"))
-            state.items = (self.base.grad.__get__(tensor) if is_leaf else None,)
+            grad = self.base.grad.__get__(tensor) if is_leaf else None
+            state.items, state.extra = (grad,), (alias, None if grad is None else self.base.detach(grad))
             state.facts = (learns, is_leaf, tuple(alias.shape), str(alias.dtype), str(alias.device))
             if alias.layout is torch.strided and not alias.is_meta and not alias.is_nested:
                 state.leads_to = [alias.untyped_storage()]
                 state.facts += (alias.data_ptr(), alias.stride())
             else:
                 state.facts += (alias._version,)
+                if alias.is_sparse:
+                    state.size = alias._indices().nbytes + alias._values().nbytes
 
     def write(self, state: State) -> None:
-        learns, is_leaf, *_ = state.facts
+        (learns, is_leaf, *_), (alias, grad_alias), (grad,) = state.facts, state.extra, state.items
         if not state.leads_to:
             raise TypeError("only dense tensors are saved")
         with sys.modules["torch"]._C.DisableTorchFunction():
             if is_leaf and not self.base.is_leaf.__get__(state.obj):
                 self.base.detach_(state.obj)
-            self.base.data.__set__(state.obj, state.extra)
+            self.base.data.__set__(state.obj, alias)
             if is_leaf:
                 self.base.requires_grad.__set__(state.obj, learns)
                 self.base.grad.__set__(state.obj, None)
-                if (grad := state.items[0]) is not None:
+                if grad is not None:
+                    self.base.data.__set__(grad, grad_alias)  # torch refuses a gradient of another type or device.
                     self.base.grad.__set__(state.obj, grad)
+            elif self.base.is_leaf.__get__(state.obj):
+                raise TypeError("a tensor cannot be put back into its autograd graph")
 
 
 class Storage(Buffered):
@@ -471,6 +477,30 @@ class Storage(Buffered):
 
     def raw(self, piece: Any) -> bytes:
         return bytes(piece.to("cpu", copy=True).numpy().tobytes())  # `numpy` would pin the user's own storage.
+
+
+def sharing_memory(states: dict[int, State], keys: set[int]) -> set[int]:
+    """The keys of arrays and tensors over the same memory as one of `keys`. Neither refers visibly to the other."""
+    tensors = {
+        key: (state.obj.data_ptr(), state.size) for key, state in states.items() if isinstance(state.saver, Storage)
+    }
+    if not tensors:
+        return set()
+    arrays = {
+        key: (_address(memory), memory.nbytes)
+        for key, state in states.items()
+        if isinstance(state.saver, Array) and (memory := state.saver.memory(state)) is not None
+    }
+    found: set[int] = set()
+    for array, (start, length) in arrays.items():
+        for tensor, (other_start, other_length) in tensors.items():
+            if (
+                (array in keys or tensor in keys)
+                and start < other_start + other_length
+                and other_start < start + length
+            ):
+                found |= {array, tensor}
+    return found
 
 
 class TorchGenerator(Saver):

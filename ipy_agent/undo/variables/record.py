@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -151,7 +152,9 @@ class VariableRecord:
         self._note_cached_values(snapshot.states)
         self._merge(step)
         # A variable that an earlier step changed needs a new fingerprint if this one changed something in it.
-        stale = (name for name, keys in self.reached.items() if not keys.isdisjoint(step.earlier))
+        # A tensor and an array can share memory and no key.
+        any_may = "torch" in sys.modules and any(isinstance(state.saver, Buffered) for state in step.earlier.values())
+        stale = (name for name, keys in self.reached.items() if any_may or not keys.isdisjoint(step.earlier))
         self._mark({name: snapshot.value(name) for name in {*step.found, *stale}}, step.now)
 
     def _note_cached_values(self, states: dict[int, State]) -> None:
