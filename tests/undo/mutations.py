@@ -219,10 +219,15 @@ MUTATIONS = [
         "target by keyword": "np.copyto(dst=x, src=1)", "option and keyword": "np.nan_to_num(x=gaps, copy=False);",
         "option by position": "np.nan_to_num(gaps, False);", "second out": "np.modf(1.5, gaps.copy(), gaps);",
         "out after a star": "np.add(*[1, 2], gaps);",
+        "method in a string": "df.apply('pop', item='a');", "call in a string": "df.eval('@rows.pop()[0]');",
+        "loop that hides a module": "import time; [time.reverse() for time in rows];",
         "eval's target": "pd.eval('b = 1', target=df, inplace=True)",
         "put in by one name, changed by another": "box.append(rows); same[0].append(1)",
         "put in a cell, then changed": "df.at[0, 'o'] = rows; df.at[0, 'o'].append(1)",
     }),
+    Mutation("in passing: masked array", NUMPY + "x = np.ma.array([1])", "np.ma.harden_mask(x);", "x.hardmask"),
+    Mutation("in passing: odd one out", "import collections\nx = [0] * 5000; x[4000] = collections.defaultdict(int)",
+        "x[4000]['new'];"),
     *group("inside a table", PANDAS + "import collections, random\n"
         "x, s = pd.DataFrame({'n': [1], 'o': [collections.defaultdict(list)]}), pd.Series([random.Random(1)])\n"
         "things = np.array([None, collections.defaultdict(int)])", {
@@ -285,6 +290,7 @@ MUTATIONS = [
     Mutation("list in own module", "import types\nx = types.ModuleType('x'); x.a = []", "x.a.append(1)", "x.a"),
     Mutation("library module", "import colorsys as x\nx.ONE_THIRD = 1 / 3", "x.ONE_THIRD = 0.3", "x.ONE_THIRD", False),
     Mutation("array resized", NUMPY + "x = np.arange(3)", "x.resize(5)", restorable=False),
+    Mutation("array in a dict resized", NUMPY + "x = {'a': np.arange(3)}", "x['a'].resize(5)", restorable=False),
     Mutation("over the budget", NUMPY + "x = np.zeros(20_000)", "x[7] = 1", restorable=False, megabytes=0),
     Mutation("deleted over the budget", "x = 'a' * 200_000", "del x", restorable=False, megabytes=0),
 ]  # fmt: skip

@@ -25,6 +25,7 @@ from ipy_agent.kernel.analysis.syntax import parse_cell
 
 MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
+_SCANNED_ITEMS = 100_000  # of which only the type is looked at
 _SAMPLED_TABLES = 10
 _SAMPLED_COLUMNS = 20
 
@@ -347,6 +348,13 @@ class _Reader(ast.NodeVisitor):
 
     visit_comprehension = visit_Starred = visit_For
 
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> None:
+        """The loops come first, since their names may hide a module's."""
+        for part in sorted(ast.iter_child_nodes(node), key=lambda part: part not in node.generators):
+            self.visit(part)
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
     def visit_Call(self, node: ast.Call) -> None:
         if magic := magic_in(node):
             return self._magic(*magic)
@@ -367,8 +375,18 @@ class _Reader(ast.NodeVisitor):
         for target in _written_arguments(node, path, name):
             self._write(target)
         self._note_streams(node, name)
+        self._note_code_in_text(node, name)
         self.generic_visit(node)
         return None
+
+    def _note_code_in_text(self, node: ast.Call, name: str) -> None:
+        """pandas calls what a string names, as in `df.apply("pop", item="a")` or `df.query("a > @rows.pop()")`."""
+        text = getattr(node.args[0], "value", None) if node.args else None
+        if type(text) is not str:
+            return
+        is_method = name in ("apply", "agg", "aggregate") and _MUTATOR.fullmatch(text)
+        if is_method or (name in ("eval", "query") and re.search(r"@[\w.]+[(\[]", text)):
+            self._unread(text)
 
     def _note_streams(self, node: ast.Call, name: str) -> None:
         if isinstance(node.func, ast.Attribute):
@@ -456,6 +474,8 @@ def _path_of(value: object) -> str:
 
 def _is_known(path: str) -> bool:
     top, name = path.partition(".")[0], path.rpartition(".")[2]
+    if path.startswith("numpy.ma."):  # Its functions that change an array look like any other.
+        return False
     return top in _LIBRARIES or (top in ("builtins", "IPython") and name in _BUILTINS) or path == "collections.Counter"
 
 
@@ -465,7 +485,7 @@ def _is_container(value: object) -> bool:
 
 def _is_data(value: object) -> bool:
     """Whether using it runs only known code, as far as a sample shows."""
-    level: list[Any] = [value]
+    level: list[Any] = [value, *_one_of_each_type(value)]
     room, tables_left = _SAMPLED_ITEMS, _SAMPLED_TABLES
     while level and room > 0:
         room -= len(level)
@@ -478,6 +498,12 @@ def _is_data(value: object) -> bool:
         level = [item for container in containers for item in itertools.islice(_items(container), share)]
         level += [cell for table in tables for cell in _some_objects_in(table)]
     return True
+
+
+def _one_of_each_type(value: object) -> Iterable[Any]:
+    """Of a container's items, so that the sample does not miss the odd one out."""
+    items = list(itertools.islice(_items(value), _SCANNED_ITEMS)) if _is_container(value) else []
+    return dict(zip(map(id, map(type, items)), items, strict=True)).values()
 
 
 def _is_table(value: object) -> bool:

@@ -19,7 +19,7 @@ from ipy_agent.core.text import size
 from ipy_agent.kernel.analysis.effects import Effects
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, UNKNOWN, Effort, Fingerprint, Graph, Walker, saver_of
-from ipy_agent.undo.variables.library_savers import Buffered, Frame, owner_of
+from ipy_agent.undo.variables.library_savers import Array, Buffered, Frame, owner_of
 from ipy_agent.undo.variables.reach import Reach, other_workers, written_by
 from ipy_agent.undo.variables.savers import State, Weak, strong
 
@@ -123,7 +123,7 @@ class Snapshot:
         """Refer to the value, unless that would change what the step does or take too much memory."""
         watched, top = self.watched[label], held.states.get(id(obj))
         needed = held.size - sum(self.states[key].size for key in held.states.keys() & self.states.keys())
-        if any(is_resized(self.effects, name, obj) and self.value(name) is obj for name in self.written):
+        if self._may_be_resized(label, obj, held):
             watched.why_not = "was resized"
         elif label in self.effects.binds and top and (top.saver.is_open(obj) or open_things(held)):
             watched.why_not, watched.value = LET_GO, _weakly(obj)
@@ -132,6 +132,15 @@ class Snapshot:
         else:
             watched.value = obj
             self._bytes_taken += needed
+
+    def _may_be_resized(self, label: str, obj: Any, held: Graph) -> bool:
+        """Whether the code resizes this array under any name, or an array inside this variable."""
+        if any(is_resized(self.effects, name, obj) and self.value(name) is obj for name in self.written):
+            return True
+        resizes_a_part = any(
+            use.name == label and use.method == "resize" and not use.direct for use in self.effects.uses
+        )
+        return resizes_a_part and any(isinstance(state.saver, Array) for state in held.states.values())
 
     def _protect(self, watched: Watched, graph: Graph) -> None:
         """An object that is saved already keeps the state that it has."""
