@@ -58,7 +58,7 @@ def start_again(session: Session, caller: Caller, last: Entry | None, cell_id: s
     while True:
         is_done = bool(done) and last is done[-1]
         variables |= frontend.on_main(partial(_variables_left, session, last, is_done, own, above))
-        files = frontend.on_main(partial(_files_left, session, last, own, above)) if last and is_done else []
+        files = frontend.on_main(partial(_files_left, session, last, is_done, own, above)) if last else []
         if not rerun and (variables or files):
             _offer_rerun(caller, [*variables.values(), *files], above)
             rerun = True
@@ -101,18 +101,18 @@ def _variables_left(
     }
 
 
-def _files_left(session: Session, last: Entry, own: set[str], above: list[Cell]) -> list[str]:
+def _files_left(session: Session, last: Entry, is_done: bool, own: set[str], above: list[Cell]) -> list[str]:
     """A sentence for each file that would still show the attempt's work. Raises if a rerun would load one."""
     record = last.records.get("files")
     if not isinstance(record, FileRecord):
-        return record.remains() if record else []
-    if not (left := record.remains_by_path()):
+        return record.remains() if record and is_done else []
+    if not (left := record.remains_by_path() if is_done else record.not_restored()):
         return []
 
     def overwritten(sources: list[str]) -> set[str]:
         return named_in_notebook(sources, session.shell.user_ns, Path.cwd()).overwritten
 
-    sources_above, created = [cell.source for cell in above], record.created()
+    sources_above, created = [cell.source for cell in above], record.created() if is_done else set()
     older = left.keys() - created
     inputs = {path for path in older if any(Path(path).name in source for source in sources_above)}
     if spoilt := sorted(inputs - overwritten(sources_above)):

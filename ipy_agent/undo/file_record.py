@@ -83,6 +83,8 @@ class FileRecord:
     _lost: dict[str, str] = field(default_factory=dict)  # overwritten, with no copy
     _barred: dict[str, str] = field(default_factory=dict)  # the agent's, but never to be put back
     _others: dict[str, str] = field(default_factory=dict)  # changed during a step, by someone else
+    # On the record that an undo leaves for /redo: each file that it left, with the reason and what it once was.
+    _stayed: dict[str, tuple[str, State]] = field(default_factory=dict)
 
     def another(self) -> FileRecord:
         """An empty record that covers the same paths."""
@@ -212,6 +214,16 @@ class FileRecord:
     def remains_by_path(self) -> dict[str, str]:
         return {path: sentence for path, reason in self._reasons_to_stay() for sentence in self._say([(path, reason)])}
 
+    def not_restored(self) -> dict[str, str]:
+        """A sentence for each older file that the undo left, unless the user has put it back since."""
+        now = self.keeper.mirror.look(self._stayed)
+        return {
+            path: sentence
+            for path, (reason, original) in self._stayed.items()
+            if not same_contents(now.state(path), original)
+            for sentence in self._say([(path, reason)])
+        }
+
     def _reasons_to_stay(self) -> list[tuple[str, str]]:
         """Only the last part can be planned: each earlier one depends on what putting back the later ones leaves."""
         left, later = self._lost | self._barred, set[str]()
@@ -229,6 +241,7 @@ class FileRecord:
 
     def revert(self, *, uncertain: bool = False) -> Reverted:
         inverse, rest, bundle = self.another(), self.another(), self._bundle()
+        originals = {path: change.before for path, change in self._net().items() if change.before}
         left: dict[str, str] = {}
         unlinked: list[tuple[str, str]] = []
         can_retry = False
@@ -248,6 +261,7 @@ class FileRecord:
             unlinked += [(path, warnings.UNLINKED) for path in done.unlinked]
             can_retry |= done.can_retry
         rest._barred = self._barred
+        inverse._stayed = {path: (left[path], originals[path]) for path in left.keys() & originals.keys()}
         self._keep_originals(left.keys() | (set() if uncertain else self._net(certain=False).keys()), bundle)
         reverted = Reverted(inverse, left=self._say([*left.items(), *self._beyond]), rest=rest if can_retry else None)
         changed = {path: change for path, change in inverse._net().items() if path not in left}

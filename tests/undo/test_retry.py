@@ -40,12 +40,18 @@ def test_retry_stops_at_what_cannot_go_back_until_the_user_has_made_it_afresh(
     assert notebook["first"] == 7
 
 
-def test_retry_stops_at_a_file_that_cannot_go_back(notebook, tmp_path):
+@pytest.mark.parametrize("undone", [False, True])
+def test_retry_stops_at_a_file_that_cannot_go_back_until_the_user_has_put_it_back(notebook, tmp_path, undone):
     (file := tmp_path / "n.txt").write_text("1")
     notebook.turn("open('n.txt', 'w').write('5');")
     file.write_text("5, says the user")
+    if undone:
+        notebook.undo()
     with pytest.raises(AgentError, match=r"Nothing was asked again.*n\.txt"):
         notebook.command("/retry")
+    file.write_text("1")
+    retry(notebook, "n = 7 * int(open('n.txt').read())")
+    assert notebook["n"] == 7
 
 
 def test_random_draws_and_work_on_what_the_turn_made_do_not_stop_a_retry(notebook):
