@@ -25,6 +25,7 @@ def test_a_write_to_a_frame_over_an_array_reaches_the_array(rows, grid, notebook
     [
         ("f = open('o', 'w'); f.write('a')", "f = None"),
         ("f = open('o', 'w'); f.write('a')", "f = open('other', 'w')"),
+        ("f = open('o', 'w'); f.write('a')", "f = open('o'); f = open('o')"),  # The last may get the first one's id.
         ("f = {'log': open('o', 'w')}; f['log'].write('a')", "del f"),
         ("f = {'log': open('o', 'w')}; f['log'].write('a')", "f.clear()"),
         ("f = open('o', 'w'); f.write('a')\ndef drop():\n  global f\n  f = None", "drop()"),

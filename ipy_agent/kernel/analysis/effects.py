@@ -25,7 +25,7 @@ from ipy_agent.kernel.analysis.syntax import parse_cell
 
 MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
-_SCANNED_ITEMS = 100_000  # of which only the type is looked at
+_SCANNED_ITEMS = 20_000  # of which only the type is looked at
 _SAMPLED_TABLES = 10
 _SAMPLED_COLUMNS = 20
 

@@ -94,7 +94,7 @@ class Comparison:
         return {name: Watched(id(ABSENT), ABSENT) for name in names}
 
     def _compare_variable(self, label: str, watched: Watched) -> None:
-        rebound = id(self.snapshot.value(label)) != watched.identity
+        rebound = not watched.is_value(self.snapshot.value(label))
         found = Found(watched.value, rebound, watched.keys & self.earlier.keys())
         found.lost = self._why_lost(label, watched, found)
         if found.changed:

@@ -44,6 +44,10 @@ class Watched:
     noun: str = ""  # for the first thing in it that can change unseen, such as "an iterator"
     outline: data.Outline | None = None
 
+    def is_value(self, obj: object) -> bool:
+        """An id may pass to a new object, unless the old one is held."""
+        return id(obj) == self.identity and (self.value is NOT_KEPT or strong(self.value) is obj)
+
 
 class Snapshot:
     def __init__(
@@ -115,6 +119,8 @@ class Snapshot:
                 watched.effort = THOROUGH if label in self.written else GLANCE
             else:
                 self._protect(watched, changeable)
+        elif watched.value is NOT_KEPT:
+            watched.effort = GLANCE  # A new value may get the id of this one, once it is freed.
         if label.isidentifier():
             is_opaque = bool(top and top.saver.noun)
             watched.outline = data.outline(obj, holding=watched.value is obj and not is_opaque)
