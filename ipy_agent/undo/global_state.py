@@ -9,6 +9,7 @@ import re
 import sys
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -104,6 +105,19 @@ def _set_path(_: Any, __: str, folders: Items) -> None:
     sys.path[:] = folders
 
 
+def _log_levels(logging: Any) -> dict[str, Any]:
+    loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
+    return {logger.name: logger.level for logger in loggers if getattr(logger, "level", 0)}
+
+
+def _set_log_level(logging: Any, name: str, level: Any) -> None:
+    logging.getLogger(name).setLevel(logging.NOTSET if level is ABSENT else level)
+
+
+def _set_recursion_limit(_: Any, __: str, limit: int) -> None:
+    sys.setrecursionlimit(limit)
+
+
 def _set_module(_: Any, name: str, module: Any) -> None:
     _put(sys.modules, name, module)
     package, _, last = name.rpartition(".")
@@ -121,7 +135,7 @@ def _put(mapping: Any, name: str, value: Any) -> None:
 
 _NUMPY_PRINTING = {"precision": 8, "threshold": 1000, "edgeitems": 3, "linewidth": 75, "suppress": False}
 _NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
-_PLOT_WORDS = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd"
+_PLOT_WORDS = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd|set_cmap|reset_"
 SETTINGS = (
     Setting("pandas option", "pandas", "option", _pandas_options, _set_pandas_option, _pandas_defaults),
     Setting("numpy print option", "numpy", "printoptions", _printing, _set_printing, lambda _: _NUMPY_PRINTING),
@@ -131,11 +145,14 @@ SETTINGS = (
     Setting("warning filters", "warnings", "warnings|filter", lambda _: {"": Items(warnings.filters)}, _set_filters),
     Setting("environment variable", "os", "env", lambda _: dict(os.environ), _set_environment),
     Setting("sys.path", "sys", "path|addsitedir", lambda _: {"": Items(sys.path)}, _set_path),
+    Setting("log level", "logging", "logg|setLevel", _log_levels, _set_log_level),
+    Setting("recursion limit", "sys", "recursionlimit", lambda _: {"": sys.getrecursionlimit()}, _set_recursion_limit),
     # The rest follow from any code, and so are no news for the summary.
     Setting("the import of", "sys", "", lambda _: dict(users_modules()), _set_module),
     *(Setting(f"the state of {each.title}", each.module, "", each.read, each.write) for each in GENERATORS),
 )
 
+_MAX_NAMED = 3  # values of one group
 _Key = tuple[Setting, str]
 
 
@@ -180,7 +197,7 @@ class GlobalStateRecord:
         return {key: values for key, values in self.changed.items() if not _same(*values)}
 
     def differences(self) -> list[Difference]:
-        return [Difference(_title(key), "changed") for key in self._open() if key[0].words]
+        return [Difference(title, "changed") for title in _titles([key for key in self._open() if key[0].words])]
 
     def groups(self) -> list[str]:
         """The kinds of setting among the differences, such as "pandas option"."""
@@ -215,9 +232,16 @@ class GlobalStateRecord:
                 reverted.left.append(f"{_title(key)[0].upper()}{_title(key)[1:]} stays as it is: {error}.")
             else:
                 inverse.changed[key] = (now, before)
-                reverted.restored.append(_title(key))
+        reverted.restored = _titles(list(inverse.changed))
         return reverted
 
 
 def _title(key: _Key) -> str:
     return f"{key[0].title} {key[1]}".strip()
+
+
+def _titles(keys: list[_Key]) -> list[str]:
+    """A plot style sets dozens of values, which are one change to the user."""
+    counts = Counter(setting for setting, _ in keys)
+    is_many = {setting for setting, number in counts.items() if number > _MAX_NAMED and setting.words}
+    return list(dict.fromkeys(f"{key[0].title}s" if key[0] in is_many else _title(key) for key in keys))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.model_server import calls, says
 
-IMPORTS = "import decimal, os, sys, warnings\nimport matplotlib as mpl, numpy as np, pandas as pd"
+IMPORTS = "import decimal, logging, os, sys, warnings\nimport matplotlib as mpl, numpy as np, pandas as pd"
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,9 @@ IMPORTS = "import decimal, os, sys, warnings\nimport matplotlib as mpl, numpy as
         ("np.set_printoptions(precision=2)", "np.get_printoptions()", "numpy print option precision"),
         ("np.seterr(divide='ignore');", "np.geterr()", "numpy error handling divide"),
         ("mpl.rcParams['font.size'] = 30", "mpl.rcParams['font.size']", "matplotlib setting font.size"),
-        ("import matplotlib.style; mpl.style.use('ggplot')", "mpl.rcParams['axes.facecolor']", "matplotlib setting"),
+        ("import matplotlib.style; mpl.style.use('ggplot')", "mpl.rcParams['axes.facecolor']", "`matplotlib settings`"),
+        ("logging.getLogger('shop').setLevel(10)", "logging.getLogger('shop').level", "log level shop"),
+        ("sys.setrecursionlimit(5432)", "sys.getrecursionlimit()", "recursion limit"),
         ("warnings.filterwarnings('ignore', 'boring')", "list(warnings.filters)", "warning filters"),
         ("os.environ['STAGE'] = 'test'", "os.environ.get('STAGE')", "environment variable STAGE"),
         ("sys.path.insert(0, 'src')", "list(sys.path)", "sys.path"),

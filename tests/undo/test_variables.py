@@ -344,3 +344,13 @@ def test_what_the_users_task_changed_while_the_agent_awaited_stays(warm_kernel, 
     assert "ticks" not in server.requests[-1].results[-1].text
     assert "ticks" not in warm_kernel.run("task.cancel()\n%agent /undo", answers=[]).text
     assert warm_kernel.value("len(ticks) > 2, 'n' in globals()") == (True, False)
+
+
+def test_an_iterator_that_was_used_up_and_then_rebound_is_named(notebook):
+    notebook.run("rows = iter([1, 2])").turn("rows = list(rows)")
+    assert notebook.undo().left == ["`rows` is or holds an iterator, and what was done to that stays."]
+
+
+def test_a_closed_file_is_no_cause_for_doubt(notebook):
+    notebook.run("with open('o', 'w') as file: job = {'log': file}").turn("job['n'] = len(file.name)")
+    assert notebook.undo().left == []

@@ -101,8 +101,7 @@ class Comparison:
             found.uncertain = self._may_be_anothers(label, found)
             self.found[label] = found
         # A variable that comes back may still hold something that does not, such as an iterator.
-        needs_no_doubt = found.lost or (found.rebound and not found.keys)
-        if not needs_no_doubt and (doubt := self._doubt(label, watched)):
+        if not found.lost and (doubt := self._doubt(label, watched)):
             self.doubts[label] = doubt
 
     def _why_lost(self, label: str, watched: Watched, found: Found) -> str:

@@ -434,12 +434,13 @@ class File(Opaque):
             state.size = sys.getsizeof(state.obj)
 
     def is_open(self, obj: Any) -> bool:
-        if self.cls is io.StringIO or self.cls is io.BytesIO:
-            return False
+        return self.cls is not io.StringIO and self.cls is not io.BytesIO and not self.is_closed(obj)
+
+    def is_closed(self, obj: Any) -> bool:
         try:
-            return module_name(self.cls) != "_io" or not obj.closed
+            return module_name(self.cls) == "_io" and bool(obj.closed)
         except ValueError:  # detached
-            return False
+            return True
 
 
 class Connection(Opaque):

@@ -112,7 +112,7 @@ class Snapshot:
 
         self._keep_value(label, obj, held)
         if changeable:
-            watched.noun = _first_opaque(changeable) or (top.saver.noun if top else "")
+            watched.noun = _first_opaque(changeable, obj)
             if not watched.why_not and not changeable.complete:
                 watched.why_not, watched.effort = TOO_MANY, GLANCE
             elif watched.why_not:
@@ -157,9 +157,10 @@ class Snapshot:
         watched.keys = set(graph.states)
 
     def _glance_at(self, others: dict[str, Any], glance: Walker) -> None:
-        """A callback may change what no code in sight names. The newest variables come first."""
+        """A callback may change what no code in sight names. The newest variables come first, and modules last."""
         objects_left, bytes_left = SPARE_OBJECTS, SPARE_BYTES
-        for label, obj in reversed(others.items()):
+        modules_first = sorted(others.items(), key=lambda item: item[0] not in self._nameless)
+        for label, obj in reversed(modules_first):
             watched = self.watched[label] = Watched(id(obj), obj, why_not="was changed by code that does not name it")
             if objects_left <= 0:
                 continue
@@ -248,9 +249,13 @@ def _borrowed(effects: Effects, extra: Mapping[str, object]) -> dict[str, object
     }
 
 
-def _first_opaque(graph: Graph) -> str:
-    opaque = (state.saver for state in graph.states.values() if state.saver.noun)
-    return next((saver.noun for saver in opaque if not isinstance(saver, savers.Fixture)), "")
+def _first_opaque(graph: Graph, top: object) -> str:
+    """Nothing more can happen to a closed file, and nearly any object may hold a logger or a lock."""
+    for state in (state for state in graph.states.values() if state.saver.noun):
+        is_closed = isinstance(state.saver, savers.File) and state.saver.is_closed(state.obj)
+        if not is_closed and (state.obj is top or not isinstance(state.saver, savers.Fixture)):
+            return state.saver.noun
+    return ""
 
 
 def _weakly(obj: object) -> Any:
