@@ -46,6 +46,7 @@ def agent(server, tmp_path, monkeypatch):
     made = ipy_agent.Agent(mode="auto", workspace=tmp_path)
     namespace = made.parent.user_ns  # One shell serves the whole process.
     before = dict(namespace)
+    del made.parent.history_manager.input_hist_raw[1:]  # The code of earlier tests would vouch for labels, or not.
     yield made
     release(made)
     namespace.clear()

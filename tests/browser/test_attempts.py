@@ -107,6 +107,7 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
     assert fare(tab) == 23
 
 
+@pytest.mark.slow
 def test_run_all_of_a_plot_and_an_export_leaves_an_edited_prompt_nothing_to_ask(open_notebook, server):
     tab = open_notebook(DATA, "%%agent\nReport in red.", mode="ask")
     (tab.folder / "old.txt").write_text("from yesterday")
@@ -122,6 +123,7 @@ def test_run_all_of_a_plot_and_an_export_leaves_an_edited_prompt_nothing_to_ask(
     assert tab.sources()[2] == "Blue."
 
 
+@pytest.mark.slow
 def test_a_rerun_that_cannot_give_the_old_data_asks_nothing_again(open_notebook, server):
     tab = open_notebook("import pandas as pd\ndf = pd.read_csv('in.csv')", "%%agent\nMultiply by 5.", mode="ask")
     (tab.folder / "in.csv").write_text("Fare\n1\n")
