@@ -82,6 +82,18 @@ def _set_plot_style(matplotlib: Any, name: str, value: Any) -> None:
     dict.__setitem__(matplotlib.rcParams, name, value)
 
 
+def _polars_config(polars: Any) -> dict[str, Any]:
+    return {"": polars.Config.save()}
+
+
+def _set_polars_config(polars: Any, _: str, saved: str) -> None:
+    polars.Config.load(saved)
+
+
+def _set_sklearn_config(sklearn: Any, name: str, value: Any) -> None:
+    sklearn.set_config(**{name: value})
+
+
 def _decimal(_: Any) -> dict[str, Any]:
     context = decimal.getcontext()
     found = {name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")}
@@ -141,6 +153,8 @@ SETTINGS = (
     Setting("numpy print option", "numpy", "printoptions", _printing, _set_printing, lambda _: _NUMPY_PRINTING),
     Setting("numpy error handling", "numpy", "seterr", lambda np: np.geterr(), _set_errors, lambda _: _NUMPY_ERRORS),
     Setting("matplotlib setting", "matplotlib", _PLOT_WORDS, _plot_style, _set_plot_style, _first_plot_style),
+    Setting("polars setting", "polars", "Config", _polars_config, _set_polars_config),
+    Setting("scikit-learn setting", "sklearn", "set_config", lambda sklearn: sklearn.get_config(), _set_sklearn_config),
     Setting("decimal setting", "decimal", "context", _decimal, _set_decimal),
     Setting("warning filters", "warnings", "warnings|filter", lambda _: {"": Items(warnings.filters)}, _set_filters),
     Setting("environment variable", "os", "env", lambda _: dict(os.environ), _set_environment),
@@ -152,6 +166,7 @@ SETTINGS = (
     *(Setting(f"the state of {each.title}", each.module, "", each.read, each.write) for each in GENERATORS),
 )
 
+_SET_BY_IMPORTS = ("warnings", "os", "sys", "logging", "matplotlib")  # A library relies on what it sets in these.
 _MAX_NAMED = 3  # values of one group
 _Key = tuple[Setting, str]
 
@@ -184,7 +199,8 @@ class GlobalStateRecord:
         finally:
             has_imported = not plain and not all(map(is_users, sys.modules.keys() - loaded))
             for setting, old in before.items():
-                if (new := _read(setting)) is None or (has_imported and not re.search(setting.words, code)):
+                may_be_an_imports = has_imported and (old is None or setting.library in _SET_BY_IMPORTS)
+                if (new := _read(setting)) is None or (may_be_an_imports and not re.search(setting.words, code)):
                     continue
                 if old is None:
                     old = new | setting.initial(sys.modules[setting.library]) if setting.initial else new
@@ -215,6 +231,8 @@ class GlobalStateRecord:
         for key, (before, after) in self._open().items():
             setting, name = key
             now = (_read(setting) or {}).get(name, ABSENT)
+            if _same(now, before):  # The user has put it back, or another setting has: polars keeps its in os.environ.
+                continue
             if isinstance(before, Items) and not _same(now, after):
                 kept = [item for item in now if item in before or item not in after]
                 before, after = Items(kept + [item for item in before if item not in after and item not in kept]), now

@@ -1,10 +1,15 @@
 """Undo of the user's own modules, and of what libraries keep for the whole kernel."""
 
+import sys
+
 import pytest
 
 from tests.support.model_server import calls, says
 
-IMPORTS = "import decimal, logging, os, sys, warnings\nimport matplotlib as mpl, numpy as np, pandas as pd"
+IMPORTS = """
+import decimal, logging, os, sys, warnings
+import matplotlib as mpl, numpy as np, pandas as pd, polars as pl, sklearn
+"""
 
 
 @pytest.mark.parametrize(
@@ -18,6 +23,8 @@ IMPORTS = "import decimal, logging, os, sys, warnings\nimport matplotlib as mpl,
         ("mpl.rcParams['font.size'] = 30", "mpl.rcParams['font.size']", "matplotlib setting font.size"),
         ("import matplotlib.style; mpl.style.use('ggplot')", "mpl.rcParams['axes.facecolor']", "`matplotlib settings`"),
         ("logging.getLogger('shop').setLevel(10)", "logging.getLogger('shop').level", "log level shop"),
+        ("pl.Config.set_tbl_rows(3); os.getcwd();", "repr(pl.Series(range(9)))", "polars setting"),
+        ("sklearn.set_config(display='text')", "sklearn.get_config()", "scikit-learn setting display"),
         ("sys.setrecursionlimit(5432)", "sys.getrecursionlimit()", "recursion limit"),
         ("warnings.filterwarnings('ignore', 'boring')", "list(warnings.filters)", "warning filters"),
         ("os.environ['STAGE'] = 'test'", "os.environ.get('STAGE')", "environment variable STAGE"),
@@ -108,3 +115,10 @@ def test_what_a_function_changed_in_its_own_module_goes_back(notebook, tmp_path)
     notebook.run("from ledger import add").turn("add(1);")
     assert notebook.undo().restored == ["module ledger"]
     assert notebook["add(1)"] == 1
+
+
+def test_an_option_that_a_function_sets_goes_back_even_if_the_step_imports_something(notebook, monkeypatch):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    notebook.run("import numpy as np\ndef tidy(): np.set_printoptions(linewidth=9)").turn("import colorsys; tidy()")
+    notebook.undo()
+    assert notebook["np.get_printoptions()['linewidth']"] == 75
