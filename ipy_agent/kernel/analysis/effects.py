@@ -519,6 +519,8 @@ def _some_objects_in(table: Any) -> list[Any]:
         return [table.flat[0], table.flat[-1]] if table.dtype == object else []
     if table.ndim == 1:
         return [table.iat[0], table.iat[-1]] if table.dtype == object else []
+    if table.shape[1] > _SAMPLED_ITEMS:  # Merely listing so many dtypes takes longer than the step.
+        return [table.iat[row, column] for column in (0, -1) for row in (0, -1)]
     objects = _found("numpy.object_")
     columns = (position for position, dtype in enumerate(table.dtypes) if dtype.type is objects)
     return [table.iat[row, column] for column in itertools.islice(columns, _SAMPLED_COLUMNS) for row in (0, -1)]
