@@ -94,6 +94,7 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     nbformat.validate(tab.save())
 
 
+@pytest.mark.slow
 def test_undo_gives_a_rerun_cell_its_output_once_and_a_declined_turn_reports_no_change(open_notebook, server):
     tab = open_notebook("print('hello')", "%%agent\nRun it again.", "%%agent --mode read-only\nAdd a cell.")
     server.script(calls("read_notebook"), calls("run_cell", cell_id="c0"), says("Done."))

@@ -70,11 +70,13 @@ def test_what_the_user_puts_into_a_changed_part_and_drops_with_it_stays_within_t
     assert traced()[0] < 12 * MB
 
 
-def test_a_file_in_memory_counts_against_the_budget(notebook, traced):
+def test_a_file_in_memory_counts_against_the_budget(notebook):
     notebook.agent.undo_memory_mb = 10
-    for _ in range(4):
-        notebook.run("import io; file = io.BytesIO(bytes(8_000_000))").turn("del file")
-    assert traced()[0] < 12 * MB
+    notebook.run("import io")
+    files = [weakref.ref(notebook.run(f"file{n} = io.BytesIO(bytes(8_000_000))")[f"file{n}"]) for n in range(4)]
+    for n in range(4):
+        notebook.turn(f"del file{n}")
+    assert [file() is not None for file in files] == [False, False, False, True]
 
 
 @pytest.mark.parametrize("step", ["float(array[0])", "df.head()", "df.a.sum()", "df['b'] = np.int8(1)", "n = len(df)"])
