@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ipy_agent.session.commands import COMMANDS
-from ipy_agent.session.settings import Settings
+from ipy_agent.settings import Settings
+from ipy_agent.slash_commands import COMMANDS
 from ipy_agent.tools.catalog import built_in_tools
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"

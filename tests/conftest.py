@@ -38,7 +38,7 @@ def server():
 def agent(server, tmp_path, monkeypatch):
     """An Agent in this process, in mode auto, that works in `tmp_path` and talks to `server`."""
     import ipy_agent
-    from ipy_agent.ui.agent import release
+    from ipy_agent.agent import release
 
     for name, value in server.env().items():
         monkeypatch.setenv(name, value)

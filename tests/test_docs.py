@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.session.commands import COMMANDS
-from ipy_agent.session.settings import Settings
+from ipy_agent.settings import Settings
+from ipy_agent.slash_commands import COMMANDS
 from scripts import reference
 
 ROOT = Path(__file__).parents[1]

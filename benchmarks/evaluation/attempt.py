@@ -18,7 +18,7 @@ from benchmarks.evaluation.replay import NO_ANSWER, replay
 from benchmarks.evaluation.results import Arm, Result, Setup
 from benchmarks.evaluation.trace import Trace
 from ipy_agent import AgentError
-from ipy_agent.kernel.verify.fresh import Died, FreshKernel
+from ipy_agent.notebook.verify.fresh import Died, FreshKernel
 
 ROOT = Path(__file__).parents[2]
 NO_INSTALLS = {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "CONDA_OFFLINE": "true"}

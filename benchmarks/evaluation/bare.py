@@ -10,8 +10,8 @@ from ipy_agent import AgentError, providers
 from ipy_agent.core.messages import Message, Prompt, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
 from ipy_agent.core.text import clip
-from ipy_agent.safety.outbound import RESULT_LIMIT
-from ipy_agent.session.worker import SMALL_RESULT_LIMIT
+from ipy_agent.safety.redaction import RESULT_LIMIT
+from ipy_agent.turn import SMALL_RESULT_LIMIT
 
 SYSTEM = "You are a data analyst. Answer the question by running Python code."
 RUN_CODE = ToolSpec(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ipy_agent.core.events import Event, Notice, Question
+from ipy_agent.core.events import Answer, Event, Notice, Question
 
 
 @dataclass
@@ -14,5 +14,5 @@ class Console:
         if isinstance(event, Notice):
             print(event.text, flush=True)
 
-    def ask(self, question: Question) -> None:
-        return None
+    def ask(self, question: Question) -> Answer:
+        return Answer("nobody")

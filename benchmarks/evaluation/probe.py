@@ -6,13 +6,13 @@ from unittest import mock
 
 from benchmarks.evaluation.trace import Trace, written_out
 from ipy_agent import AgentError, current, providers
+from ipy_agent.agent import session_of
 from ipy_agent.core.errors import ContextOverflow
 from ipy_agent.core.events import Frontend
 from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Model, Request
-from ipy_agent.kernel.execution import Execution
-from ipy_agent.kernel.notebook.detached import DetachedNotebook
-from ipy_agent.ui.agent import session_of
+from ipy_agent.kernel.execute import Execution
+from ipy_agent.notebook.detached import DetachedNotebook
 
 
 def install(trace_file: str, local_address: dict[str, str] | None) -> None:

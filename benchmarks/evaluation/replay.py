@@ -6,9 +6,9 @@ from pathlib import Path
 from benchmarks.evaluation.console import Console
 from benchmarks.evaluation.limit import OUT_OF_TIME, Limit, OutOfTime
 from benchmarks.evaluation.results import Replay
-from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.verify import verify
-from ipy_agent.kernel.verify.steps import steps_of
+from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.verify import verify
+from ipy_agent.notebook.verify.steps import steps_of
 
 NO_ANSWER: tuple[Replay, str] = ("no answer", "")  # A turn that did not finish left no analysis.
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from ipy_agent import AgentError
-from ipy_agent.core.files import write_atomically
+from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Usage
 from ipy_agent.core.text import encodable
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ipy_agent.core.files import write_atomically
+from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, Usage
-from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.notebook.base import Cell
 
 
 class Trace(BaseModel):

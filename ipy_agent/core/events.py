@@ -1,7 +1,8 @@
 """What a turn tells the user, and the seam through which it reaches them."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
@@ -40,6 +41,19 @@ class Question:
     always: str = ""
     secret: bool = False  # a key is wanted instead: do not echo it
     steers: bool = False  # a sentence may be given instead, and reaches the model
+    id: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)  # what a page answers to
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The reply to one `Question`. "dismiss" is an empty line or a closed page; "nobody" means no one can answer."""
+
+    choice: Literal["approve", "always", "decline", "dismiss", "nobody"]
+    text: str = ""  # the key for a secret question, or what the user wants done instead
+
+    @property
+    def approved(self) -> bool:
+        return self.choice in ("approve", "always")
 
 
 @dataclass(frozen=True)
@@ -179,8 +193,7 @@ class Frontend(Protocol):
 
     def show(self, event: Event) -> None: ...
 
-    def ask(self, question: Question) -> str | None:
-        """Return what the user typed, or None where nobody can answer."""
+    def ask(self, question: Question) -> Answer: ...
 
     def tick(self) -> None:
         """Call at least every `TICK` seconds while waiting. Raises KeyboardInterrupt if the user said stop."""
@@ -192,7 +205,7 @@ class Forwarding:
     def __init__(self, frontend: Frontend) -> None:
         self._frontend = frontend
 
-    def ask(self, question: Question) -> str | None:
+    def ask(self, question: Question) -> Answer:
         return self._frontend.ask(question)
 
     def tick(self) -> None:

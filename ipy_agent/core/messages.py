@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 Stop = Literal["done", "cut_off", "refused"]
 Status = Literal["ok", "failed", "declined", "interrupted", "skipped"]
+INTERRUPTED = "The turn was interrupted during this call. It may have done part of its work."
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ class ToolResult:
     text: str
     status: Status = "ok"
     images: tuple[Image, ...] = ()
-    bare: str | None = field(default=None, repr=False)  # `text` less all data values; the outbound filter uses it up
+    schema_text: str | None = field(
+        default=None, repr=False
+    )  # `text` less all data values; the outbound filter uses it up
 
 
 Message = Prompt | Reply | ToolResult

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ipy_agent.core.static import module_name
+from ipy_agent.core.introspection import module_name
 from ipy_agent.core.text import count
 from ipy_agent.data.labels import Sharing
 from ipy_agent.data.objects import Kind, own_library

@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from ipy_agent.core.static import (
+from ipy_agent.core.introspection import (
     ABSENT,
     ancestry,
     attributes,

@@ -7,7 +7,7 @@ from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.static import ABSENT, ancestry, as_base, attributes, class_attribute, instance_dict, members
+from ipy_agent.core.introspection import ABSENT, ancestry, as_base, attributes, class_attribute, instance_dict, members
 from ipy_agent.core.text import shorten
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (

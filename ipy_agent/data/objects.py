@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ipy_agent.core.static import ABSENT, ancestry, as_base, attributes, class_name, instance_dict, package
+from ipy_agent.core.introspection import ABSENT, ancestry, as_base, attributes, class_name, instance_dict, package
 from ipy_agent.kernel.shell import Shell
 
 # Kinds of value, told by the names of their classes

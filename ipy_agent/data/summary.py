@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ipy_agent.core.static import attributes, instance_dict
+from ipy_agent.core.introspection import attributes, instance_dict
 from ipy_agent.core.text import count, size
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (

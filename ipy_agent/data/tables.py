@@ -6,7 +6,7 @@ import sys
 from functools import lru_cache
 from typing import Any, Protocol
 
-from ipy_agent.core.static import as_base, attributes, instance_dict
+from ipy_agent.core.introspection import as_base, attributes, instance_dict
 from ipy_agent.data.objects import Kind, cut, is_standard_zone, label, library_class, own_library, type_of
 
 Schema = tuple[tuple[str, str], ...]  # each column's name and dtype

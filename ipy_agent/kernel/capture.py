@@ -1,20 +1,22 @@
 """Collecting what running code puts out, in the form that notebook files use."""
 
+import base64
+import io
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from ipy_agent.core import interrupts, quiet
+from ipy_agent.core import interrupts, log_filter
 from ipy_agent.core.text import BoundedText
-from ipy_agent.kernel import internals
-from ipy_agent.kernel.frames import where
+from ipy_agent.kernel import compat
+from ipy_agent.kernel.outputs import where
 from ipy_agent.kernel.shell import Shell, patched
 
 CellOutput = dict[str, Any]
@@ -53,11 +55,11 @@ class Capture:
     def active(self, *, native: bool = True) -> Iterator[None]:
         """`native` is false for code that is known to write nothing straight to a file descriptor."""
         shell, hook = self._shell, self._shell.displayhook
-        watchers = {internals.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
+        watchers = {compat.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
         # What the user's own background threads print has nothing to do with this code, but an idle pool may serve it.
-        idle = internals.idle_pool_threads()
+        idle = compat.idle_pool_threads()
         self._bystanders.update({thread for thread in threading.enumerate() if thread.ident not in idle} - watchers)
-        self._route = internals.output_route(shell)
+        self._route = compat.output_route(shell)
         taps: list[tuple[object, str, Callable[..., None]]] = [
             (sys.stdout, "write", self._saw_text),
             (sys.stderr, "write", self._saw_text),
@@ -68,13 +70,13 @@ class Capture:
         ]
         with ExitStack() as stack:
             stack.callback(_owner.reset, _owner.set(self._token))
-            stack.enter_context(quiet.users_code())
+            stack.enter_context(log_filter.users_code())
             stack.enter_context(patched(self, "_active", True))
             stack.enter_context(self._noting_new_bystanders())
             for target, name, record in taps:
                 stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
-            show_traceback = partial(self._tap, internals.traceback_display(shell), self._saw_traceback)
-            stack.enter_context(internals.showing_tracebacks(shell, show_traceback))
+            show_traceback = partial(self._tap, compat.traceback_display(shell), self._saw_traceback)
+            stack.enter_context(compat.showing_tracebacks(shell, show_traceback))
             # In a terminal, `!command` would otherwise bypass sys.stdout.
             stack.enter_context(patched(shell, "system", shell.system_piped))
             yield
@@ -177,3 +179,50 @@ class Capture:
             time.sleep(0.004)
             if writes == self._writes:
                 return
+
+
+# Plots where no inline backend draws them, as in a terminal, and leaving the user's backend as it was.
+
+
+def _open_figures() -> set[int]:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return set(pyplot.get_fignums()) if pyplot else set()
+
+
+@contextmanager
+def catching_figures(capture: Capture, *, close: bool) -> Iterator[None]:
+    """Add the figures that the code opens, and that nothing shows, to its outputs."""
+    before = _open_figures()
+    yield
+    if not (opened := sorted(_open_figures() - before)):
+        return
+    pyplot = sys.modules["matplotlib.pyplot"]
+    current = pyplot.gcf().number
+    for number in opened:
+        png = io.BytesIO()
+        try:
+            pyplot.figure(number).savefig(png, format="png", bbox_inches="tight")
+            data = {"image/png": base64.b64encode(png.getvalue()).decode()}
+        except Exception as error:
+            data = {"text/plain": f"[a figure that cannot be drawn: {type(error).__name__}]"}
+        capture.add({"output_type": "display_data", "data": data})
+        if close:
+            pyplot.close(number)
+    if pyplot.fignum_exists(current):
+        pyplot.figure(current)  # The next `plt.plot` must go where it would have gone.
+
+
+@contextmanager
+def keeping_backend(shell: Shell) -> Iterator[None]:
+    """Undo a `matplotlib.use("Agg")` or a `%matplotlib`, after which the user's plots would stop with no word."""
+    before, hooks = compat.matplotlib_backend(), list(shell.events.callbacks["post_execute"])
+    try:
+        yield
+    finally:
+        if before and compat.matplotlib_backend() != before:
+            sys.modules["matplotlib"].rcParams["backend"] = before
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                with suppress(ImportError):  # The user's own first plot will say so.
+                    pyplot.switch_backend(before)
+            for hook in hooks:  # `%matplotlib` removes the one that draws inline figures.
+                shell.events.register("post_execute", hook)

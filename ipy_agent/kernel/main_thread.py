@@ -8,9 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
-from ipy_agent.core import quiet
+from ipy_agent.core import log_filter
 from ipy_agent.core.events import TICK, T
-from ipy_agent.kernel import internals
+from ipy_agent.kernel import compat
 from ipy_agent.kernel.shell import Shell
 
 
@@ -23,9 +23,9 @@ class MainThread:
         self._waiting: dict[str, tuple[Callable[[], Any], Future[Any]]] = {}
         self._running: Future[Any] | None = None
         self._lock = threading.Lock()
-        self._line = internals.LineToSelf(shell)
+        self._line = compat.LineToSelf(shell)
         self._closed = False
-        self._unregister = internals.handle_requests(shell, "shell", self._kind, self._serve)
+        self._unregister = compat.handle_requests(shell, "shell", self._kind, self._serve)
 
     @property
     def in_job(self) -> bool:
@@ -77,7 +77,7 @@ class MainThread:
                     self._running = future
                 if job is None:
                     return
-                with internals.as_request(self._shell), quiet.our_work():
+                with compat.as_request(self._shell), log_filter.our_work():
                     result = job()
             finally:
                 with self._lock:

@@ -3,7 +3,8 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from traceback import FrameSummary
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
@@ -99,3 +100,22 @@ def _text_of(data: Mapping[str, Any]) -> str:
 def _joined(text: str | list[str]) -> str:
     """Notebook files hold text as one string or as a list of lines."""
     return text if isinstance(text, str) else "".join(text)
+
+
+# Where an error arose, in few tokens.
+
+_MAX_FRAMES = 8
+_LIBRARY_FOLDER = re.compile(r".*[/\\](site|dist)-packages[/\\]")
+
+
+def where(frames: Sequence[FrameSummary]) -> str:
+    """Of the frames in installed packages only the last is kept, since the others seldom bear on the mending."""
+    kept = [frame for frame in frames[:-1] if not _LIBRARY_FOLDER.match(frame.filename)] + list(frames[-1:])
+    if len(kept) > _MAX_FRAMES:
+        kept = kept[: _MAX_FRAMES // 2] + kept[-_MAX_FRAMES // 2 :]
+    return "".join(map(_entry, kept))
+
+
+def _entry(frame: FrameSummary) -> str:
+    place = f'  File "{_LIBRARY_FOLDER.sub("", frame.filename)}", line {frame.lineno}, in {frame.name}\n'
+    return place + (f"    {frame.line}\n" if frame.line else "")

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ipy_agent.kernel import internals
+from ipy_agent.kernel import compat
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class RandomStreams:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if not internals.runs_on_another_thread(self._user_ns):  # That thread would get the same numbers twice.
+            if not compat.runs_on_another_thread(self._user_ns):  # That thread would get the same numbers twice.
                 for generator in GENERATORS:
                     stack.enter_context(self._branch(generator))
             yield

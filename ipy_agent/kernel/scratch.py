@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ipy_agent.core import interrupts
-from ipy_agent.kernel import internals
-from ipy_agent.kernel.awaiting import run_nested
-from ipy_agent.kernel.capture import Capture, CellOutput
-from ipy_agent.kernel.figures import catching_figures, keeping_backend
+from ipy_agent.kernel import compat
+from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures, keeping_backend
+from ipy_agent.kernel.execute import run_nested
 from ipy_agent.kernel.random_streams import RandomStreams
 from ipy_agent.kernel.shell import Shell, keeping_interrupts, patched, show_pages, without_pdb
 
@@ -92,7 +91,7 @@ class Scratch:
     def run(self, code: str, on_text: Callable[[str], None]) -> list[CellOutput]:
         namespace, users = self._namespace, self._shell.user_ns
         with interrupts.allowed():
-            internals.autoreload(self._shell)
+            compat.autoreload(self._shell)
         # A name that the user or a cell has bound since is theirs again.
         own = {name: value for name, value in self.values.items() if id(users.get(name, _ABSENT)) == self._hides[name]}
         namespace.clear()

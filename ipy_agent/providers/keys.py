@@ -8,10 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ipy_agent.core.dotenv import dotenv_files, read_dotenv
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.files import write_atomically
-from ipy_agent.core.folders import settings_folder
+from ipy_agent.core.fileio import dotenv_files, read_dotenv, settings_folder, write_atomically
 from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
 from ipy_agent.providers.connection import Connection, digest, host_of, url_variable
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ipy_agent.core import quiet
+from ipy_agent.core import log_filter
 
 CLOSE_SECONDS = 5
 
@@ -62,7 +62,7 @@ class LoopThread:
     def _run(self) -> None:
         try:
             self._loop.run_forever()
-            with quiet.our_work():
+            with log_filter.our_work():
                 self._loop.run_until_complete(self._wind_down())
         finally:
             self._loop.close()

@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from itertools import chain, islice
 from pathlib import Path
 
-from ipy_agent.core.folders import settings_folder, state_folder
+from ipy_agent.core.fileio import settings_folder, state_folder
 
 
 def _names(patterns: str) -> re.Pattern[str]:

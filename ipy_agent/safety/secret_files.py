@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ipy_agent.core.dotenv import parse_dotenv, read_settings_file
+from ipy_agent.core.fileio import parse_dotenv, read_settings_file
 from ipy_agent.safety.paths import holds_secrets, resolve, secret_file_names
 
 MAX_FOLDERS, MAX_ENTRIES, MAX_FILES = 2_000, 50_000, 200

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.static import ancestry, instance_dict, members, module_name
+from ipy_agent.core.introspection import ancestry, instance_dict, members, module_name
 from ipy_agent.safety.secret_files import SETTING, SecretFiles
 
 MASK = "[secret hidden]"

@@ -2,17 +2,15 @@
 
 import functools
 
-from ipy_agent.core.tool import Tool, tool_from
+from ipy_agent.tools.base import Tool, tool_from
 from ipy_agent.tools.cells import delete_cell, edit_cell, insert_cell, read_notebook, run_cell
-from ipy_agent.tools.checking import check_project
-from ipy_agent.tools.editing import delete_file, edit_file, write_file
-from ipy_agent.tools.finding import list_files, search_files
-from ipy_agent.tools.planning import delegate, update_todos
-from ipy_agent.tools.python import inspect_variable, run_python
-from ipy_agent.tools.reading import read_file
-from ipy_agent.tools.running import run_command
+from ipy_agent.tools.code import inspect_variable, run_python
+from ipy_agent.tools.edit_files import delete_file, edit_file, write_file
+from ipy_agent.tools.read_files import list_files, read_file, search_files
+from ipy_agent.tools.shell import check_project, run_command
+from ipy_agent.tools.subagent import delegate, update_todos
 from ipy_agent.tools.tasks import tasks
-from ipy_agent.tools.verifying import verify_notebook
+from ipy_agent.tools.verify import verify_notebook
 
 FOR_SMALL_MODELS = (
     *("read_file", "list_files", "write_file", "edit_file", "delete_file"),

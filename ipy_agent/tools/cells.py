@@ -1,29 +1,28 @@
 """read_notebook, insert_cell, edit_cell, delete_cell and run_cell."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ipy_agent.core import magics
-from ipy_agent.core.diff import diff, tally
+from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
-from ipy_agent.core.text import count, shorten, some
-from ipy_agent.core.tool import Output, Steps
-from ipy_agent.kernel.analysis.names import orphaned, stale_after
-from ipy_agent.kernel.notebook.cell import Cell
-from ipy_agent.kernel.notebook.closed import ClosedNotebook
-from ipy_agent.kernel.notebook.detached import DetachedNotebook
-from ipy_agent.kernel.notebook.prose import inert
-from ipy_agent.kernel.notebook.protocol import TOP, Notebook
+from ipy_agent.core.messages import Image
+from ipy_agent.core.text import clip, count, diff, shorten, some, tally
+from ipy_agent.kernel.outputs import MAX_IMAGES, error_name, read_outputs, without_blobs
+from ipy_agent.notebook.base import TOP, Cell, Notebook
+from ipy_agent.notebook.detached import DetachedNotebook
+from ipy_agent.notebook.ipynb import ClosedNotebook
+from ipy_agent.notebook.markdown import inert
+from ipy_agent.notebook.stale import orphaned, stale_after
 from ipy_agent.safety.secrets import unmasked
-from ipy_agent.tools.context import Context
+from ipy_agent.tools.base import Context, Output, Steps
+from ipy_agent.tools.code import run_as_cell
 from ipy_agent.tools.jupytext import with_pair_named
-from ipy_agent.tools.naming import locate
-from ipy_agent.tools.outline import in_full, outline
-from ipy_agent.tools.python import run_as_cell
+from ipy_agent.tools.text_files import locate
 from ipy_agent.tools.withholding import WITHHELD_TEXT, without_prose
 
 MAX_SOURCE = 1_000_000
@@ -38,7 +37,7 @@ def read_notebook(
     notebook = _notebook(context, path)
     yield Action("read", f"Read {notebook.name}", paths=notebook.files)
     for file in notebook.files:
-        context.ledger.note(file)
+        context.seen_files.note(file)
     return _read(context, notebook, cell_ids or [])
 
 
@@ -53,11 +52,11 @@ def _read(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
     if not context.values:
         cells = [without_prose(cell) for cell in cells]
     if not cell_ids:
-        prompt_id = context.desk.place.cell_id if notebook is context.desk.own else ""
+        prompt_id = context.notebooks.place.cell_id if notebook is context.notebooks.own else ""
         return Output.plain(outline(cells, prompt_id, budget, saw), count(len(cells), "cell"))
     wanted = [_among(cells, cell_id) for cell_id in cell_ids]
     text, pictures = in_full(wanted, budget, saw, values=context.values)
-    return Output(text, count(len(wanted), "cell"), tuple(pictures), bare=None if context.values else text)
+    return Output(text, count(len(wanted), "cell"), tuple(pictures), schema_text=None if context.values else text)
 
 
 def insert_cell(
@@ -125,11 +124,11 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
 
 def run_cell(context: Context, /, cell_id: str) -> Steps:
     """Run a cell as it is."""
-    notebook = context.desk.own
+    notebook = context.notebooks.own
     cell = _among(cells := _cells_around(notebook, cell_id), cell_id)
     if earlier := _queued_before(cell, cells):
         raise ToolError(f"Not run. {_IN_ORDER} To see it sooner, first run {', '.join(earlier[:20])}.")
-    if cell.cell_type != "code" or cell.id == context.desk.place.cell_id:
+    if cell.cell_type != "code" or cell.id == context.notebooks.place.cell_id:
         raise ToolError(f"Cell {cell_id} holds text or the current prompt, so there is nothing to run.")
     yield _action(context, notebook, "code", f"Run cell: {_gist(cell.source)}", cell.source, "python", cell.source)
     return run_as_cell(context, cell.id, cell.source)
@@ -137,11 +136,11 @@ def run_cell(context: Context, /, cell_id: str) -> Steps:
 
 def _notebook(context: Context, path: str) -> Notebook:
     if not path:
-        return context.desk.own
+        return context.notebooks.own
     file = locate(path)
     if file.suffix != ".ipynb":
         raise ToolError("`path` must name an .ipynb file. For the current notebook, leave it out.")
-    return context.desk.notebook_at(file)
+    return context.notebooks.notebook_at(file)
 
 
 def _saved(notebook: Notebook, output: Output) -> Output:
@@ -165,9 +164,9 @@ def _for_change(context: Context, notebook: Notebook, cell_id: str) -> tuple[lis
         raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")
     cells = _cells_around(notebook, cell_id)
     cell = _among(cells, cell_id)
-    if notebook is context.desk.own:
-        context.desk.own.require_changeable(cell)
-        if cell.id == context.desk.place.cell_id:
+    if notebook is context.notebooks.own:
+        context.notebooks.own.require_changeable(cell)
+        if cell.id == context.notebooks.place.cell_id:
             raise ToolError("That cell holds the current prompt, so it stays as it is.")
     if context.cells_seen[notebook.files, cell_id] != cell.source:
         raise ToolError(f"Cell {cell_id} changed since you read it. Read it again, and keep those changes.")
@@ -184,11 +183,11 @@ def _prepared(source: str, cell_type: str, before: str = "") -> str:
 def _queued_before(cell: Cell, cells: list[Cell]) -> list[str]:
     """Running a queued cell cancels its place in the queue, which is right only if it is next."""
     above = cells[: cells.index(cell)] if cell.queued else []
-    return [other.id for other in above if other.queued and not magics.is_ours(other.source)]
+    return [other.id for other in above if other.queued and not magic_syntax.is_ours(other.source)]
 
 
 def _can_run(context: Context, notebook: Notebook, cell_type: str) -> bool:
-    return cell_type == "code" and notebook is context.desk.own and context.mode != "suggest"
+    return cell_type == "code" and notebook is context.notebooks.own and context.mode != "suggest"
 
 
 def _gist(source: str) -> str:
@@ -209,9 +208,9 @@ def _action(
     language: Language,
     code: str | bool = "",
 ) -> Action:
-    own = notebook is context.desk.own
+    own = notebook is context.notebooks.own
     title = title if own else f"{notebook.name}: {title}"
-    in_place = own and context.desk.own.in_place
+    in_place = own and context.notebooks.own.in_place
     return Action(effect, title, detail, language, notebook.files, in_place=in_place, code=str(code or ""))
 
 
@@ -223,3 +222,68 @@ def _naming_stale(output: Output, stale: list[Cell], cells: list[Cell]) -> Outpu
     for_user = ", ".join(f"{positions[cell.id]} ({shorten(cell.source, 30)})" for cell in stale)
     output = output.noting(f"Later cells that depend on it are now stale: {', '.join(cell.id for cell in stale)}.")
     return replace(output, findings=(*output.findings, f"Now stale: cell {for_user}"))
+
+
+# A notebook as the model reads it.
+
+_WIDTHS = (2000, 600, 200, 80, 30)
+_MAX_OUTPUT = 6000
+
+Saw = Callable[[Cell], None]  # told of each cell whose whole source is shown
+
+
+def outline(cells: Sequence[Cell], prompt_id: str, budget: int, saw: Saw) -> str:
+    """Every cell, with as much of its source as there is room for."""
+    for width in _WIDTHS:
+        entries = [_entry(cell, prompt_id, width) for cell in cells]
+        if sum(map(len, entries)) + len(entries) <= budget:
+            for cell in cells:
+                if _fits(cell, width):
+                    saw(cell)
+            break
+    closing = f"[{count(len(cells), 'cell')}. Pass cell_ids for whole sources and outputs.]"
+    return "\n".join([*entries, closing])
+
+
+def in_full(cells: Sequence[Cell], budget: int, saw: Saw, *, values: bool) -> tuple[str, list[Image]]:
+    parts: list[str] = []
+    pictures: list[Image] = []
+    for position, cell in enumerate(cells):
+        text, images = read_outputs(cell.outputs, MAX_IMAGES - len(pictures)) if values else ("", [])
+        output = f"\nOutput:\n{clip(text, _MAX_OUTPUT)}" if text else ""
+        part = f"{_heading(cell, '')}\n{without_blobs(cell.source)}{output}"
+        budget -= len(part) + 1
+        if parts and budget < 0:
+            parts.append(f"[No room for {count(len(cells) - position, 'more cell')}, from {cell.id}. Ask again.]")
+            break
+        parts.append(part)
+        pictures += images
+        if without_blobs(cell.source) == cell.source:
+            saw(cell)
+    return "\n".join(parts), pictures
+
+
+def _fits(cell: Cell, width: int) -> bool:
+    return len(cell.source) <= width and without_blobs(cell.source) == cell.source
+
+
+def _entry(cell: Cell, prompt_id: str, width: int) -> str:
+    if _fits(cell, width):
+        return f"{_heading(cell, prompt_id)}\n{cell.source}"
+    source = without_blobs(cell.source)
+    start = source[:width] if width > 100 else shorten(source, width)
+    return f"{_heading(cell, prompt_id)}\n{start} […]"
+
+
+def _heading(cell: Cell, prompt_id: str) -> str:
+    facts = [cell.cell_type]
+    if cell.cell_type == "code":
+        facts.append(f"In[{cell.execution_count}]" if cell.execution_count else "not run")
+    if error := error_name(cell.outputs):
+        facts.append(f"failed with {error}")
+    elif plots := sum(any(kind.startswith("image/") for kind in out.get("data") or ()) for out in cell.outputs):
+        facts.append(count(plots, "plot"))
+    elif cell.outputs:
+        facts.append("has output")
+    facts += ["yours"] * cell.by_agent + ["THE CURRENT PROMPT"] * (cell.id == prompt_id)
+    return f"--- cell {cell.id} ({', '.join(facts)})"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from ipy_agent.core.tool import Tool
+    from ipy_agent.tools.base import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,13 +11,12 @@ from typing import Any
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Action, ToolOutput
 from ipy_agent.core.text import shorten
-from ipy_agent.core.tool import Output, Steps, Tool, describe
-from ipy_agent.kernel.awaiting import run_nested
 from ipy_agent.kernel.capture import Capture, CellOutput
+from ipy_agent.kernel.execute import run_nested
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
 from ipy_agent.kernel.scratch import run_unrecorded
+from ipy_agent.tools.base import Context, Output, Steps, Tool, describe
 from ipy_agent.tools.catalog import built_in_tools
-from ipy_agent.tools.context import Context
 
 _SILENT = "[It returned nothing.]"
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ipy_agent.core.text import joined
-from ipy_agent.core.tool import Output
-from ipy_agent.kernel.notebook.file import MAX_BYTES
-from ipy_agent.tools.naming import shown
+from ipy_agent.notebook.ipynb import MAX_BYTES
+from ipy_agent.tools.base import Output
+from ipy_agent.tools.text_files import shown
 
 # In a notebook's metadata, and in the YAML header of its text.
 _OWN_FORMATS = re.compile(rb"""jupytext"?:\s.{0,1000}?\bformats"?:\s*["']?([^"'\r\n]{1,500})""", re.DOTALL)

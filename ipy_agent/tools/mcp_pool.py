@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ipy_agent.core.errors import install_hint
 from ipy_agent.core.events import Frontend, Notice, Waiting
 from ipy_agent.core.text import count
-from ipy_agent.core.tool import Tool
+from ipy_agent.tools.base import Tool
 
 if TYPE_CHECKING:
     from ipy_agent.tools.mcp_server import Server

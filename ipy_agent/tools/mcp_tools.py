@@ -11,11 +11,10 @@ from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.model import ToolSpec
 from ipy_agent.core.text import clip, shorten
-from ipy_agent.core.tool import Output, Steps, Tool
 from ipy_agent.kernel.capture import CellOutput
 from ipy_agent.kernel.outputs import read_outputs
 from ipy_agent.tools import mcp_server
-from ipy_agent.tools.context import Context
+from ipy_agent.tools.base import Context, Output, Steps, Tool
 from ipy_agent.tools.mcp_server import Server
 
 MAX_DESCRIPTION = 4000

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ipy_agent.core.text import size
 from ipy_agent.data import KnownNames
-from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.notebook.base import Cell
 
 _CODE_SUFFIXES = frozenset(
     ".py .pyi .pyx .r .jl .m .do .sas .scala .java .c .h .cc .cpp .hpp .cu .f90 .go .rs .rb .pl .js .mjs .jsx .ts .tsx "

@@ -2,12 +2,12 @@
 
 from IPython.core.magic import no_var_expand
 
-from ipy_agent.core import interrupts, quiet
-from ipy_agent.kernel.activity import activity
-from ipy_agent.kernel.notebook import queued
+from ipy_agent.agent import current, learn_secrets, release, session_of, view_for
+from ipy_agent.core import interrupts, log_filter
+from ipy_agent.kernel.cell_history import activity
 from ipy_agent.kernel.shell import Shell
+from ipy_agent.notebook import run_all
 from ipy_agent.ui import verbatim
-from ipy_agent.ui.agent import current, learn_secrets, release, session_of, view_for
 
 
 class Interrupted(KeyboardInterrupt):
@@ -29,19 +29,19 @@ def agent(line: str, cell: str = "") -> None:
 
     The options apply to this turn only. For lasting settings, see `%config Agent`.
     """
-    from ipy_agent.kernel.notebook.place import place_of_request
-    from ipy_agent.session.caller import Caller
-    from ipy_agent.session.dispatch import submit
-    from ipy_agent.session.options import split_options
+    from ipy_agent.notebook.frontends import frontend_of_request
+    from ipy_agent.session import Caller
+    from ipy_agent.settings import split_options
+    from ipy_agent.slash_commands import submit
 
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
     session = session_of(current())
     view = view_for(session.shell, runs_tasks=True)
     try:
-        with interrupts.held(), quiet.our_work():
+        with interrupts.held(), log_filter.our_work():
             try:
-                submit(session, text, Caller(view, place_of_request(session.shell), options))
+                submit(session, text, Caller(view, frontend_of_request(session.shell), options))
             finally:
                 view.settle()
     except KeyboardInterrupt:
@@ -54,7 +54,7 @@ def load(shell: Shell) -> None:
         return
     shell.configurables.append(current())
     transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
-    transformers.cleanup_transforms.insert(0, queued.current_source)
+    transformers.cleanup_transforms.insert(0, run_all.current_source)
     activity.start(shell)
     shell.events.register("post_run_cell", learn_secrets)
     transformers.token_transformers.append(verbatim.AgentLine)
@@ -69,7 +69,7 @@ def unload(shell: Shell) -> None:
         return
     shell.configurables.remove(current())
     transformers.cleanup_transforms.remove(verbatim.whole_cell)
-    transformers.cleanup_transforms.remove(queued.current_source)
+    transformers.cleanup_transforms.remove(run_all.current_source)
     activity.stop(shell)
     shell.events.unregister("post_run_cell", learn_secrets)
     transformers.token_transformers.remove(verbatim.AgentLine)
@@ -80,4 +80,4 @@ def unload(shell: Shell) -> None:
         magics.pop("agent", None)
     vars(shell.magics_manager.user_magics).pop("agent", None)
     release(current())
-    quiet.uninstall()
+    log_filter.uninstall()

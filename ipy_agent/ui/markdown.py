@@ -13,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from ipy_agent.core.maths import ACTIVE_TEX, MATHS
+from ipy_agent.notebook.markdown import ACTIVE_TEX, MATHS
 
 _MAX_HIGHLIGHTED = 50_000
 _MAX_HIGHLIGHTED_WHILE_GROWING = 2000  # It is sent again and again, and colours make it ten times as long.

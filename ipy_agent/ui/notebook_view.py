@@ -7,8 +7,8 @@ import time
 from IPython.core.error import StdinNotImplementedError
 
 from ipy_agent.core.events import TICK, Event, Question, TurnEnded, TurnStarted, Waiting
-from ipy_agent.kernel import internals
-from ipy_agent.kernel.awaiting import run_pending
+from ipy_agent.kernel import compat
+from ipy_agent.kernel.execute import run_pending
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import html, plain
 from ipy_agent.ui.blocks import Block, Text, Thinking, choices
@@ -55,7 +55,7 @@ class NotebookView(View):
         display_id = self._display_id or secrets.token_hex(8)
         if final:
             self._display_id = None
-        with internals.publishing_at_once(self._shell):
+        with compat.publishing_at_once(self._shell):
             self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
         if final:
             self._answer = [*self._answer, display_id] if isinstance(block, Text) else []

@@ -7,17 +7,17 @@ from IPython.core.inputtransformer2 import EscapedCommand
 from IPython.core.prefilter import PrefilterChecker
 from traitlets import Integer
 
-from ipy_agent.core import magics
+from ipy_agent.core import magic_syntax
 
 
 def whole_cell(lines: list[str]) -> list[str]:
     """Runs first, because IPython would strip `>>>` and indentation from the body, and refuse an empty one."""
     source = "".join(lines)
-    if not (match := magics.CELL.fullmatch(source)):
-        if len(source) > magics.MAX_PROMPT and (found := magics.LINE.match(max(lines, key=len))):
-            magics.require_short(found[1].strip())
+    if not (match := magic_syntax.CELL.fullmatch(source)):
+        if len(source) > magic_syntax.MAX_PROMPT and (found := magic_syntax.LINE.match(max(lines, key=len))):
+            magic_syntax.require_short(found[1].strip())
         return lines
-    magics.require_short(match[2].strip() or match[1])  # IPython would take seconds to tokenize it.
+    magic_syntax.require_short(match[2].strip() or match[1])  # IPython would take seconds to tokenize it.
     line, body = match[1].strip(), match[2]
     return [f"get_ipython().run_cell_magic('agent', {line!r}, {body or chr(10)!r})\n"]
 
@@ -35,7 +35,7 @@ class AgentLine(EscapedCommand):
     def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
         for tokens in tokens_by_line:
             first = next((t for t in tokens if t.type not in (tokenize.INDENT, tokenize.DEDENT)), None)
-            if first and first.string == "%" and magics.LINE.match(first.line):
+            if first and first.string == "%" and magic_syntax.LINE.match(first.line):
                 return cls(first.start)
         return None
 

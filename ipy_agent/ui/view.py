@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Event, Question, T, Waiting
+from ipy_agent.core.events import Answer, Event, Question, T, Waiting
 from ipy_agent.core.text import as_on_screen, clip, shorten
 from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, footer
 from ipy_agent.ui.markdown import split_finished
@@ -90,16 +90,16 @@ class View(ABC):
             case events.TurnEnded():
                 self._add(footer(event))
 
-    def ask(self, question: Question) -> str | None:
+    def ask(self, question: Question) -> Answer:
         if question.secret:
-            return self.read(question)
+            return typed_answer(question, self.read(question))
         if not isinstance(call := self._open, Call):
             self._add(question)
-            return self.read(question)
+            return typed_answer(question, self.read(question))
         call.question = question
         self._redraw()
         try:
-            return self.read(question)
+            return typed_answer(question, self.read(question))
         finally:
             call.question = None
             self._redraw()
@@ -153,6 +153,24 @@ class View(ABC):
         if block is not None and not isinstance(block, Waiting):
             self.draw(block, final=True)
             self._drawn_at = time.monotonic()
+
+
+def typed_answer(question: Question, line: str | None) -> Answer:
+    """What a typed line means. `line` is None where nobody can type."""
+    if line is None:
+        return Answer("nobody")
+    if not (text := line.strip()):
+        return Answer("dismiss")
+    if question.secret:
+        return Answer("approve", text)
+    match text.lower():
+        case "y" | "yes":
+            return Answer("approve")
+        case "a" | "always":
+            return Answer("always")
+        case "n" | "no":
+            return Answer("decline")
+    return Answer("decline", text)
 
 
 def _call(event: events.ToolStarted) -> Call:

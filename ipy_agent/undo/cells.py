@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ipy_agent.core.diff import diff
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Difference
-from ipy_agent.core.slots import Slot
-from ipy_agent.core.text import shorten
-from ipy_agent.undo.record import Reverted
+from ipy_agent.core.text import diff, shorten
+from ipy_agent.notebook.base import Slot
+from ipy_agent.undo.journal import Reverted
 
 
 class OpenNotebooks(Protocol):

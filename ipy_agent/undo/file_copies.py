@@ -16,7 +16,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
-from ipy_agent.core.lease import Lease
+from ipy_agent.core.fileio import Lease
 
 HELD_FILES = 200
 SPARE_DISK_BYTES = 200_000_000

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ipy_agent.core.diff import diff, tally
 from ipy_agent.core.events import Difference
-from ipy_agent.core.text import clip
+from ipy_agent.core.text import clip, diff, tally
 from ipy_agent.undo import file_snapshot, warnings
 from ipy_agent.undo.file_copies import HELD_FILES, Contents, Hold, Kept, Store, stamp_at
 from ipy_agent.undo.file_restore import Edits, Plan, Restored, drop_bytecode, linked_paths, restore
@@ -34,9 +33,9 @@ from ipy_agent.undo.file_snapshot import (
     same_contents,
     within,
 )
+from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.named_paths import NamedPaths
 from ipy_agent.undo.open_files import holders
-from ipy_agent.undo.record import Reverted
 from ipy_agent.undo.trash import Bundle, Trash, relocate, watching_trash
 
 _MAX_DIFFS = 100

@@ -17,8 +17,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ipy_agent.core.diff import compare, lines_of
-from ipy_agent.core.files import draft_name
+from ipy_agent.core.fileio import draft_name
+from ipy_agent.core.text import compare, lines_of
 from ipy_agent.undo import warnings
 from ipy_agent.undo.file_copies import CAREFULLY, InMemory, Kept, open_private, stamp_at, stamp_of
 from ipy_agent.undo.file_snapshot import (

@@ -20,7 +20,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ipy_agent.core.files import DRAFT_PREFIX
+from ipy_agent.core.fileio import DRAFT_PREFIX
 from ipy_agent.core.text import encodable
 from ipy_agent.undo.file_copies import Contents, Copy, Stamp, Store, stamp_at, stamp_fields
 from ipy_agent.undo.open_files import locked_here

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.events import Difference
-from ipy_agent.undo.record import Reverted
+from ipy_agent.undo.journal import Reverted
 
 
 @dataclass

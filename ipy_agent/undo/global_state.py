@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipy_agent.core.events import Difference
-from ipy_agent.core.static import ABSENT
-from ipy_agent.kernel.activity import activity
+from ipy_agent.core.introspection import ABSENT
+from ipy_agent.kernel.cell_history import activity
 from ipy_agent.kernel.random_streams import GENERATORS
-from ipy_agent.undo.record import Reverted
+from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables.savers import is_users, users_modules
 
 

@@ -24,7 +24,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
-from ipy_agent.core import magics
+from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
 from ipy_agent.kernel.analysis import only_reads_files, parse_cell
 from ipy_agent.safety.commands import Call, commands_in
@@ -253,8 +253,8 @@ class _Finder:
 
     def _read_magic(self, parts: list[str], namespace: Mapping[str, object]) -> None:
         name, line, body = [*parts, "", "", ""][:3]
-        if name in magics.WRAPPERS and self._is_new((line, body)):
-            self.read_python(magics.WRAPPER_OPTIONS.sub("", line, count=1), namespace)
+        if name in magic_syntax.WRAPPERS and self._is_new((line, body)):
+            self.read_python(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), namespace)
             self.read_python(body, namespace)
         elif name == "run":
             self._read_file(next((word for word in line.split() if word.endswith(".py")), ""))

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from ipy_agent.core.files import draft_name
+from ipy_agent.core.fileio import draft_name
 
 KEEP_SECONDS = 7 * 24 * 3600
 COPY_LIMIT = 1_000_000_000  # Across file systems a move is a copy, which takes time and room.

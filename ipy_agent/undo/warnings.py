@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from ipy_agent.core.folders import state_fault
+from ipy_agent.core.fileio import state_fault
 from ipy_agent.core.text import joined, size
 from ipy_agent.undo import file_snapshot
 from ipy_agent.undo.file_snapshot import Listing, Mirror, Workspace, fitting, in_repository, is_real_folder, within

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.evaluation import questions, report
 from benchmarks.evaluation.__main__ import main
 from benchmarks.evaluation.replay import replay
-from ipy_agent.kernel.notebook.cell import Cell
+from ipy_agent.notebook.base import Cell
 from tests.support.model_server import calls, fails, says
 
 MODEL = "anthropic:claude-sonnet-4-5"

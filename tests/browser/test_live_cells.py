@@ -165,7 +165,7 @@ def gated(event, step):
 @pytest.mark.slow
 def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter, browser, server):
     tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.")
-    tab.quietly("from ipy_agent.kernel.notebook import page; page.ANSWER_SECONDS = 4")
+    tab.quietly("from ipy_agent.notebook import jupyterlab; jupyterlab.ANSWER_SECONDS = 4")
     tab.js("await panel.context.rename('renamed.ipynb')")
     second = Tab(browser, jupyter, tab.folder / "renamed.ipynb")
     server.script(calls("insert_cell", source="1"), calls("write_file", path="renamed.ipynb", content="{}"), says("A."))
@@ -194,7 +194,7 @@ def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter,
 @pytest.mark.slow
 def test_a_reload_before_saving_loses_neither_the_prompt_nor_the_turns_cells(open_notebook, server):
     tab = open_notebook("first = 1", "last = 1")
-    tab.quietly("from ipy_agent.kernel.notebook import page; page.ANSWER_SECONDS = 4")
+    tab.quietly("from ipy_agent.notebook import jupyterlab; jupyterlab.ANSWER_SECONDS = 4")
     tab.js("panel.model.sharedModel.insertCell(1, arg)", {"cell_type": "code", "id": "new", "source": "%%agent\nGo."})
     slow = "import os, time\nopen('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint(7 * 7)"
     broken = "class Odd:\n    def __repr__(self): return 1 / 0\nOdd()"

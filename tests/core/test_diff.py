@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ipy_agent.core.diff import compare, diff, lines_of, tally
+from ipy_agent.core.text import compare, diff, lines_of, tally
 
 
 def test_a_diff_shows_each_change_with_its_surroundings_and_line_number():

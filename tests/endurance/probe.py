@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 import ipy_agent
-from ipy_agent.kernel.activity import activity
+from ipy_agent.agent import session_of
+from ipy_agent.kernel.cell_history import activity
 from ipy_agent.providers import remote
-from ipy_agent.ui.agent import session_of
 from ipy_agent.undo import file_copies
 
 PAGE = 4096

@@ -3,7 +3,7 @@ import io
 
 from PIL import Image as Pillow
 
-from ipy_agent.core.events import Notice, TextDelta, ThinkingDelta
+from ipy_agent.core.events import Answer, Notice, TextDelta, ThinkingDelta
 from ipy_agent.core.messages import Image, Prompt, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
 
@@ -23,7 +23,7 @@ class Screen:
         self.events.append(event)
 
     def ask(self, question):
-        return None
+        return Answer("nobody")
 
     def tick(self):
         if self.stop_when(self):

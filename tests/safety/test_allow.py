@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.core.folders import settings_folder
-from ipy_agent.safety.allowed import allowed_folders, read_allowed, save_allowed
+from ipy_agent.core.fileio import settings_folder
+from ipy_agent.safety.saved_choices import allowed_folders, read_allowed, save_allowed
 from tests.support.model_server import calls, says
 
 FORMAT_1 = '{"version": 1, "workspace": "/home/a/study", "folders": ["/data/census", "/mnt/shared files"]}'

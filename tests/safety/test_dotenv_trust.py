@@ -10,7 +10,7 @@ import pytest
 
 import ipy_agent
 from ipy_agent import AgentError
-from ipy_agent.safety.dotenv_trust import answers_file
+from ipy_agent.safety.saved_choices import answers_file
 from tests.support.model_server import API_KEY, says
 from tests.support.talk import say
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.core.folders import settings_folder, state_folder
+from ipy_agent.core.fileio import settings_folder, state_folder
 from ipy_agent.providers.keys import keys_path
 from ipy_agent.safety.paths import PathRules, resolve
 from tests.support.gate import Guarded

@@ -10,7 +10,7 @@ import pytest
 
 import ipy_agent
 from ipy_agent import AgentError
-from ipy_agent.kernel.activity import activity
+from ipy_agent.kernel.cell_history import activity
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 

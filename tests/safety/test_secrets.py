@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ipy_agent import AgentError
+from ipy_agent import AgentError, conversation_log
 from ipy_agent.core.errors import ToolError
 from ipy_agent.safety.secrets import MASK, Secrets, unmasked
-from ipy_agent.session import log
 from tests.support.lab import write_notebook
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
@@ -92,7 +91,7 @@ def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, monkeypatc
     ]
     server.script(reply(calls=steps), says("Done."))
     screen = say(agent, f"My password is {CANARY}.", answers=["y"] * 3)
-    everything = server.requests[-1].raw + "".join(screen.drafts) + log.saved_logs()[0].read_text()
+    everything = server.requests[-1].raw + "".join(screen.drafts) + conversation_log.saved_logs()[0].read_text()
     assert "fake-can" not in everything
     assert all("[secret" in result.text for result in server.requests[-1].results[:5])
 

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from ipy_agent.kernel.export import export
+from ipy_agent.notebook.export import export
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

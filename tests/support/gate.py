@@ -5,8 +5,9 @@ import pytest
 from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action
 from ipy_agent.safety.commands import CommandRules
-from ipy_agent.safety.gate import Gate
 from ipy_agent.safety.paths import PathRules
+from ipy_agent.safety.permissions import Gate
+from ipy_agent.ui.view import typed_answer
 
 FILES = (
     "project/.env project/.env.example project/.git/config project/.git/hooks/pre-commit project/.gitignore "
@@ -46,7 +47,7 @@ class Guarded:
 
     def ask(self, question):
         self.question = question
-        return self._answer
+        return typed_answer(question, self._answer)
 
     def verdict(self, action, answer="y"):
         self.question, self._answer = None, answer

@@ -1,11 +1,11 @@
 """Talking to an in-process agent as the panel and the terminal do, and keeping what it shows."""
 
-from ipy_agent.kernel.notebook.place import Place
-from ipy_agent.session.caller import Caller
-from ipy_agent.session.dispatch import submit
-from ipy_agent.session.options import split_options
+from ipy_agent.agent import session_of
+from ipy_agent.notebook.frontends import FrontendInfo
+from ipy_agent.session import Caller
+from ipy_agent.settings import split_options
+from ipy_agent.slash_commands import submit
 from ipy_agent.ui import plain
-from ipy_agent.ui.agent import session_of
 from ipy_agent.ui.view import View
 
 
@@ -36,5 +36,5 @@ class Screen(View):
 def say(agent, line, answers=(), queued=()):
     screen = Screen(answers, queued)
     options, text = split_options(line)
-    submit(session_of(agent), text, Caller(screen, Place("terminal"), options))
+    submit(session_of(agent), text, Caller(screen, FrontendInfo("terminal"), options))
     return screen

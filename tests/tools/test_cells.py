@@ -7,7 +7,7 @@ import shutil
 import nbformat
 import pytest
 
-from ipy_agent.kernel.notebook.prose import inert
+from ipy_agent.notebook.markdown import inert
 from tests.support.lab import write_notebook
 from tests.support.model_server import calls, says
 from tests.support.talk import say

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import pytest
 
 import ipy_agent
-from ipy_agent.kernel.notebook.place import Place
-from ipy_agent.session.caller import Caller
-from ipy_agent.session.dispatch import submit
-from ipy_agent.session.options import Options
+from ipy_agent.agent import session_of
+from ipy_agent.notebook.frontends import FrontendInfo
+from ipy_agent.session import Caller
+from ipy_agent.settings import Options
+from ipy_agent.slash_commands import submit
 from ipy_agent.tools import custom
-from ipy_agent.ui.agent import session_of
 from ipy_agent.ui.terminal_view import TerminalView
 from tests.support.model_server import calls, reply, says
 
@@ -71,7 +71,7 @@ def test_what_a_function_did_to_the_data_can_be_undone(agent, use):
     ipy_agent.tool(names["grow"])
     use("grow", n=2)
     assert names["rows"] == [1, 2]
-    submit(session_of(agent), "/undo", Caller(TerminalView(), Place("terminal"), Options()))
+    submit(session_of(agent), "/undo", Caller(TerminalView(), FrontendInfo("terminal"), Options()))
     assert names["rows"] == [1]
 
 

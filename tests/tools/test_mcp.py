@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from ipy_agent.ui.agent import release
+from ipy_agent.agent import release
 from ipy_agent.ui.terminal_view import TerminalView
 from tests.support.model_server import API_KEY, calls, says
 

@@ -33,11 +33,11 @@ LISTED = "#1 [done] Load the café data\n#3 [pending] Plot it"
 ADDER = """
 import sys, types
 from pathlib import Path
-from ipy_agent.tools.ledger import Ledger
+from ipy_agent.tools.text_files import SeenFiles
 from ipy_agent.tools.tasks import Item, tasks
 
 here = types.SimpleNamespace
-context = here(paths=here(workspace=Path.cwd()), ledger=Ledger(), frontend=here(tick=lambda: None))
+context = here(paths=here(workspace=Path.cwd()), seen_files=SeenFiles(), frontend=here(tick=lambda: None))
 print(flush=True)
 input()
 for number in range(25):

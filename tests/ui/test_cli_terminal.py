@@ -9,7 +9,7 @@ import pexpect
 from rich.console import Console
 
 from ipy_agent.core.events import Notice, TextDelta
-from ipy_agent.core.folders import state_folder
+from ipy_agent.core.fileio import state_folder
 from ipy_agent.core.text import as_on_screen
 from ipy_agent.ui.cli import typed
 from ipy_agent.ui.cli.boxes import BoxedView

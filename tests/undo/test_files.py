@@ -19,9 +19,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ipy_agent.core.files import write_atomically
-from ipy_agent.core.folders import state_folder
-from ipy_agent.ui.agent import session_of
+from ipy_agent.agent import session_of
+from ipy_agent.core.fileio import state_folder, write_atomically
 from ipy_agent.undo import file_copies, file_snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
@@ -764,7 +763,7 @@ def test_the_store_is_private_and_a_wiped_one_is_filled_again(project):
 
 def test_only_the_stores_of_dead_kernels_are_cleared_away(project):
     store = state_folder() / "undo"
-    code = f"import os, pathlib; from ipy_agent.core.lease import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
+    code = f"import os, pathlib; from ipy_agent.core.fileio import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
     with program(code, project.root) as tell:
         (theirs,) = store.iterdir()
         project.run("true")

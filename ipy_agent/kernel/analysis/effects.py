@@ -18,8 +18,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ipy_agent.core import magics
-from ipy_agent.core.static import ABSENT, class_attribute, class_name, members, module_name, package
+from ipy_agent.core import magic_syntax
+from ipy_agent.core.introspection import ABSENT, class_attribute, class_name, members, module_name, package
 from ipy_agent.kernel.analysis.scope import Scope, magic_in, root_of
 from ipy_agent.kernel.analysis.syntax import parse_cell
 
@@ -404,10 +404,10 @@ class _Reader(ast.NodeVisitor):
     def _magic(self, name: str, line: str, body: str = "") -> None:
         self._effects.anything |= bool(_MAGIC_ON_NAMES.fullmatch(name))
         self._effects.plain &= name in ("time", "timeit", "capture")
-        if name not in magics.WRAPPERS:
+        if name not in magic_syntax.WRAPPERS:
             self._unread(f"{line} {body}")
             return
-        for code in ("" if name == "capture" else magics.WRAPPER_OPTIONS.sub("", line, count=1), body):
+        for code in ("" if name == "capture" else magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), body):
             if tree := parse_cell(code):
                 self.visit(tree)
 

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from ipy_agent.core import magics
+from ipy_agent.core import magic_syntax
 from ipy_agent.kernel.analysis.syntax import parse_cell
 
 _MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
@@ -193,9 +193,9 @@ class Scope(ast.NodeVisitor):
         if name == "capture":
             self.read_cell(body)
             self.bound.update(words)
-        elif name in magics.WRAPPERS:
+        elif name in magic_syntax.WRAPPERS:
             scope = Scope() if name == "timeit" else self
-            scope.read_cell(magics.WRAPPER_OPTIONS.sub("", line, count=1))
+            scope.read_cell(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1))
             scope.read_cell(body)
             if scope is not self:
                 self._absorb(scope)

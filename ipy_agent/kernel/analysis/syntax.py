@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from ipy_agent.core import magics
+from ipy_agent.core import magic_syntax
 
 _ESCAPED = re.compile(r"[ \t]*+(?:(?:[\w.,*()\[\] \t]++=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|\?|[\w.*]+\?+\s*$)")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -30,7 +30,7 @@ def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
         end, escaped = line.end(), bool(_ESCAPED.match(line[0]))
         if not escaped:
             end = _end_of_statement(source, start)
-        elif not magics.LINE.match(line[0]):
+        elif not magic_syntax.LINE.match(line[0]):
             while source.endswith(("\\\n", "\\\r\n"), start, end) and (line := _LINE.match(source, end)):
                 end = line.end()
         yield source[start:end], escaped
@@ -74,7 +74,7 @@ def _as_python(source: str) -> str:
         return transform(source)
     lines = []
     for line, escaped in logical_lines(source):
-        if magics.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
+        if magic_syntax.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
             line = f"{indentation(line)}pass\n"
         elif escaped:  # One at a time, or IPython reads the whole cell again for each.
             line = indentation(line) + transform(line.lstrip())

@@ -54,12 +54,12 @@ def _require_consent(plan: Plan, frontend: Frontend) -> None:
         return
     verb = "Download" if plan.missing_bytes() == plan.total_bytes else "Download the rest of"
     answer = frontend.ask(Question(f"{verb} {name} ({size}) from Hugging Face?", detail))
-    if answer is None:
+    if answer.choice == "nobody":
         raise AgentError(
             f"The local model {name} is a download of {size}, and nobody is here to agree to it. {detail} "
             "Set IPY_AGENT_DOWNLOAD=yes to agree beforehand."
         )
-    if answer.strip().lower() not in AGREEMENT:
+    if not answer.approved:
         raise AgentError(
             f"{name} was not downloaded. Run the prompt again to be asked again, give a key with "
             "`%agent /setkey`, or use a GGUF file that you have: `%agent /model local:PATH`."

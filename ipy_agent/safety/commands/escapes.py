@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ipy_agent.core import magics
+from ipy_agent.core import magic_syntax
 from ipy_agent.safety.commands.words import UNKNOWN
 
 MAX_DEPTH = 16
@@ -124,9 +124,9 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Es
         yield _interpolated(f"{'ls' if name in _LISTING_MAGICS else name} {line}")
     elif name in ("cd", "pushd"):
         yield Escape(_interpolated(f"cd {line}").command, "cd")
-    elif name in magics.WRAPPERS:
+    elif name in magic_syntax.WRAPPERS:
         if name != "capture":
-            yield from escapes_in(magics.WRAPPER_OPTIONS.sub("", line, count=1), depth + 1)
+            yield from escapes_in(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), depth + 1)
         yield from escapes_in(body or "", depth + 1)
 
 

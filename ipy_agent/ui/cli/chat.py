@@ -10,13 +10,11 @@ from rich.text import Text as Styled
 
 from ipy_agent.core.errors import AgentError, with_commands_as
 from ipy_agent.core.text import visible
-from ipy_agent.kernel.notebook.place import Place
+from ipy_agent.notebook.frontends import FrontendInfo
 from ipy_agent.safety.modes import MODES
-from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import COMMANDS
-from ipy_agent.session.dispatch import submit
-from ipy_agent.session.options import Options, split_options
-from ipy_agent.session.session import Session
+from ipy_agent.session import Caller, Session
+from ipy_agent.settings import Options, split_options
+from ipy_agent.slash_commands import COMMANDS, submit
 from ipy_agent.ui.cli.boxes import BoxedView
 from ipy_agent.ui.cli.signals import told_to_exit
 from ipy_agent.ui.cli.typed import line_reader, without_secrets
@@ -34,7 +32,7 @@ _KEYS = {
 
 def chat(session: Session, imports: Sequence[str]) -> None:
     screen, read = console(), line_reader(session)
-    session.relayed(Caller(BoxedView(screen, imports), Place("terminal"), Options()))  # Learns the keys.
+    session.relayed(Caller(BoxedView(screen, imports), FrontendInfo("terminal"), Options()))  # Learns the keys.
     screen.print(_banner(session))
     while not told_to_exit.is_set():
         try:
@@ -58,7 +56,7 @@ def _send(session: Session, line: str, view: BoxedView) -> None:
     try:
         options, text = split_options(line.removeprefix("%agent "))
         with echoing(False):
-            submit(session, text, Caller(view, Place("terminal"), options))
+            submit(session, text, Caller(view, FrontendInfo("terminal"), options))
     except AgentError as error:
         view.say("Error", with_commands_as("", session.outbound.text(str(error))))
     finally:

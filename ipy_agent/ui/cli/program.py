@@ -7,7 +7,7 @@ from contextlib import redirect_stdout, suppress
 from typing import TextIO
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.session.options import Options
+from ipy_agent.settings import Options
 
 
 def run(asked: argparse.Namespace) -> int:
@@ -17,7 +17,7 @@ def run(asked: argparse.Namespace) -> int:
 
             print(install_for_user())
         case "export":
-            from ipy_agent.kernel.export import export
+            from ipy_agent.notebook.export import export
 
             print(export(asked.source, asked.target))
         case "verify":

@@ -12,12 +12,12 @@ from IPython.paths import get_ipython_dir
 from traitlets import TraitError
 from traitlets.config.loader import Config, PyFileConfigLoader
 
-from ipy_agent.core import quiet
+from ipy_agent.agent import current, release, session_of
+from ipy_agent.core import log_filter
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import find_shell
-from ipy_agent.session.options import Options
-from ipy_agent.session.session import Session
-from ipy_agent.ui.agent import current, release, session_of
+from ipy_agent.session import Session
+from ipy_agent.settings import Options
 from ipy_agent.ui.cli.project import active_python
 
 
@@ -51,7 +51,7 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     session.python = active_python(Path(agent.workspace))
     session.show_panel = _no_panel
     try:
-        with quiet.our_work():
+        with log_filter.our_work():
             yield session, imports
     finally:
         release(agent)

@@ -9,13 +9,11 @@ from typing import TextIO
 from ipy_agent.core import events
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import size, visible
-from ipy_agent.kernel.notebook.place import Place
-from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import command_in
-from ipy_agent.session.dispatch import submit
-from ipy_agent.session.options import Options
-from ipy_agent.session.session import Session
-from ipy_agent.tools.textfile import encoding_of
+from ipy_agent.notebook.frontends import FrontendInfo
+from ipy_agent.session import Caller, Session
+from ipy_agent.settings import Options
+from ipy_agent.slash_commands import command_in, submit
+from ipy_agent.tools.text_files import encoding_of
 from ipy_agent.ui.cli.view import ProgramView, console
 
 MAX_PIPED_BYTES = 100_000_000
@@ -35,7 +33,7 @@ def do_task(session: Session, imports: Sequence[str], task: str | None, answer: 
         raise AgentError('There is no task. Give one, as in ipy-agent "Explain this project", or see --help.')
     _refuse_what_would_not_last(task)
     session.undoing.lasts = False
-    submit(session, task, Caller(view, Place("terminal"), Options()))
+    submit(session, task, Caller(view, FrontendInfo("terminal"), Options()))
 
 
 def _refuse_what_would_not_last(task: str) -> None:

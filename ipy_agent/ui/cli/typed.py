@@ -10,10 +10,10 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings
 
-from ipy_agent.core.folders import state_folder
+from ipy_agent.core.fileio import state_folder
 from ipy_agent.safety.modes import MODES
-from ipy_agent.session.commands import COMMANDS, without_key
-from ipy_agent.session.session import Session
+from ipy_agent.session import Session
+from ipy_agent.slash_commands import COMMANDS, without_key
 
 MAX_ENTRY = 10_000
 MAX_FILE_BYTES = 1_000_000

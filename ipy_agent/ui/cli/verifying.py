@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Event, Notice, Report, Waiting
-from ipy_agent.core.folders import state_folder
+from ipy_agent.core.fileio import state_folder
 from ipy_agent.core.text import visible
-from ipy_agent.kernel.notebook.file import NotebookFile
-from ipy_agent.kernel.verify import verify
+from ipy_agent.notebook.ipynb import NotebookFile
+from ipy_agent.notebook.verify import verify
 from ipy_agent.ui.cli.project import active_python
 from ipy_agent.ui.cli.view import console
 from ipy_agent.ui.terminal_view import TerminalView

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from rich.console import Console
 
-from ipy_agent.core.events import Question, T
+from ipy_agent.core.events import Answer, Question, T
 from ipy_agent.core.text import visible
 from ipy_agent.ui.blocks import choices
 from ipy_agent.ui.terminal_view import TerminalView
@@ -51,7 +51,7 @@ class ProgramView(TerminalView):
         finally:
             sys.path[:] = [folder for folder in sys.path if folder not in added]
 
-    def ask(self, question: Question) -> str | None:
+    def ask(self, question: Question) -> Answer:
         if sys.platform != "win32" and os.isatty(0):
             import termios
 

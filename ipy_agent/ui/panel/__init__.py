@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ipy_agent.agent import Agent, session_of
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import in_kernel
-from ipy_agent.ui.agent import Agent, session_of
 
 if TYPE_CHECKING:
     from ipy_agent.ui.panel.panel import Panel

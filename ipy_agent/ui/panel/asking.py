@@ -6,9 +6,9 @@ from concurrent.futures import Future, wait
 
 from ipy_agent.core.events import TICK, Question
 from ipy_agent.core.text import visible
-from ipy_agent.safety.gate import APPROVING
 from ipy_agent.ui.panel import cards
 from ipy_agent.ui.panel.transcript import Transcript
+from ipy_agent.ui.view import typed_answer
 
 
 class Asking:
@@ -39,4 +39,4 @@ class Asking:
         elif choice in ("approve", "always"):
             answer.set_result("a" if choice == "always" and question.always else "y")
         else:  # Whatever is typed beside Decline declines.
-            answer.set_result(f'"{text}"' if text.strip().lower() in APPROVING else text)
+            answer.set_result(f'"{text}"' if typed_answer(question, text).approved else text)

@@ -6,17 +6,15 @@ import time
 import traceback
 from collections.abc import Callable
 
-from ipy_agent.core import events, quiet
+from ipy_agent.core import events, log_filter
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Event, Question, T
+from ipy_agent.core.events import Answer, Event, Question, T
 from ipy_agent.core.text import clip, shorten, visible
 from ipy_agent.kernel.main_thread import MainThread
-from ipy_agent.kernel.notebook.place import Place
-from ipy_agent.session.caller import Caller
-from ipy_agent.session.commands import command_in, misspelt_command, without_key
-from ipy_agent.session.dispatch import submit
-from ipy_agent.session.options import split_options
-from ipy_agent.session.session import Session
+from ipy_agent.notebook.frontends import FrontendInfo
+from ipy_agent.session import Caller, Session
+from ipy_agent.settings import split_options
+from ipy_agent.slash_commands import command_in, misspelt_command, submit, without_key
 from ipy_agent.ui.panel import cards
 from ipy_agent.ui.panel.asking import Asking
 from ipy_agent.ui.panel.transcript import Transcript
@@ -30,7 +28,7 @@ class Chat:
     """The panel's `Host`. As an onlooker it also hears of turns made in cells. `changed` hears of both kinds."""
 
     def __init__(self, session: Session, transcript: Transcript, changed: Callable[[Event | None], None]) -> None:
-        self.place = Place("no page")
+        self.place = FrontendInfo("no page")
         self.main = MainThread(session.shell)
         self.asking = Asking(transcript, self.tick)
         self._session, self._transcript, self._changed = session, transcript, changed
@@ -82,7 +80,7 @@ class Chat:
             self._others.show(event)
         self._changed(event)
 
-    def ask(self, question: Question) -> str | None:
+    def ask(self, question: Question) -> Answer:
         return self._own.ask(question)
 
     def tick(self) -> None:
@@ -121,7 +119,7 @@ class Chat:
 
     def _work(self, text: str) -> None:
         while True:
-            with quiet.our_work():
+            with log_filter.our_work():
                 succeeded = self._submit(text)
             with self._transcript.lock:
                 if self._queue and succeeded and not self._stopped:

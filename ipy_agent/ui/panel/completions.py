@@ -10,7 +10,7 @@ from types import ModuleType
 from ipy_agent.core.text import visible
 from ipy_agent.data import user_variables
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.session.commands import COMMANDS
+from ipy_agent.slash_commands import COMMANDS
 
 MAX_OFFERED = 30
 _MAX_LISTED = 20_000  # entries of one folder

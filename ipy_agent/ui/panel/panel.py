@@ -8,13 +8,13 @@ from dataclasses import asdict, replace
 
 from ipy_agent.core import events
 from ipy_agent.core.events import Event
-from ipy_agent.core.magics import MAX_PROMPT
+from ipy_agent.core.magic_syntax import MAX_PROMPT
 from ipy_agent.core.text import dollars, visible
 from ipy_agent.data import suggestions, survey
-from ipy_agent.kernel import internals
-from ipy_agent.kernel.notebook.place import Place, place_of_request
+from ipy_agent.kernel import compat
+from ipy_agent.notebook.frontends import FrontendInfo, frontend_of_request
 from ipy_agent.safety.modes import MODES
-from ipy_agent.session.session import Session
+from ipy_agent.session import Session
 from ipy_agent.ui.blocks import Note
 from ipy_agent.ui.panel import cards, completions
 from ipy_agent.ui.panel.chat import Chat
@@ -47,16 +47,16 @@ class Panel:
         session.onlookers.append(self._chat.show)
         session.settings.observe(self._refresh, ["model", "mode"])
         self._shell.events.register("post_run_cell", self._cell_ran)
-        self._restore_threads = internals.leave_threads_alone(self._shell, self._is_ours)
+        self._restore_threads = compat.leave_threads_alone(self._shell, self._is_ours)
 
     @property
     def closed(self) -> bool:
         return self._widget.comm is None
 
     def display(self) -> None:
-        place = place_of_request(self._shell)
+        place = frontend_of_request(self._shell)
         live = place.kind == "live"
-        self._chat.place = Place("live", place.client) if live else Place("no page")
+        self._chat.place = FrontendInfo("live", place.client) if live else FrontendInfo("no page")
         if place.kind in ("no extension", "other version"):
             self._transcript.put(cards.note(Note(_SETUP, "warning")))
         self._refresh()

@@ -9,7 +9,7 @@ from typing import Any
 import anywidget
 from traitlets import Unicode
 
-from ipy_agent.kernel import internals
+from ipy_agent.kernel import compat
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui.panel.transcript import Json
 
@@ -33,11 +33,11 @@ class ChatWidget(anywidget.AnyWidget):
         super().__init__(model_id=panel_id, panel_id=panel_id)
 
         def by_comm(_widget: object, content: Json, _buffers: object) -> None:
-            receive(content, internals.running_request(shell)["header"]["session"])
+            receive(content, compat.running_request(shell)["header"]["session"])
 
         def by_control(message: dict[str, Any]) -> None:
             receive(message["content"], message["header"]["session"])
 
         self.on_msg(by_comm)
         # Comm messages wait while a cell runs, and Stop must not. See static/link.js.
-        self.stop_listening = internals.handle_requests(shell, "control", f"ipy_agent_{panel_id}", by_control)
+        self.stop_listening = compat.handle_requests(shell, "control", f"ipy_agent_{panel_id}", by_control)

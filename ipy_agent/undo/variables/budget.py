@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipy_agent.core.events import Difference
-from ipy_agent.core.static import ABSENT
+from ipy_agent.core.introspection import ABSENT
 from ipy_agent.undo.variables.graph import GLANCE, UNKNOWN, Effort, Fingerprint, Graph, Walker
 from ipy_agent.undo.variables.library_savers import Buffered
 from ipy_agent.undo.variables.savers import State

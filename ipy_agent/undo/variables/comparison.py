@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipy_agent import data
-from ipy_agent.core.static import ABSENT
+from ipy_agent.core.introspection import ABSENT
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Walker
 from ipy_agent.undo.variables.library_savers import Array, Frame, owner_of, sharing_memory

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain, compress
 from typing import Any
 
-from ipy_agent.core.collector import collector_paused
-from ipy_agent.core.static import ancestry, class_field, class_name, members, module_name
+from ipy_agent.core.introspection import ancestry, class_field, class_name, collector_paused, members, module_name
 from ipy_agent.kernel.random_streams import global_generators
 from ipy_agent.undo.variables import library_savers, savers
 from ipy_agent.undo.variables.savers import SAMPLE, Saver, State, is_users

@@ -14,7 +14,7 @@ from contextlib import suppress
 from types import MemberDescriptorType
 from typing import Any
 
-from ipy_agent.core.static import class_attribute
+from ipy_agent.core.introspection import class_attribute
 from ipy_agent.undo.variables.savers import SAMPLE, File, Fixture, Saver, State
 
 PIECE_BYTES = 1 << 20

@@ -13,12 +13,12 @@ from typing import Any
 
 from ipy_agent import data
 from ipy_agent.core.events import Difference
-from ipy_agent.core.static import ABSENT, members
+from ipy_agent.core.introspection import ABSENT, members
 from ipy_agent.core.text import shorten
-from ipy_agent.kernel.activity import activity
 from ipy_agent.kernel.analysis.effects import Effects, effects_of
+from ipy_agent.kernel.cell_history import activity
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.undo.record import Reverted
+from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables import forecast
 from ipy_agent.undo.variables.budget import Change, keep_within
 from ipy_agent.undo.variables.comparison import Comparison, Doubt

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from ipy_agent.core.static import ABSENT, ancestry, class_attribute, instance_dict, members, module_name
+from ipy_agent.core.introspection import ABSENT, ancestry, class_attribute, instance_dict, members, module_name
 
 SAMPLE = 100  # items that stand for a container too long to read
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipy_agent import data
-from ipy_agent.core.static import ABSENT, class_attribute
+from ipy_agent.core.introspection import ABSENT, class_attribute
 from ipy_agent.core.text import size
 from ipy_agent.kernel.analysis.effects import Effects
 from ipy_agent.undo.variables import savers

@@ -11,6 +11,8 @@ import numpy as np
 import platformdirs
 import pytest
 
+from ipy_agent.ui.view import typed_answer
+
 URL_TEMPLATE = "/{repo_id}/resolve/{revision}/{filename}"
 WIDTH, HEADS = 32, 2
 # The layers add nothing, so the made-up model always writes the first of these that it is allowed to.
@@ -206,7 +208,7 @@ class User:
 
     def ask(self, question):
         self.questions.append(question)
-        return self.answer
+        return typed_answer(question, self.answer)
 
     def tick(self):
         if any(map(self.stop_when, self.events)):

@@ -1,0 +1,139 @@
+"""The private log of a conversation, from which /resume brings it back.
+
+Version 1 is JSON Lines: `{"version": 1}`, then one object a line, whose only key is `origin`, `prompt`, `reply` or
+`result`. Messages have passed the outbound filter, so they hold no known secret.
+"""
+
+import json
+import operator
+import os
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.fileio import state_fault, state_folder, write_atomically
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
+
+VERSION = 1
+KEEP_DAYS = 30
+KEEP_LOGS = 500
+KEEP_BYTES = 500_000_000
+_KINDS: dict[str, type[Message]] = {"prompt": Prompt, "reply": Reply, "result": ToolResult}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a turn was taken. Each clue to the notebook survives something that the others do not."""
+
+    workspace: str
+    notebook: str = ""  # its path: survives a new kernel
+    cell: str = ""  # the id of a cell in it: survives a rename too
+    kernel: str = ""  # the server's name for the kernel: survives a restart, with nothing saved
+    values: bool = True  # whether data values were shared
+
+
+class Log:
+    def __init__(self) -> None:
+        self.file = _folder() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
+        self.origins: list[Origin] = []
+        self.enabled = False
+        self.fault = ""
+        self._written: list[Message] | None = None  # None: the file is not known to be whole
+        self._origins_written = 0
+
+    def write(self, messages: Sequence[Message]) -> None:
+        """Add what is new. After an undo, a compaction or a failed write, replace the file whole."""
+        if not self.enabled:
+            return
+        if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(messages):
+            return  # It goes in with its reply, so that no request waits for the disk.
+        written, self._written = self._written, None
+        try:
+            if written is not None and _continues(messages, written) and self.file.exists():
+                with self.file.open("ab") as stream:
+                    stream.write(_lines(self.origins[self._origins_written :], messages[len(written) :]))
+            else:
+                self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_atomically(self.file, _line("version", VERSION) + _lines(self.origins, messages), 0o600)
+                _prune()
+        except OSError as error:
+            self.fault = f"The conversation could not be logged for /resume: {error.strerror}. {state_fault()}".strip()
+        else:
+            self._written, self._origins_written, self.fault = list(messages), len(self.origins), ""
+
+    def _can_wait(self, messages: Sequence[Message]) -> bool:
+        """Whether the file holds nothing that has since been taken back."""
+        return not self.file.exists() if self._written is None else _continues(messages, self._written)
+
+
+def saved_logs() -> list[Path]:
+    """Newest first."""
+    found = []
+    for file in _folder().glob("*.jsonl"):
+        with suppress(OSError):  # Another kernel may be pruning.
+            found.append((file.stat().st_mtime_ns, file))
+    return [file for _, file in sorted(found, reverse=True)]
+
+
+def origins_in(file: Path) -> list[Origin]:
+    """Empty unless the log holds a conversation."""
+    origins, talked = [], False
+    with suppress(OSError, ValueError, TypeError), file.open("rb") as stream:
+        for line in stream:
+            talked = talked or line.startswith(b'{"reply"')
+            if line.startswith(b'{"origin"'):
+                origins.append(Origin(**json.loads(line)["origin"]))
+    return origins if talked else []
+
+
+def messages_in(file: Path) -> list[Message]:
+    try:
+        entries = list(_entries(file))
+        if entries[:1] != [("version", VERSION)]:
+            raise AgentError(f"{file} was written by a newer ipy_agent. Upgrade to open it.")
+        readers = {kind: TypeAdapter(cls) for kind, cls in _KINDS.items()}
+        return [readers[kind].validate_python(value) for kind, value in entries if kind in readers]
+    except (OSError, ValueError, AttributeError) as error:
+        raise AgentError(f"{file} is damaged ({type(error).__name__}). `/resume list` shows the others.") from None
+
+
+def _entries(file: Path) -> Iterator[tuple[str, Any]]:
+    with file.open("rb") as stream:
+        for line in stream:
+            if line.endswith(b"\n"):  # Otherwise a kill cut it short.
+                yield from json.loads(line).items()
+
+
+def _continues(messages: Sequence[Message], written: Sequence[Message]) -> bool:
+    return len(messages) >= len(written) and all(map(operator.is_, messages, written))
+
+
+def _lines(origins: Sequence[Origin], messages: Sequence[Message]) -> bytes:
+    names = {cls: kind for kind, cls in _KINDS.items()}
+    entries = [*(("origin", origin) for origin in origins), *((names[type(m)], m) for m in messages)]
+    return b"".join(_line(kind, value) for kind, value in entries)
+
+
+def _line(kind: str, value: object) -> bytes:
+    return json.dumps({kind: value}, default=vars).encode() + b"\n"
+
+
+def _folder() -> Path:
+    return state_folder() / "conversations"
+
+
+def _prune() -> None:
+    total = 0
+    for rank, file in enumerate(saved_logs()):
+        with suppress(OSError):
+            facts = os.lstat(file)
+            total += facts.st_size
+            if rank and (rank >= KEEP_LOGS or total > KEEP_BYTES or facts.st_mtime < time.time() - KEEP_DAYS * 86400):
+                file.unlink()

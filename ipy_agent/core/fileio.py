@@ -1,0 +1,192 @@
+"""Writing a file so that it is either wholly old or wholly new."""
+
+import codecs
+import io
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+DRAFT_PREFIX = ".ipy-agent-"
+
+
+def draft_name() -> str:
+    return DRAFT_PREFIX + secrets.token_hex(6)
+
+
+def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
+    """Replace the contents of `path`, keeping its mode, owner and links. Parent folders are made."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = path.stat() if path.exists() else None
+    draft = path.with_name(draft_name())
+    try:
+        mode = 0o600 if before else new_mode
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if before is None or _dress_as(draft, path, before):
+            draft.replace(path)
+        else:
+            draft.unlink()  # It has shown that the disk has room.
+            _overwrite(path, data)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _dress_as(draft: Path, original: Path, facts: os.stat_result) -> bool:
+    """Give the draft the original's attributes. False if a rename would still lose a hard link or the owner."""
+    if facts.st_nlink > 1:
+        return False
+    ours = draft.stat()
+    if (ours.st_uid, ours.st_gid) != (facts.st_uid, facts.st_gid):
+        try:
+            os.chown(draft, facts.st_uid, facts.st_gid)
+        except PermissionError:
+            return False
+    shutil.copystat(original, draft)
+    os.utime(draft)
+    return True
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    def put(contents: bytes) -> None:
+        with path.open("r+b") as stream:
+            stream.write(contents)
+            stream.truncate()
+
+    previous = path.read_bytes()
+    try:
+        put(data)
+    except BaseException:
+        put(previous)
+        raise
+
+
+# Where our own files live. Those who write there and the gate that guards it must agree.
+
+
+def settings_folder() -> Path:
+    return _own_folder("XDG_CONFIG_HOME", platformdirs.user_config_path)
+
+
+def state_folder() -> Path:
+    """Where records live that belong to no workspace's files."""
+    return _own_folder("XDG_STATE_HOME", platformdirs.user_state_path)
+
+
+def state_fault() -> str:
+    """Why the state folder cannot be written, or ""."""
+    try:
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=state_folder()).close()
+    except OSError as error:
+        return (
+            f"The agent's state folder, {state_folder()}, cannot be written ({error.strerror}). It holds the trash, "
+            "undo's copies and the logs. Make it writable, or start the kernel with XDG_STATE_HOME set elsewhere."
+        )
+    return ""
+
+
+def _own_folder(variable: str, usual: Callable[..., Path]) -> Path:
+    # Older versions of platformdirs ignore the variable on macOS, and elsewhere follow even a relative one.
+    chosen = Path(os.environ.get(variable, ""))
+    folder = chosen / "ipy_agent" if chosen.is_absolute() else usual("ipy_agent", appauthor=False)
+    return Path(os.path.expanduser("~"), folder).resolve()  # noqa: PTH111  (Path's raises for a user with no home.)
+
+
+# A private folder that lasts as long as its kernel.
+#
+# A lock shows that the owner lives. A process id would not, where containers or hosts share a home folder.
+
+
+class Lease:
+    """Removes the folders of the same `kind` that dead kernels left. The number in it is this convention's version."""
+
+    def __init__(self, parent: Path, kind: str = "files-1-") -> None:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for other in parent.glob(f"{kind}*"):
+            if _abandoned(other / "lock"):
+                shutil.rmtree(other, ignore_errors=True)
+        self.folder = tempfile.mkdtemp(dir=parent, prefix=kind)
+        lock = Path(self.folder, "lock").open("xb", 0)  # noqa: SIM115
+        self.end = weakref.finalize(self, _remove, self.folder, lock, os.getpid())
+        with suppress(OSError):
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            lock.write(b"locked")  # Until now, nobody may judge by the lock.
+
+
+def temporary_lease() -> Lease:
+    return Lease(Path(tempfile.gettempdir()), "ipy-agent-1-")
+
+
+def _abandoned(lock: Path) -> bool:
+    with suppress(OSError):
+        if not lock.stat().st_size:
+            return False
+        if sys.platform == "win32":
+            lock.unlink()  # Windows refuses while the owner has it open.
+        else:
+            import fcntl
+
+            with lock.open("r+b") as stream:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _remove(folder: str, lock: BinaryIO, process: int) -> None:
+    lock.close()
+    if os.getpid() == process:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+# Reading a .env file without acting on it.
+
+MAX_BYTES = 1_000_000
+
+
+def dotenv_files(*folders: Path) -> list[Path]:
+    """Those in `folders`, and those that `load_dotenv()` would find, except the one in the user's home."""
+    passed = (Path.home().resolve(), *folders)
+    with suppress(FileNotFoundError):
+        folders += tuple(folder for folder in (Path.cwd(), *Path.cwd().parents) if folder not in passed)
+    return [file for folder in folders if os.access(file := folder / ".env", os.R_OK)]
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    return parse_dotenv(read_settings_file(path))
+
+
+def read_settings_file(path: Path) -> str:
+    """Empty for anything but a small file that can be read."""
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            return ""
+        data = path.read_bytes()
+    except OSError:
+        return ""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, "replace")
+
+
+def parse_dotenv(text: str) -> dict[str, str]:
+    if not text:
+        return {}
+    # The bare parser logs nothing and expands no ${NAME}, which could pass one provider's key to another.
+    from dotenv.parser import parse_stream
+
+    bindings = parse_stream(io.StringIO(text))
+    return {line.key: line.value.strip() for line in bindings if line.key and line.value}

@@ -1,0 +1,242 @@
+"""Taking the agent's own code out of a notebook, and leaving the code around it whole."""
+
+import ast
+import re
+from dataclasses import dataclass
+
+from ipy_agent.core import magic_syntax
+from ipy_agent.core.text import lines_of
+from ipy_agent.kernel.analysis.scope import Scope, root_of
+from ipy_agent.kernel.analysis.syntax import indentation, logical_lines, parsed
+
+PACKAGE = "ipy_agent"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    answered: bool
+
+
+_CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
+_TIMED = re.compile(r"\s*%time(?:it)?\s+(.*)")
+_MENTION = re.compile(rf"\b{PACKAGE}\b|=\s*%agent\b")
+_NOTHING_MORE = re.compile(r"\s*;?\s*(#.*)?\s*")
+
+
+@dataclass(frozen=True)
+class Stripped:
+    source: str
+    prompts: tuple[Prompt, ...] = ()
+    needs: frozenset[str] = frozenset()  # the names of the agent's that the remaining code still reads
+
+
+class Stripper:
+    """Give it a notebook's code cells in order: it remembers which names stand for the agent or its answers."""
+
+    def __init__(self) -> None:
+        self._names = {PACKAGE: PACKAGE}
+
+    def without_agent(self, source: str) -> Stripped:
+        """Prompts that stand among other code stay as comments."""
+        headers = ""
+        body = source
+        while (magic := _CELL_MAGIC.match(body)) and magic[2] in magic_syntax.WRAPPERS:
+            headers, body = headers + magic[1], magic[3]
+        if whole := magic_syntax.CELL.match(body):
+            return Stripped("", tuple(prompts_in(whole[1], whole[2])))
+        if magic:  # The body is not Python.
+            return Stripped(source, needs=frozenset([PACKAGE] if re.search(r"ipy[-_]agent", body) else []))
+        stripped = self._strip_python(body)
+        if stripped.source == body:
+            return Stripped(source, needs=stripped.needs)
+        return Stripped(stripped.source and headers + stripped.source, stripped.prompts, stripped.needs)
+
+    def _strip_python(self, source: str) -> Stripped:
+        lines: list[str] = []
+        python: list[str] = []  # the same, line for line, with Python in place of each magic
+        prompts: dict[int, Prompt] = {}
+        needs: set[str] = set()
+        for text, escaped in logical_lines(source):
+            if is_spent_command(text):
+                continue
+            if (magic := magic_syntax.LINE.match(text)) and (found := prompts_in(magic[1])):
+                prompts[len(lines)] = found[0]
+            pieces = [text] if escaped else lines_of(text)
+            lines += pieces
+            python += [f"{indentation(text)}{_stand_in(text)}\n"] if escaped else pieces
+            if escaped and python[-1].strip() == "pass" and _MENTION.search(text) and "install" not in text:
+                needs.add(PACKAGE)
+
+        finder = Finder(self._names)
+        if finder.search(parsed("".join(python))):
+            for node, replacement in reversed(finder.changes):
+                _replace(lines, python, node, replacement)
+            needs |= finder.needs
+        else:  # It cannot run as it is, but the magics can still go.
+            for index, line in enumerate(python):
+                if line.strip() == PACKAGE:
+                    lines[index] = indentation(line) and f"{indentation(line)}pass\n"
+            needs |= {PACKAGE} if _MENTION.search("".join(lines)) else set()
+
+        if "".join(lines) == source:
+            return Stripped(source, needs=frozenset(needs))
+        if "".join(lines).strip():
+            for index, kept in prompts.items():
+                lines[index] = f"{indentation(python[index])}# Prompt: {' '.join(kept.text.split())}\n{lines[index]}"
+        return Stripped("".join(lines).lstrip("\r\n").rstrip(), tuple(prompts.values()), frozenset(needs))
+
+
+def _stand_in(magic: str) -> str:
+    timed = _TIMED.match(magic)
+    if any(ours.match(timed[1] if timed else magic) for ours in (magic_syntax.LINE, SET_UP)):
+        return PACKAGE  # A statement that the finder will take for ours.
+    if timed and (tree := parsed(timed[1])) and len(tree.body) == 1:
+        return timed[1].strip()
+    return "pass"
+
+
+def _replace(lines: list[str], python: list[str], node: ast.stmt | ast.expr, replacement: str) -> None:
+    """An empty replacement takes the node's lines away, if it has them to itself."""
+    first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+    before = python[first].encode()[: node.col_offset].decode()
+    after = python[last].encode()[node.end_col_offset :].decode()
+    if not replacement and before.strip() in ("", "@") and _NOTHING_MORE.fullmatch(after):
+        new = ""
+    else:
+        new = f"{before}{replacement or 'pass'}{after}"
+    lines[first : last + 1] = [new] + [""] * (last - first)
+    if new:  # Another statement on this line may be replaced next.
+        python[first] = new
+
+
+# Recognising the agent's own magics in a cell.
+
+# Anything else after a slash is a prompt. A test holds this to the table of commands, which lives in a higher layer.
+COMMANDS = re.compile(
+    r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
+    r"|verify|doctor)(?!\S)"
+)
+SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
+_SPENT = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
+
+
+def prompts_in(line: str, body: str = "") -> list[Prompt]:
+    """The prompt in a magic's arguments, without its options. There is none in a command."""
+    options, start = magic_syntax.leading_options(line)
+    text = "\n".join(filter(None, ["" if start == "--" else start, body.strip("\r\n")]))
+    return [Prompt(text, "answered" in dict(options))] if text.strip() and not COMMANDS.match(text.lstrip()) else []
+
+
+def is_spent_command(line: str) -> bool:
+    """A command such as `/undo` comments itself out once it has acted."""
+    spent = _SPENT.match(line)
+    return spent is not None and not prompts_in(spent[1])
+
+
+# Finding the Python statements that only serve the agent.
+
+_ANSWER = "answer"
+
+
+class Finder:
+    """`names` maps each name that stands for something of the agent's to what it was imported as, and is updated."""
+
+    def __init__(self, names: dict[str, str]) -> None:
+        self.changes: list[tuple[ast.stmt | ast.expr, str]] = []  # in order; an empty text means removal
+        self.needs: set[str] = set()
+        self._names = names
+
+    def search(self, tree: ast.Module | None) -> bool:
+        """False if the code could not be followed."""
+        try:
+            self._block(tree.body if tree else [], may_be_empty=True)
+        except RecursionError:
+            return False
+        self.changes.sort(key=lambda change: (change[0].lineno, change[0].col_offset))
+        return tree is not None
+
+    def _block(self, statements: list[ast.stmt], may_be_empty: bool = False) -> None:
+        found = [(statement, self._replacement(statement)) for statement in statements]
+        if found and not may_be_empty and all(text == "" for _, text in found):
+            found[0] = statements[0], "pass"
+        self.changes += [(statement, text) for statement, text in found if text is not None]
+
+    def _replacement(self, statement: ast.stmt) -> str | None:
+        match statement:
+            case ast.Import(aliases) if ours := [alias for alias in aliases if _is_package(alias.name)]:
+                self._names |= dict.fromkeys((alias.asname or PACKAGE for alias in ours), PACKAGE)
+                others = [alias for alias in aliases if alias not in ours]
+                return ast.unparse(ast.Import(others)) if others else ""
+            case ast.ImportFrom(str(module), aliases, 0) if _is_package(module):
+                for alias in aliases:
+                    names = ("Agent", "AgentError", "current", "tool") if alias.name == "*" else (alias.name,)
+                    self._names |= {alias.asname or name: name for name in names}
+                return ""
+            case ast.Assign(targets, ast.Call(function, [wrapped])) if self._is_tool(function):
+                return " = ".join(map(ast.unparse, [*targets, wrapped]))
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value) if (
+                self._is_ours(value)
+            ):
+                self._names[name] = _ANSWER
+                return ""
+            case ast.Assign([ast.Attribute() | ast.Subscript() as value]) | ast.Expr(value) if self._is_ours(value):
+                return ""
+            case ast.Expr(ast.Call(ast.Name("print" | "display"), [value])) if self._is_ours(value):
+                return ""
+            case ast.Expr(
+                ast.Call(ast.Attribute(_, "run_line_magic" | "run_cell_magic"), [ast.Constant(magic), *rest])
+            ) if magic == "agent" or (str(magic).endswith("load_ext") and PACKAGE in "".join(map(ast.unparse, rest))):
+                return ""
+        self._keep(statement)
+        return None
+
+    def _keep(self, node: ast.AST) -> None:
+        """Look inside something that stays."""
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            self._definition(node)
+            return
+        blocks = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
+        children = list(ast.iter_child_nodes(node))
+        branches = [child for child in children if isinstance(child, ast.ExceptHandler | ast.match_case)]
+        scope = Scope()
+        if blocks[0] or branches:
+            for child in children:
+                if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
+                    scope.visit(child)
+        else:
+            scope.visit(node)
+        self.needs |= (scope.free | scope.later) & self._names.keys()
+        self._forget(scope.bound)
+        self._block(blocks[0])
+        for branch in branches:
+            self._keep(branch)
+        self._block(blocks[1])
+        self._block(blocks[2])
+
+    def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
+        self.changes += [(decorator, "") for decorator in node.decorator_list if self._is_ours(decorator)]
+        outer, self._names = self._names, dict(self._names)
+        if not isinstance(node, ast.ClassDef):
+            self._forget({child.arg for child in ast.walk(node.args) if isinstance(child, ast.arg)})
+        else:
+            self.needs |= {root_of(base) or "" for base in node.bases} & self._names.keys()
+        self._block(node.body)
+        self._names = outer
+        self._forget({node.name})
+
+    def _forget(self, rebound: set[str]) -> None:
+        for name in rebound - {PACKAGE}:
+            self._names.pop(name, None)
+
+    def _is_ours(self, value: ast.expr) -> bool:
+        return root_of(value, through_calls=True) in self._names
+
+    def _is_tool(self, function: ast.expr) -> bool:
+        if isinstance(function, ast.Name):
+            return self._names.get(function.id) == "tool"
+        return isinstance(function, ast.Attribute) and function.attr == "tool" and self._is_ours(function)
+
+
+def _is_package(module: str) -> bool:
+    return module.partition(".")[0] == PACKAGE

@@ -1,0 +1,95 @@
+"""The model's Markdown, made fit to be a cell: it fetches nothing, and its prices are not typeset as maths."""
+
+import re
+
+from markdown_it import MarkdownIt
+
+from ipy_agent.core.text import fenced, inline_code
+
+# Pandoc's rule for single dollars, under which "$5 and $10" is prose.
+MATHS = re.compile(
+    r"\$\$(?P<block>[^$]{1,4000})\$\$|\\\[(?P<block2>[^$]{1,4000}?)\\\]|\\\((?P<inline2>[^$\n]{1,500}?)\\\)"
+    r"|\$(?P<inline>[^\s$](?:[^$\n`]{0,500}[^\s$\\`])?)\$(?![\w$])"
+)
+
+
+# Jupyter typesets across a plain \$, but no typesetter looks across an element.
+_DOLLAR = r"<span>\$</span>"
+_PIECE = re.compile(
+    rf"(?P<kept>{re.escape(_DOLLAR)}|(?<!`)(?P<ticks>`{{1,10}})(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`)"
+    r"|<https?://[^\s<>]{1,2000}>|!\[[\w .,-]{0,300}\]\(\w[\w./-]{0,300}\)|\\[^$\[(])"
+    rf"|{MATHS.pattern}|(?P<dollar>\\?\$)|(?P<active><(?=[a-zA-Z/!?])|!(?=\[))"
+)
+_LOCAL = re.compile(r"\w[\w./-]*")
+_MARKUP = re.compile(r"(?P<tag><[^<>]*>)|!\[(?P<label>[^\[\]]*)\](?P<target>\([^\s)]*|\[[^\[\]]*\])?")
+_CAPTION = re.compile(r"""\s(?:alt|title)="[^"]*"(?=[\s/>])|("[^"]*"|'[^']*')""")  # The group steps over other values.
+
+
+def inert(markdown: str, users: str = "") -> str:
+    """Lines, tags, images and maths that are also in `users`, the cell as it was, stay as they are."""
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    lines, theirs = markdown.split("\n"), set(users.split("\n")) - {""}
+    their_markup = set(map(_without_words, _MARKUP.finditer(users)))
+    new_dollars = markdown.count("$") > max(users.count("$"), 1)
+    code = {n for t in parser.parse(markdown) if t.type in ("fence", "code_block") and t.map for n in range(*t.map)}
+    pieces: list[str] = []
+    run: list[str] = []
+    for number, line in enumerate([*lines, ""]):
+        if number in code or line in theirs or number == len(lines):
+            pieces += [_defused("\n".join(run), users, their_markup, new_dollars)] * bool(run) + [line]
+            run = []
+        else:
+            run.append(line)
+    result = "\n".join(pieces[:-1])
+    return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
+
+
+def _defused(text: str, users: str, their_markup: set[str], new_dollars: bool) -> str:
+    def replacement(found: re.Match[str]) -> str:
+        if found["kept"]:
+            return found[0]
+        if found["dollar"]:
+            return _DOLLAR if new_dollars else found[0]
+        if found["active"]:
+            markup = _MARKUP.match(text, found.start())
+            if markup and _without_words(markup) in their_markup:
+                return found[0]
+            return "&lt;" if found[0] == "<" else "&#33;"
+        if found[0] in users:
+            return found[0]
+        block = found["block"] or found["block2"]
+        tex = block or found["inline"] or found["inline2"]
+        if ACTIVE_TEX.search(tex):
+            return inline_code(found[0])
+        fence = "$$" if block else "$"
+        return fence + re.sub(r"<(?=[a-zA-Z/!?])|!(?=\[)", r"\g<0> ", tex if block else tex.strip()) + fence
+
+    return _PIECE.sub(replacement, text)
+
+
+def _without_words(markup: re.Match[str]) -> str:
+    """What a tag or an image does, apart from a caption, in which a typo may be mended."""
+    return _CAPTION.sub(r"\1", markup["tag"]) if markup["tag"] else markup["target"] or markup["label"]
+
+
+def _active_parts(markdown: str) -> set[str]:
+    """The HTML and remote images that a real parser finds: the check on the rewriting above."""
+    found = set()
+    for block in MarkdownIt("commonmark").enable("table").parse(markdown):
+        for token in [block, *(block.children or ())]:
+            if token.type.startswith("html"):
+                tags = re.findall(r"<[^<>]*>?", token.content)
+                found |= {_CAPTION.sub(r"\1", tag) for tag in tags} - {"<span>", "</span>"}
+            elif token.type == "image" and not _LOCAL.fullmatch(source := str(token.attrs["src"])):
+                found.add(source)
+    return found
+
+
+# Telling maths from prices, and plain TeX from TeX that acts.
+
+# TeX that can link, style, load or define: MathJax would turn it into markup.
+ACTIVE_TEX = re.compile(
+    r"\\(href|url|style|class|cssId|data|require|unicode|includegraphics|bbox|mmlToken|setOptions|font\w*|"
+    r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
+    re.IGNORECASE,
+)

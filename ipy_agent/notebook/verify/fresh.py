@@ -1,0 +1,154 @@
+"""A fresh kernel that runs one cell at a time, and of which nothing is left afterwards."""
+
+import os
+import queue
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ipy_agent.core.errors import AgentError, install_hint
+from ipy_agent.core.events import TICK
+from ipy_agent.core.fileio import temporary_lease
+from ipy_agent.core.text import as_on_screen, shorten
+from ipy_agent.kernel.orphans import kill_tree, watched
+from ipy_agent.notebook.verify.fresh_main import WRITES_LOG
+
+START_SECONDS = 120
+EXIT_SECONDS = 3
+_QUIET_SECONDS = 10
+_MARK = "IPY_AGENT_VERIFYING"
+_MAX_SOCKET_PATH = 90
+
+Message = dict[str, Any]
+
+
+class Died(Exception):
+    """The message says how."""
+
+
+class FreshKernel:
+    def __init__(self, process: "subprocess.Popen[bytes]", client: Any, tick: Callable[[], None]) -> None:
+        self._process, self._client, self._tick = process, client, tick
+
+    def execute(self, code: str, receive: Callable[[Message], None]) -> Message:
+        """The content of the kernel's reply. `receive` gets what the code publishes."""
+        reply = self._finish(self._client.execute(code, allow_stdin=False, stop_on_error=False), receive)
+        if any(payload.get("source") == "ask_exit" for payload in reply.get("payload", [])):
+            raise Died("was told to exit")
+        return reply
+
+    def evaluate(self, expression: str) -> str | None:
+        """The expression's printed form, or None if it fails. It leaves no trace in the kernel's history."""
+        request = self._client.execute("", silent=True, user_expressions={"it": expression}, allow_stdin=False)
+        result = self._finish(request, lambda _: None).get("user_expressions", {}).get("it", {})
+        text: str | None = result.get("data", {}).get("text/plain")
+        return text
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            # Asked again until an echo shows that outputs, too, get through.
+            self._client.kernel_info()
+            for _ in range(10):
+                if self._next(self._client.iopub_channel):
+                    return
+        raise Died(f"did not answer in {START_SECONDS} seconds")
+
+    def finish(self) -> None:
+        """Let it flush its files and run its exit handlers."""
+        self._client.shutdown()
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            self._tick()
+            time.sleep(TICK / 2)
+
+    def _finish(self, request: str, receive: Callable[[Message], None]) -> Message:
+        reply, idle, heard = None, False, time.monotonic()
+        shell, iopub = self._client.shell_channel, self._client.iopub_channel
+        # A flood of outputs can make the kernel drop messages, the one that ends them included.
+        while reply is None or not (idle or time.monotonic() - heard > _QUIET_SECONDS):
+            channel = shell if idle or shell.msg_ready() else iopub
+            message = self._next(channel)
+            if message is None or message["parent_header"].get("msg_id") != request:
+                continue
+            if channel is shell:
+                reply = dict(message["content"])
+            else:
+                idle = message["content"].get("execution_state") == "idle"
+                receive(message)
+            heard = time.monotonic()
+        return reply
+
+    def _next(self, channel: Any) -> Message | None:
+        self._tick()
+        try:
+            return dict(channel.get_msg(timeout=TICK / 2))
+        except queue.Empty:
+            if (code := self._process.poll()) is None:
+                return None
+            raise Died(f"got signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}") from None
+
+
+@contextmanager
+def fresh_kernel(
+    python: str, folder: Path, environment: Mapping[str, str], tick: Callable[[], None], written: set[str]
+) -> Iterator[FreshKernel]:
+    """At the end, `written` gets the paths that the kernel's Python has changed."""
+    try:
+        import zmq
+        from jupyter_client.blocking.client import BlockingKernelClient
+        from jupyter_client.launcher import launch_kernel
+    except ImportError:
+        raise AgentError(f"Verifying needs jupyter_client: {install_hint('verify')}.") from None
+    if not folder.is_dir():
+        raise AgentError(f"A fresh kernel cannot start in {folder}, which is not a folder.")
+    if not shutil.which(python):
+        raise AgentError(f"A fresh kernel cannot start, because there is no Python at {python}.")
+
+    with ExitStack() as stack:
+        lease = temporary_lease()
+        stack.callback(lease.end)
+        private = Path(lease.folder)
+        context = zmq.Context()
+        stack.callback(context.destroy, linger=0)
+        client = BlockingKernelClient(connection_file=str(private / "kernel.json"), context=context)
+        client.session.key = secrets.token_hex(16).encode()
+        if os.name == "posix" and len(os.fsencode(private)) < _MAX_SOCKET_PATH:
+            client.transport, client.ip = "ipc", str(private / "s")  # Other users cannot listen to the outputs.
+        client.write_connection_file()
+        log, mark = private / "log", secrets.token_hex(8)
+        script = Path(__file__).with_name("fresh_main.py")
+        command = [python, str(script), "-f", client.connection_file, "--HistoryManager.hist_file=:memory:"]
+        # The agent's command line, run by a cell, finds no model either.
+        variables = {**environment, _MARK: mark, "IPY_AGENT_MODEL": "none-while-verifying"}
+        variables[WRITES_LOG] = str(private / "writes")
+        stack.callback(lambda: written.update(_paths_in(private / "writes")))
+        with log.open("wb") as errors:
+            process = launch_kernel(command, None, subprocess.DEVNULL, errors.fileno(), variables, cwd=str(folder))
+            stack.callback(kill_tree, process, _MARK, mark)
+            stack.enter_context(watched(process, _MARK, mark))
+        client.start_channels(stdin=False, hb=False)
+        stack.callback(client.stop_channels)
+        kernel = FreshKernel(process, client, tick)
+        try:
+            kernel.wait_until_ready()
+        except Died as death:
+            said = as_on_screen(log.read_text("utf-8", "replace")).strip().rpartition("\n")[2]
+            raise AgentError(
+                f"A fresh kernel did not start ({shorten(said, 300) or death}). Check that {python} has ipykernel."
+            ) from None
+        yield kernel
+        kernel.finish()
+
+
+def _paths_in(log: Path) -> set[str]:
+    with suppress(OSError):
+        paths = map(os.fsdecode, filter(None, log.read_bytes().split(b"\0")))
+        return {form for path in paths for form in (path, os.path.realpath(path))}
+    return set()

@@ -1,0 +1,189 @@
+"""The settings, and where their values come from."""
+
+import ast
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from traitlets import Bool, Dict, Enum, Float, Instance, Int, List, TraitError, TraitType, Unicode, default, validate
+from traitlets.config import Configurable
+
+from ipy_agent.core import magic_syntax
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.fileio import dotenv_files, read_dotenv
+from ipy_agent.safety.modes import MODES
+from ipy_agent.safety.saved_choices import keeps_to_schema
+
+_GRANTING = ("allow_commands", "mcp_servers", "endpoints", "workspace")
+
+
+class Settings(Configurable):
+    model = Unicode(
+        "",
+        config=True,
+        help="PROVIDER:ID, `local` or `local:HUB_ID_OR_PATH`. Unset: the first provider with a key, else `local`.",
+    )
+    endpoints = Dict(
+        key_trait=Unicode(),
+        value_trait=Unicode(),
+        config=True,
+        help="Provider → base URL. As variables: IPY_AGENT_<PROVIDER>_URL.",
+    )
+    # No part of IPython's configuration, which copies its values: a client cannot be copied.
+    client = Instance(object, allow_none=True, help="A ready SDK client, as for Bedrock, Vertex or Azure.")
+    tool_protocol = Enum(
+        ["native", "text"], "native", config=True, help="`text` teaches tool calls in the prompt, for models with none."
+    )
+    cache_ttl = Enum(
+        ["5m", "1h"], "5m", config=True, help="How long Anthropic caches the conversation. `1h` costs more to write."
+    )
+    max_steps = Int(50, min=1, config=True, help="The most model requests in one turn, besides a subagent's.")
+    max_cost = Float(None, allow_none=True, min=0, config=True, help="US dollars for a conversation. Unset: no limit.")
+
+    tools = List(
+        Unicode(), config=True, help="The names of the tools to offer. Unset: all, or a few for a small model."
+    )
+    mcp_servers = Dict(
+        key_trait=Unicode(),
+        value_trait=Dict(),
+        config=True,
+        help="Name → `command`, `args`, `env` and `cwd` of an MCP server whose tools are offered too.",
+    )
+    check_command = Unicode(
+        config=True, help="What `check_project` runs. Unset: the usual check for a Python, Node or Make project."
+    )
+
+    workspace = Unicode(
+        config=True,
+        help="The folder that the agent may work in. Unset: the git repository around the kernel's folder at "
+        "load (never the home folder), else that folder.",
+    )
+    mode = Enum(list(MODES), "ask", config=True, help="What the agent may do without asking.")
+    share = Enum(
+        ["samples", "schema"],
+        "samples",
+        config=True,
+        help="`schema` gives the model names, types and shapes, but no data values.",
+    )
+    allow_commands = List(Unicode(), config=True, help="Commands that run without a question, such as `git status`.")
+    deny_commands = List(Unicode(), config=True, help="Commands that are refused in every mode, such as `git push`.")
+    sandbox = Enum(
+        ["off", "workspace", "offline"],
+        "off",
+        config=True,
+        help="`workspace` lets commands write only there; `offline` also cuts their network. Needs bubblewrap.",
+    )
+
+    undo_memory_mb = Int(2000, min=0, config=True, help="The memory that undo may use for variables.")
+    undo_disk_mb = Int(2000, min=0, config=True, help="The disk space that undo may use for files.")
+    log_conversations = Bool(True, config=True, help="Keep a private log of each conversation, for /resume.")
+
+    def __init__(self, parent: Configurable | None = None, **settings: Any) -> None:
+        known = self.class_traits(config=True)
+        if unknown := sorted(settings.keys() - {*known, "client"}):
+            raise TypeError(f"There is no setting called {unknown[0]}. The settings are: {', '.join(known)}.")
+        if isinstance(settings.get("workspace"), Path):
+            settings["workspace"] = str(settings["workspace"])
+        # Variables are read once, so that a later load_dotenv() in a cloned folder cannot loosen anything.
+        for name, trait in known.items():
+            if text := os.environ.get(variable := f"IPY_AGENT_{name.upper()}"):
+                try:
+                    setattr(self, name, _parse(trait, text))
+                except (TraitError, ValueError, SyntaxError):
+                    raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
+                if name in _GRANTING or (name == "mode" and self.mode in ("edits", "auto")):
+                    _require_users_own(variable)
+        super().__init__(parent=parent, **settings)
+        self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
+        if "share" not in settings and keeps_to_schema(Path(self.workspace)):
+            self.share = "schema"
+
+    @default("workspace")
+    def _enclosing_repository(self) -> str:
+        here, home = Path.cwd(), Path.home().resolve()
+        for folder in (here, *here.parents):
+            if home.is_relative_to(folder):
+                break
+            if (folder / ".git").exists():
+                return str(folder)
+        return str(here)
+
+    @validate("workspace")
+    def _existing_folder(self, proposal: Any) -> str:
+        folder = Path(proposal["value"]).expanduser().resolve()
+        if not folder.is_dir():
+            raise TraitError(f"The workspace {folder} is not a folder. Create it, or name another.")
+        return str(folder)
+
+
+def _require_users_own(variable: str) -> None:
+    """Refuse what an earlier load_dotenv() set. Ignoring it could loosen something too, as with a narrow workspace."""
+    import psutil
+
+    from ipy_agent.safety.saved_choices import may_be_tracked
+
+    # VS Code applies a .env before the kernel starts. Only one that came with a clone can then be told from the user.
+    was_inherited = psutil.Process().environ().get(variable) == os.environ[variable]
+    for file in dotenv_files():
+        written = read_dotenv(file).get(variable)
+        may_have_set_it = written is not None and (written == os.environ[variable] or "$" in written)
+        if (may_have_set_it and may_be_tracked(file)) if was_inherited else written is not None:
+            raise AgentError(
+                f"{file} sets {variable}, and a folder may not decide what the agent is allowed. "
+                f"Run `del os.environ[{variable!r}]` and try again. If you want that setting, use %config."
+            )
+
+
+def _parse(trait: TraitType[Any, Any], text: str) -> object:
+    if not isinstance(trait, List | Dict):
+        return trait.from_string(text)
+    if text[0] in "[{":
+        return ast.literal_eval(text)
+    return trait.from_string_list([item.strip() for item in text.split(",") if item.strip()])
+
+
+# Settings for one turn only, and reading them off the front of a line.
+
+_NAMES = ("model", "mode", "max-steps", "answered")
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str | None = None
+    mode: str | None = None
+    max_steps: int | None = None
+    answered: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode is not None and self.mode not in MODES:
+            raise AgentError(f"There is no mode called {self.mode!r}. The modes are: {', '.join(MODES)}.")
+        if self.max_steps is not None and not (isinstance(self.max_steps, int) and self.max_steps >= 1):
+            raise AgentError(f"--max-steps must be a whole number from 1, not {self.max_steps}.")
+
+
+def without_marker(line: str) -> str:
+    """`line` less any --answered among its leading options."""
+    position = 0
+    while match := magic_syntax.OPTION.match(line, position):
+        if match[1] == "answered":
+            line = line[:position] + line[match.end() :]
+        else:
+            position = match.end()
+    return line
+
+
+def split_options(line: str) -> tuple[Options, str]:
+    """Return the leading options, and the rest of the line untouched. `--` ends the options."""
+    found: dict[str, Any] = {}
+    options, rest = magic_syntax.leading_options(line)
+    for name, value in options:
+        if name not in _NAMES:
+            raise AgentError(
+                f"There is no option --{name}. The options are --model, --mode and --max-steps. "
+                "To start a prompt with two dashes, put `-- ` before it."
+            )
+        if value is None or value.startswith("--"):
+            raise AgentError(f"--{name} needs a value after it.")
+        found[name.replace("-", "_")] = int(value) if name == "max-steps" and value.isdecimal() else value.strip("\"'")
+    return Options(**found), rest

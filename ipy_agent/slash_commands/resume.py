@@ -1,0 +1,100 @@
+"""/resume."""
+
+import time
+from pathlib import Path
+
+from ipy_agent import conversation_log
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import ConversationChanged
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
+from ipy_agent.core.text import count, inline_code, shorten
+from ipy_agent.session import Caller, Session
+
+_MAX_LISTED = 20
+_LOST = "The log has no result for this call: it may have been interrupted, and may have done all, part or none of it."
+_LOST_PROMPT = "The log lacks the start of this conversation."
+_RESUMED = (
+    "This conversation was brought back from a log. The kernel has restarted since, so its variables are gone, "
+    "except those that the next <kernel> note lists. Files and cells may have changed: read them again."
+)
+
+
+def resume(session: Session, which: str, caller: Caller) -> str:
+    with session.exclusively():
+        notebooks = session.notebooks(caller)
+        here = session.origin(notebooks)
+        cell_ids = {cell.id for cell in notebooks.own.cells()} if notebooks.page else set()
+        logs = {
+            file: conversation_log.origins_in(file)
+            for file in conversation_log.saved_logs()
+            if file != session.conversation.log.file
+        }
+        ranks = {file: max(_closeness(o, here, cell_ids) for o in origins) for file, origins in logs.items() if origins}
+        nearby = [file for file, rank in ranks.items() if rank][:_MAX_LISTED]
+        if which == "list":
+            return "\n".join(f"{n}. {_label(file, logs[file])}" for n, file in enumerate(nearby, 1)) or _none(session)
+        if which and not (which.isdecimal() and 1 <= int(which) <= len(nearby)):
+            raise AgentError("Use `/resume`, or `/resume list` and then `/resume N`.")
+        file = nearby[int(which) - 1] if which else max(ranks, key=ranks.__getitem__, default=None)
+        if file is None or (not which and ranks[file] < 2):
+            raise AgentError(_none(session) + " `/resume list` shows the others in this workspace." * bool(nearby))
+        if not here.values and any(origin.values for origin in logs[file]):
+            raise AgentError(
+                "That conversation holds data values, and `share` is `schema`. Use `/share samples` first."
+            )
+        if narrows := here.values and not logs[file][-1].values:
+            session.settings.share = "schema"
+        turns = _bring_back(session, file, logs[file])
+    caller.frontend.show(ConversationChanged())
+    report = f"Brought back {count(turns, 'prompt')}: {_label(file, logs[file])}. Variables are not restored."
+    return report + " It shared no values, so `share` is `schema` again." * narrows
+
+
+def _closeness(origin: conversation_log.Origin, here: conversation_log.Origin, cell_ids: set[str]) -> int:
+    same_workspace = origin.workspace == here.workspace
+    # Programs number their cells 1, 2, 3, so only a long id identifies a notebook.
+    if (origin.cell in cell_ids and len(origin.cell) >= 8) or (origin.kernel and origin.kernel == here.kernel):
+        return 3
+    if origin.notebook == here.notebook and (origin.notebook or same_workspace):
+        return 2
+    return int(same_workspace)
+
+
+def _bring_back(session: Session, file: Path, origins: list[conversation_log.Origin]) -> int:
+    """Into a log of its own, so that two kernels never write one file."""
+    messages = conversation_log.messages_in(file)
+    conversation = session.conversation = session.new_conversation()
+    conversation.log.origins += origins
+    conversation.history.replace(_mended(messages))
+    conversation.history.add(Prompt("", _RESUMED))
+    usages = [message.usage for message in messages if isinstance(message, Reply)]
+    conversation.usage, conversation.priced = sum(usages, Usage()), sum(usage.cost or 0 for usage in usages)
+    return sum(isinstance(message, Prompt) and bool(message.text) for message in messages)
+
+
+def _mended(messages: list[Message]) -> list[Message]:
+    """A provider wants a prompt first, and after each call exactly one result. A log may have lost any line."""
+    mended: list[Message] = [] if messages and isinstance(messages[0], Prompt) else [Prompt("", _LOST_PROMPT)]
+    for position, message in enumerate(messages):
+        if not isinstance(message, ToolResult):
+            mended.append(message)
+        if isinstance(message, Reply):
+            following = messages[position + 1 : position + 1 + len(message.calls)]
+            results = {result.call_id: result for result in following if isinstance(result, ToolResult)}
+            mended += [results.get(call.id) or ToolResult(call.id, _LOST, "interrupted") for call in message.calls]
+    return mended
+
+
+def _label(file: Path, origins: list[conversation_log.Origin]) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.stat().st_mtime))
+    try:
+        first = next((m.text for m in conversation_log.messages_in(file) if isinstance(m, Prompt) and m.text), "")
+    except AgentError:
+        first = "(cannot be read)"
+    where = f" in {inline_code(Path(origins[-1].notebook).name)}" if origins[-1].notebook else ""
+    return f"{inline_code(shorten(first, 60))}{where}, {when}"
+
+
+def _none(session: Session) -> str:
+    off = "" if session.settings.log_conversations else " The `log_conversations` setting is off."
+    return f"There is no earlier conversation from here.{off}"

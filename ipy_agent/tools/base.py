@@ -1,0 +1,168 @@
+"""A tool is a typed generator function: it yields what it is about to do, then does it.
+
+The code after the `yield` runs only if the gate lets that action through. The docstring is what the model
+reads, and the signature is the schema. Positional-only parameters are ours to supply, and stay hidden.
+"""
+
+import inspect
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import Action, Host, Todo
+from ipy_agent.core.messages import Image
+from ipy_agent.core.model import ToolSpec
+from ipy_agent.data import EVERYTHING, KnownNames, Sharing
+from ipy_agent.kernel.scratch import Scratch
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.notebook.frontends import Notebooks
+from ipy_agent.safety.paths import PathRules
+from ipy_agent.safety.sandbox import Sandbox
+from ipy_agent.tools.text_files import SeenFiles
+from ipy_agent.undo.recorder import Recorder
+from ipy_agent.undo.trash import Trash
+
+
+@dataclass(frozen=True)
+class Output:
+    """`text` and `images` are for the model; `summary` (a few words) and `findings` are for the user.
+
+    `schema_text` is what the model gets instead when no data values may be shared. Without it, it gets nothing.
+    """
+
+    text: str
+    summary: str = ""
+    images: tuple[Image, ...] = ()
+    failed: bool = False
+    schema_text: str | None = None
+    findings: tuple[str, ...] = ()
+
+    @classmethod
+    def plain(cls, text: str, summary: str = "") -> "Output":
+        """For text that holds no data values."""
+        return cls(text, summary, schema_text=text)
+
+    def headed(self, line: str) -> "Output":
+        return replace(
+            self, text=f"{line}\n{self.text}", schema_text=self.schema_text and f"{line}\n{self.schema_text}"
+        )
+
+    def noting(self, note: str) -> "Output":
+        if not note:
+            return self
+        return replace(
+            self, text=f"{self.text}\n[{note}]", schema_text=self.schema_text and f"{self.schema_text}\n[{note}]"
+        )
+
+
+Steps = Generator[Action, None, Output]
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    start: Callable[[Any, dict[str, Any]], Steps]  # takes the context and the model's arguments
+
+
+def tool_from(function: Callable[..., Steps]) -> Tool:
+    spec, validate = describe(function)
+    return Tool(spec, lambda context, arguments: function(context, **validate(arguments)))
+
+
+def finish(steps: Steps) -> Output:
+    """Let a tool do what it has announced."""
+    try:
+        next(steps)
+    except StopIteration as done:
+        output: Output = done.value
+        return output
+    raise AssertionError("A tool announces exactly one action.")
+
+
+def describe(function: Callable[..., Any]) -> tuple[ToolSpec, Callable[[dict[str, Any]], dict[str, Any]]]:
+    """Return what the model is told about `function`, and a check of the arguments that it sends."""
+    name = function.__name__
+    parameters = [
+        parameter
+        for parameter in inspect.signature(function, eval_str=True).parameters.values()
+        if parameter.kind is not parameter.POSITIONAL_ONLY
+    ]
+    # Aliases, because a parameter may be called `schema` or `copy`, which pydantic keeps for itself.
+    fields: dict[str, Any] = {
+        f"p{index}": (p.annotation, pydantic.Field(... if p.default is p.empty else p.default, alias=p.name))
+        for index, p in enumerate(parameters)
+    }
+    model = pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+    usage = ", ".join(p.name + ("" if p.default is p.empty else "?") for p in parameters)
+
+    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            valid = model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+            raise ToolError(f"Wrong arguments ({faults}). Call it as {name}({usage}).") from None
+        return {p.name: getattr(valid, f"p{index}") for index, p in enumerate(parameters)}
+
+    description = " ".join((inspect.getdoc(function) or "").split())
+    return ToolSpec(name, description, _plain(model.model_json_schema())), validate
+
+
+def _plain(schema: Any) -> Any:
+    """Leave out what costs tokens and tells the model nothing: titles, empty defaults and "or null"."""
+    if isinstance(schema, list):
+        return [_plain(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in ("properties", "$defs"):
+            plain[key] = {name: _plain(member) for name, member in value.items()}
+        elif key == "anyOf" and len(value) == 2 and value[1] == {"type": "null"}:
+            plain |= _plain(value[0])
+        elif key in ("default", "enum"):
+            if value not in (None, ""):
+                plain[key] = value
+        elif key != "title" and (key, value) != ("additionalProperties", False):
+            plain[key] = _plain(value)
+    return plain
+
+
+# What the tools work with during one turn.
+
+
+@dataclass(frozen=True)
+class Context:
+    frontend: Host
+    shell: Shell
+    scratch: Scratch
+    paths: PathRules
+    seen_files: SeenFiles
+    trash: Trash
+    environment: Callable[[], dict[str, str]]
+    python: str  # the one that commands use
+    sandbox: Sandbox
+    recorder: Recorder
+    learn_secrets: Callable[[str, Mapping[str, object]], None]
+    check_command: str
+    result_limit: int
+    notebooks: Notebooks
+    cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
+    mode: str
+    values: bool  # whether data values may reach the model
+    known_names: KnownNames
+    mask: Callable[[str], str]  # for use before text is cut, which could leave half a secret
+    todos: list[Todo]
+    delegate: Callable[[str], Output]
+
+    def sharing(self) -> Sharing:
+        """What the model may be told of the variables as they are now. Call it on the main thread."""
+        return EVERYTHING if self.values else self.known_names.sharing()
+
+    @property
+    def room(self) -> int:
+        """How much of a result may be content, with the rest left for notes."""
+        return self.result_limit - 400

@@ -1,0 +1,109 @@
+"""Running Python for the model, as a cell or as scratch code, and saying what it did to the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ipy_agent import data
+from ipy_agent.core import interrupts
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import Action, ToolOutput
+from ipy_agent.core.text import shorten
+from ipy_agent.kernel.analysis.names import names_in
+from ipy_agent.kernel.execute import Execution
+from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
+from ipy_agent.notebook.detached import DetachedNotebook
+from ipy_agent.notebook.jupyterlab import LiveNotebook
+from ipy_agent.tools.base import Context, Output, Steps
+from ipy_agent.undo.global_state import GlobalStateRecord
+
+_MAX_CHANGES = 12
+_NO_SUCH_COLUMN = ("KeyError", "ColumnNotFoundError")
+
+
+def run_python(context: Context, /, code: str) -> Steps:
+    """Run Python that sees the user's variables, and get its output and last expression.
+    For looking and trying: it adds no cell, and the names it binds are gone after this turn."""
+    yield Action("code", f"Python: {shorten(code)}", code, "python", code=code)
+
+    def run() -> Execution:
+        return Execution(None, context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text))), False)
+
+    settings = GlobalStateRecord()
+    with settings.step(code):
+        output = _observed(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
+    changed = ["data"] if output.findings else []
+    if groups := settings.groups():
+        changed.append(f"settings ({', '.join(groups)})")
+    if not changed:
+        return output
+    what = " and ".join(changed)
+    return output.noting(f"This changed the user's {what} with no record. Such a change belongs in a cell.")
+
+
+def inspect_variable(context: Context, /, name: str) -> Steps:
+    """Describe a variable without running anything: type, shape, columns and a sample, or signature and docstring."""
+    yield Action("read", f"Inspect {shorten(name)}")
+    text = context.frontend.on_main(lambda: data.describe(name, context.shell, context.sharing()))
+    return Output(text, schema_text=None if context.values else text)
+
+
+def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
+    def run() -> Execution:
+        return with_next_input(context.notebooks.own, cell_id, context.notebooks.own.run(cell_id, source))
+
+    output = _observed(context, source, run, "[No output.]")
+    if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
+        return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
+    return output
+
+
+def _observed(
+    context: Context, code: str, run: Callable[[], Execution], if_silent: str, *, in_scratch: bool = False
+) -> Output:
+    context.known_names.saw_code(code)
+    step = context.recorder.variables.step(code, context.scratch.values if in_scratch else {})
+    with step as found, interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
+        execution = run()
+    if execution.interrupted:
+        raise KeyboardInterrupt
+    sharing = context.sharing()
+    changes, for_model = (
+        [text for change in found if (text := change.text(told))] for told in (data.EVERYTHING, sharing)
+    )
+    text, pictures = read_outputs(execution.outputs)
+    error = error_name(execution.outputs)
+    summary = error or (f"[{execution.count}]" if execution.count else "")
+    bare = without_values(execution.outputs) or if_silent
+    output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), schema_text=bare)
+    if len(changes) > _MAX_CHANGES:
+        changes[_MAX_CHANGES:] = for_model[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
+    output = output.noting("; ".join(for_model)).noting(execution.caveat)
+    if error in _NO_SUCH_COLUMN:
+        names = names_in(code)
+        output = output.noting(data.columns_of(data.survey(context.shell), names.uses | names.defines, sharing))
+    return replace(output, findings=tuple(changes))
+
+
+# Giving a cell the text that it asked for, as a front end does after `%load` or `%recall`.
+
+_MAX_TEXT = 1_000_000
+
+
+def with_next_input(notebook: LiveNotebook | DetachedNotebook, cell_id: str, execution: Execution) -> Execution:
+    """Put the text in the notebook, unrun, and add to `execution` what the model must know of that."""
+    if (offered := execution.next_input) is None or execution.interrupted:
+        return execution
+    text = offered.text.replace("\r\n", "\n")
+    try:
+        if len(text) > _MAX_TEXT:
+            raise ToolError(f"A cell may hold {_MAX_TEXT:,} characters. Use %run.")
+        cell = next((cell for cell in notebook.cells() if cell.id == cell_id), None)
+        if offered.replace and cell:
+            notebook.require_changeable(cell)
+            holder = notebook.edit(cell, text)
+        else:
+            holder = notebook.insert(text, "code", cell_id if cell else None)
+        note = f"Cell {holder} now holds the loaded text, which has not run. Read it, or run it with run_cell."
+    except ToolError as error:
+        note = f"The loaded text was put in no cell. {error}"
+    return replace(execution, caveat=f"{execution.caveat} {note}".strip())

@@ -1,0 +1,304 @@
+"""Text files as people save them: the model sees plain LF text, and the file keeps its own form."""
+
+import codecs
+import difflib
+import hashlib
+import itertools
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.text import compare, encodable, lines_of, shorten, size
+from ipy_agent.safety.paths import resolve
+from ipy_agent.safety.secrets import without_private_keys
+
+MAX_EDIT_BYTES = 10_000_000
+_CANDIDATES = "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 gb18030 cp949".split()
+_WIDE = ("utf-16", "utf-32")
+_ASCII = "".join(map(chr, range(32, 127))) + "\n"
+_LINE_END = re.compile(r"\r\n|\r|\n")
+NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")  # as surrogateescape keeps one
+
+
+def encoding_of(data: bytes, given: str = "") -> str:
+    """The codec for `data`. A `given` one overrules the guess, though not the marks of UTF-16 and UTF-32."""
+    found = "utf-8"
+    if b"\0" in data or not data.isascii():
+        import chardet
+
+        found = chardet.detect(data, max_bytes=len(data), include_encodings=_CANDIDATES)["encoding"] or found
+        found = codecs.lookup(found).name
+    if found in _WIDE:
+        # Name the byte order, so that a byte order mark is an ordinary character and is written back as it was.
+        return f"{found}-{'be' if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 'le'}"
+    if not given or found.startswith(_WIDE):
+        return found
+    name = codec_named(given)
+    if data and _ASCII.encode().decode(name, "replace") != _ASCII:
+        # Such a reading would also scramble a secret, so that its mask no longer fits.
+        raise ToolError(f"The file is not {name} text. Leave out `encoding`, or give another.")
+    return name.removesuffix("-sig") if data else name
+
+
+def codec_named(name: str) -> str:
+    try:
+        b"\n".decode(name, "replace")  # Unlike a lookup, this refuses codecs that are not for text.
+    except (LookupError, ValueError):
+        raise ToolError(f"There is no encoding {shorten(name, 40)!r}. Use a name such as utf-8 or cp1252.") from None
+    return codecs.lookup(name).name
+
+
+def doubt_about(encoding: str) -> str:
+    return (
+        f"The file is not valid UTF-8, and {encoding} is a guess. "
+        "If letters look wrong, give `encoding`, such as utf-8, gb18030 or cp1251."
+    )
+
+
+def not_text(path: Path) -> ToolError:
+    return ToolError(
+        f"{path.name} is not text: its {size(path.stat().st_size)} hold NUL bytes. Open it with run_python."
+    )
+
+
+@dataclass(frozen=True)
+class TextFile:
+    name: str
+    stored: str = ""  # with its own line ends, without the mark
+    encoding: str = "utf-8"
+    mark: str = ""
+    guessed: bool = False
+
+    @classmethod
+    def load(cls, path: Path, given: str = "") -> "TextFile":
+        if path.stat().st_size > MAX_EDIT_BYTES:
+            raise ToolError(f"{path.name} is over {size(MAX_EDIT_BYTES)}, too large to edit. Change it with code.")
+        data = path.read_bytes()
+        encoding = encoding_of(data, given)
+        try:
+            text = data.decode(encoding, "surrogateescape")
+            exact = not data or text.encode(encoding, "surrogateescape") == data
+        except UnicodeError:
+            text, exact = "", False
+        if "\0" in text:
+            raise not_text(path)
+        if not exact:
+            raise ToolError(
+                f"{path.name} is not all {encoding} text, so saving it would change other bytes. "
+                "Give the right `encoding`, or change it with code that works on bytes."
+            )
+        guessed = not given and (not encoding.startswith("utf") or bool(_STRAY_BYTE.search(text)))
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        return cls(path.name, text.removeprefix(mark), encoding, mark, guessed)
+
+    @cached_property
+    def text(self) -> str:
+        return _with_lf(self.stored)
+
+    @property
+    def doubt(self) -> str:
+        return doubt_about(self.encoding) if self.guessed else ""
+
+    def bytes_for(self, text: str) -> bytes:
+        """The file's bytes once it holds `text`."""
+        if self.guessed and (added := _added(NOT_ASCII, self.stored, text)):
+            raise ToolError(
+                f"Not saved: {shorten(added, 20)!r} could come out as other letters in {self.name}. {self.doubt} "
+                f"If they look right, confirm it with encoding={self.encoding!r}."
+            )
+        if self.stored:
+            text = self.mark + self._with_line_ends(_with_lf(text.removeprefix("\ufeff")))
+        try:
+            return text.encode(self.encoding, "strict" if _added(_STRAY_BYTE, self.stored, text) else "surrogateescape")
+        except UnicodeEncodeError as error:
+            raise ToolError(
+                f"{self.name} is saved as {self.encoding}, which cannot hold {text[error.start]!a}. "
+                "Use another character, or ask the user whether to convert the file to UTF-8."
+            ) from None
+
+    def _with_line_ends(self, text: str) -> str:
+        ends = Counter(_LINE_END.findall(self.stored))
+        if len(ends) <= 1:
+            return text.replace("\n", next(iter(ends), "\n"))
+        stored, new = lines_of(self.stored), lines_of(text)
+        result = []
+        for kind, start, stop, new_start, new_stop in compare(lines_of(self.text), new):
+            if kind == "equal":
+                result += stored[start:stop]
+                continue
+            for offset, line in enumerate(new[new_start:new_stop]):
+                replaced = _LINE_END.search(stored[start + offset]) if start + offset < stop else None
+                result.append(line.replace("\n", replaced[0] if replaced else ends.most_common(1)[0][0]))
+        return "".join(result)
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _added(pattern: re.Pattern[str], old: str, new: str) -> str:
+    """A match that `new` has more of than `old`, or "". What is only carried over keeps its bytes."""
+    return next(iter(Counter(pattern.findall(new)) - Counter(pattern.findall(old))), "")
+
+
+# Going through a text file of any size, a block of lines at a time.
+
+MAX_SCAN_BYTES = 100_000_000  # Past this we do not go looking for the end of a file, or of a line.
+MAX_LINE = 1_000_000
+BLOCK = 100_000  # characters; far more than a private key holds
+_SAMPLE = 1_000_000
+
+
+class TextScan:
+    """`garbled` and `cut` tell of the blocks that have been read so far."""
+
+    def __init__(self, path: Path, tick: Callable[[], None], given: str = "") -> None:
+        with path.open("rb") as raw:
+            sample = start = raw.read(_SAMPLE)
+            # ASCII fits every encoding, so the sample is the first piece that holds anything else.
+            while sample.isascii() and b"\0" not in sample and raw.tell() < MAX_SCAN_BYTES and raw.peek(1):
+                sample = raw.read(_SAMPLE)
+            sample += raw.read(4)  # the rest of a character that the piece may end in
+        self.encoding = encoding_of(sample, given)
+        if "\0" in start[:8192].decode(self.encoding, "replace"):
+            raise not_text(path)
+        self.guessed = not given and not self.encoding.startswith("utf")
+        self.garbled = False  # whether it shows U+FFFD, as bytes that do not fit the encoding do
+        self.cut = False  # whether a line was longer than MAX_LINE
+        self._path, self._tick = path, tick
+
+    def blocks(self, offset: int = 0) -> Iterator[str]:
+        """Whole lines, with private keys masked. Given a byte `offset`, they start at the next line after it."""
+        previous = ""
+        for block in self._blocks(offset):
+            self.garbled |= "\ufffd" in block
+            if "PRIVATE KEY" in block or "PRIVATE KEY" in previous:
+                lines = list(without_private_keys((previous + block).split("\n")))
+                yield "\n".join(lines[previous.count("\n") :])
+            else:
+                yield block
+            previous = block
+
+    def lines(self, first: int) -> Iterator[str]:
+        """From line number `first` on."""
+        to_skip = first - 1
+        for block in self.blocks():
+            if to_skip <= (ends := block.count("\n")):
+                yield from lines_of(block)[to_skip:]
+            to_skip = max(to_skip - ends, 0)
+
+    def _blocks(self, offset: int) -> Iterator[str]:
+        with self._path.open(encoding=self.encoding, errors="replace") as stream:
+            if offset:
+                stream.seek(offset - offset % 4)  # between characters, in UTF-16 and UTF-32 too
+                stream.readline(MAX_LINE)
+            elif stream.read(1) != "\ufeff":
+                stream.seek(0)
+            while block := stream.read(BLOCK):
+                self._tick()
+                rest = stream.readline(MAX_LINE)
+                too_long = len(rest) == MAX_LINE and not rest.endswith("\n")
+                self.cut |= too_long
+                yield block + rest + ("\n" if too_long else "")
+                for _ in range(MAX_SCAN_BYTES // MAX_LINE if too_long else 0):
+                    if stream.readline(MAX_LINE)[-1:] in ("\n", ""):
+                        break
+
+
+# From the name that the model gives to the file that it means, and back.
+
+_MAX_NEIGHBOURS = 5000
+_MAX_PATH, _MAX_DEPTH = 4096, 200
+
+
+def locate(name: str, *, follow: bool = True) -> Path:
+    """With `follow` off, a link at the end of the path stands for itself."""
+    if "\0" in name:
+        raise ToolError("A path cannot hold a NUL character.")
+    if len(name) > _MAX_PATH or name.count("/") > _MAX_DEPTH:
+        raise ToolError(f"A path may have {_MAX_PATH:,} characters and {_MAX_DEPTH} folders. Check it.")
+    # Path.expanduser raises on a name such as Excel's `~$book.xlsx`.
+    path = _as_stored(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111
+    return resolve(path) if follow or path.name in ("", "..") else resolve(path.parent) / path.name
+
+
+def shown(path: Path) -> str:
+    here = Path.cwd()
+    return encodable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise ToolError(f"{shown(path)} is a folder. Use list_files.")
+    require_existing(path)
+    if path.is_symlink() and not path.exists():
+        raise ToolError(f"{shown(path)} is a link that leads to no file.")
+    if not path.is_file():
+        raise ToolError(f"{shown(path)} is a device, pipe or socket, not a file.")
+
+
+def require_existing(path: Path) -> None:
+    if not os.path.lexists(path):
+        alike = ", ".join(difflib.get_close_matches(path.name, _neighbours(path), cutoff=0.7))
+        hint = f"Similar names: {alike}" if alike else "Use list_files to see what does."
+        raise ToolError(f"{shown(path)} does not exist. {hint}")
+
+
+def _neighbours(path: Path) -> list[str]:
+    try:
+        with os.scandir(path.parent) as entries:
+            return [entry.name for entry in itertools.islice(entries, _MAX_NEIGHBOURS)]
+    except OSError:
+        return []
+
+
+def _as_stored(path: Path) -> Path:
+    """Find names that look the same but differ in bytes: macOS accents, odd spaces, or not UTF-8 at all."""
+
+    def looks(name: str) -> str:
+        return re.sub(r"\s", " ", unicodedata.normalize("NFC", encodable(name)))
+
+    if os.path.lexists(path) or path.parent == path:
+        return path
+    path = _as_stored(path.parent) / path.name
+    twins = [name for name in _neighbours(path) if looks(name) == looks(path.name)]
+    return path.with_name(twins[0]) if len(twins) == 1 else path
+
+
+# What each file held when the agent last saw it, so that it never writes over someone else's change.
+
+
+def fingerprint(path: Path) -> object:
+    """By content, so that saving a file unchanged is no change. None for a missing file."""
+    if not path.is_file():
+        return None
+    facts = path.stat()
+    if facts.st_size > MAX_EDIT_BYTES:
+        return facts.st_size, facts.st_mtime_ns
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+class SeenFiles:
+    def __init__(self) -> None:
+        self._seen: dict[Path, object] = {}
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self._seen
+
+    def note(self, path: Path) -> None:
+        self._seen[path] = fingerprint(path)
+
+    def require_unchanged(self, path: Path) -> object:
+        """Return the file's present fingerprint."""
+        now = fingerprint(path)
+        if now is not None and self._seen.get(path, now) not in (now, None):
+            raise ToolError(f"{path.name} changed since you read it. Read it again, and keep those changes.")
+        return now

@@ -1,0 +1,81 @@
+"""verify_notebook, which /verify shares."""
+
+from pathlib import Path
+
+from ipy_agent import data
+from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.events import Action, Event, Forwarding, Host, ToolOutput, Waiting
+from ipy_agent.core.text import count, size
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.notebook.frontends import Notebooks
+from ipy_agent.tools.base import Context, Output, Steps
+from ipy_agent.undo.file_record import FileRecord
+from ipy_agent.undo.named_paths import named_in_notebook
+from ipy_agent.undo.rerun import files_put_back
+
+
+def verify_notebook(context: Context, /) -> Steps:
+    """Run the whole notebook in a fresh kernel, and report what fails, differs or leans on hidden state."""
+    return verification(context.notebooks, context.shell, context.frontend, context.recorder.files.another())
+
+
+def verification(notebooks: Notebooks, shell: Shell, frontend: Host, files: FileRecord) -> Steps:
+    """`files` is an empty record, with which the run's changes to files are taken back."""
+    import psutil
+
+    from ipy_agent.notebook.verify import verify
+    from ipy_agent.notebook.verify.steps import steps_of
+
+    cells = notebooks.own.cells(outputs=True)
+    sources = [step.code for step in steps_of(cells) if step.runs]
+    if not sources:
+        raise ToolError("There is no notebook with code to run here. For a file, use `ipy-agent verify NB.ipynb`.")
+    folder = next((file.parent for file in notebooks.own_files if file.exists()), Path(shell.starting_dir))
+    files.ignore([*notebooks.own_files, *notebooks.other_files])
+    named = frontend.on_main(lambda: named_in_notebook(sources, shell.user_ns, folder))
+    yield Action(
+        "command",  # It runs in a process of its own, and leaves the kernel free.
+        f"Run {count(len(sources), 'cell')} again in a fresh kernel, and put back the files that they change",
+        "\n\n# %%\n".join(sources),
+        "python",
+        warning=" ".join(filter(None, [_memory_warning(), files.beyond_undo(named)])),
+        code="\n".join(map(shell.transform_cell, sources)),
+        scope="Python code",
+    )
+    names = frontend.on_main(lambda: list(data.user_variables(shell)))
+    at_start = psutil.Process().environ()  # What a cell has set since is hidden state too.
+    try:
+        with files_put_back(files, named, frontend) as report:
+            verdict = verify(
+                cells,
+                folder=folder,
+                frontend=_InsideTheCall(frontend),
+                live_names=names,
+                environment=at_start,
+                written=named.mentioned,
+            )
+    except AgentError as error:
+        raise ToolError(str(error)) from None
+    summary = "runs from the top" if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
+    text, bare = (verdict.report(values=values) + report.markdown() for values in (True, False))
+    return Output(text, summary, failed=not verdict.ran, schema_text=bare, findings=tuple(report.notes))
+
+
+def _memory_warning() -> str:
+    import psutil
+
+    used, free = psutil.Process().memory_info().rss, data.free_memory()
+    if used < free:
+        return ""
+    return f"Memory is short: this kernel holds {size(used)}, a second may need as much, and {size(free)} is free."
+
+
+class _InsideTheCall(Forwarding):
+    """Progress as the call's live output, where a spinner of its own would end the call's line."""
+
+    _last = ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Waiting) and event.label != self._last:
+            self._last = event.label
+            self._frontend.show(ToolOutput(f"\r{event.label} "))
