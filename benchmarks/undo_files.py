@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ipy_agent.undo.file_record import FileKeeper
-from ipy_agent.undo.named_paths import NamedPaths
+from ipy_agent.undo.files.named_paths import NamedPaths
+from ipy_agent.undo.files.record import FileKeeper
 
 BUDGET = 2_000_000_000
 

@@ -18,9 +18,9 @@ from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.frontends import Notebooks
 from ipy_agent.session import Caller, Session
 from ipy_agent.undo.cells import CellRecord
-from ipy_agent.undo.file_record import FileRecord
+from ipy_agent.undo.files.named_paths import named_in_notebook
+from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.journal import Entry
-from ipy_agent.undo.named_paths import named_in_notebook
 from ipy_agent.undo.variables import VariableRecord
 
 _MAX_NAMED = 12

@@ -45,8 +45,8 @@ from ipy_agent.tools.base import Context, Output, Tool
 from ipy_agent.tools.catalog import FOR_SMALL_MODELS, built_in_tools
 from ipy_agent.tools.executor import Toolbox
 from ipy_agent.tools.text_files import SeenFiles
+from ipy_agent.undo.files.trash import Trash
 from ipy_agent.undo.journal import Entry
-from ipy_agent.undo.trash import Trash
 
 
 class Worker:

@@ -23,8 +23,8 @@ from ipy_agent.notebook.frontends import Notebooks
 from ipy_agent.safety.paths import PathRules
 from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.tools.text_files import SeenFiles
+from ipy_agent.undo.files.trash import Trash
 from ipy_agent.undo.recorder import Recorder
-from ipy_agent.undo.trash import Trash
 
 
 @dataclass(frozen=True)

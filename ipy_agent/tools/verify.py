@@ -9,9 +9,9 @@ from ipy_agent.core.text import count, size
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.frontends import Notebooks
 from ipy_agent.tools.base import Context, Output, Steps
-from ipy_agent.undo.file_record import FileRecord
-from ipy_agent.undo.named_paths import named_in_notebook
-from ipy_agent.undo.rerun import files_put_back
+from ipy_agent.undo.files.named_paths import named_in_notebook
+from ipy_agent.undo.files.record import FileRecord
+from ipy_agent.undo.files.rerun import files_put_back
 
 
 def verify_notebook(context: Context, /) -> Steps:

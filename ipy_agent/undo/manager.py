@@ -20,8 +20,8 @@ from ipy_agent.notebook.jupyterlab import Page, put
 from ipy_agent.safety.paths import holds_secrets
 from ipy_agent.settings import Settings
 from ipy_agent.undo.cells import CellRecord, Pages
-from ipy_agent.undo.file_record import FileKeeper, FileRecord
-from ipy_agent.undo.folder import never_stranded
+from ipy_agent.undo.files.record import FileKeeper, FileRecord
+from ipy_agent.undo.global_state import never_stranded
 from ipy_agent.undo.journal import Entry, Journal, Outcome, Record, agrees_to_take_back
 from ipy_agent.undo.recorder import Recorder
 from ipy_agent.undo.variables import VariableKeeper

@@ -9,10 +9,9 @@ from ipy_agent.core.events import Action, Host, T
 from ipy_agent.core.fileio import state_fault
 from ipy_agent.kernel.analysis import only_reads_files
 from ipy_agent.safety.paths import PathRules
-from ipy_agent.undo.file_record import FileRecord
-from ipy_agent.undo.folder import FolderRecord
-from ipy_agent.undo.global_state import GlobalStateRecord
-from ipy_agent.undo.named_paths import NamedPaths, named_paths, writes_only_named_files
+from ipy_agent.undo.files.named_paths import NamedPaths, named_paths, writes_only_named_files
+from ipy_agent.undo.files.record import FileRecord
+from ipy_agent.undo.global_state import FolderRecord, GlobalStateRecord
 from ipy_agent.undo.variables import VariableRecord
 
 

@@ -16,7 +16,7 @@ import ipy_agent
 from ipy_agent.agent import session_of
 from ipy_agent.kernel.cell_history import activity
 from ipy_agent.providers import remote
-from ipy_agent.undo import file_copies
+from ipy_agent.undo.files import copies
 
 PAGE = 4096
 
@@ -27,7 +27,7 @@ class Probe:
         self.interrupts, self.landed = 0, ""
         self._disk = Path.cwd().parent
         remote.FIRST_DELAY_SECONDS = 0.005
-        file_copies.SPARE_DISK_BYTES = 0  # The whole disk is less than undo would leave free.
+        copies.SPARE_DISK_BYTES = 0  # The whole disk is less than undo would leave free.
         for magics in shell.magics_manager.magics.values():
             magics["agent"] = self._interrupting(magics["agent"])
         self._watched = {

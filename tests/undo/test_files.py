@@ -21,7 +21,7 @@ import pytest
 
 from ipy_agent.agent import session_of
 from ipy_agent.core.fileio import state_folder, write_atomically
-from ipy_agent.undo import file_copies, file_snapshot
+from ipy_agent.undo.files import copies, snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
 
@@ -72,14 +72,14 @@ class Project:
 
 @pytest.fixture
 def project(agent, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(file_snapshot, "COPY_BYTES", 200_000)
+    monkeypatch.setattr(snapshot, "COPY_BYTES", 200_000)
     agent.mode = "ask"
     return Project(agent, server, tmp_path, monkeypatch)
 
 
 @pytest.fixture
 def big(project):
-    if not file_copies.is_local(project.root.stat().st_dev):
+    if not copies.is_local(project.root.stat().st_dev):
         pytest.skip("large files are held only on local file systems")
     return project.put("big.bin", BIG)
 
@@ -522,7 +522,7 @@ def test_a_large_file_that_was_overwritten_unnamed_is_reported(project, big, kee
 @pytest.mark.parametrize(("folders", "files"), [(1, 600), (2, 290), (30, 20)])
 @pytest.mark.parametrize("is_named", [True, False])
 def test_a_crowd_of_data_files_does_not_hide_the_source(project, monkeypatch, folders, files, is_named):
-    monkeypatch.setattr(file_snapshot, "ENTRIES", 300)
+    monkeypatch.setattr(snapshot, "ENTRIES", 300)
     for number in range(folders * files):
         (project / f"data/{number % folders}").mkdir(parents=True, exist_ok=True)
         (project / f"data/{number % folders}/{number}").touch()
@@ -535,7 +535,7 @@ def test_a_crowd_of_data_files_does_not_hide_the_source(project, monkeypatch, fo
 
 
 def test_a_named_file_is_covered_beyond_the_limits(project, monkeypatch):
-    monkeypatch.setattr(file_snapshot, "ENTRIES", 5)
+    monkeypatch.setattr(snapshot, "ENTRIES", 5)
     for number in range(8):
         project.put(f"data/{number}", "old")
     names = project.names()
@@ -545,7 +545,7 @@ def test_a_named_file_is_covered_beyond_the_limits(project, monkeypatch):
 
 
 def test_a_folder_that_a_step_fills_past_the_limit_is_not_taken_for_emptied(project, monkeypatch):
-    monkeypatch.setattr(file_snapshot, "ENTRIES", 5)
+    monkeypatch.setattr(snapshot, "ENTRIES", 5)
     project.put("out/mine", "mine")
     screen = project.turn(project.meanwhile(lambda: [project.put(f"out/{number}", "") for number in range(20)]))
     assert (changes(screen), "what is in out" in screen.text) == ({}, True)
@@ -734,7 +734,7 @@ def test_a_step_runs_without_copies_and_says_what_it_lacks(project, monkeypatch,
         raise OSError(errno.ENOSPC, "No space left on device")
 
     if fault == "full disk":
-        monkeypatch.setattr(file_copies, "open_private", full)
+        monkeypatch.setattr(copies, "open_private", full)
     else:
         write_atomically(state_folder() / "undo", b"a file is in the way")
     project.put("a", "old")

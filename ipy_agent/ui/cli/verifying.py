@@ -13,9 +13,9 @@ from ipy_agent.notebook.verify import verify
 from ipy_agent.ui.cli.project import active_python
 from ipy_agent.ui.cli.view import console
 from ipy_agent.ui.terminal_view import TerminalView
-from ipy_agent.undo.file_record import FileKeeper
-from ipy_agent.undo.named_paths import named_in_notebook
-from ipy_agent.undo.rerun import files_put_back
+from ipy_agent.undo.files.named_paths import named_in_notebook
+from ipy_agent.undo.files.record import FileKeeper
+from ipy_agent.undo.files.rerun import files_put_back
 
 _COPIES_BYTES = 2_000_000_000
 _HAS_IPYKERNEL = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('ipykernel'))"

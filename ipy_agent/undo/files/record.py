@@ -11,10 +11,12 @@ from pathlib import Path
 
 from ipy_agent.core.events import Difference
 from ipy_agent.core.text import clip, diff, tally
-from ipy_agent.undo import file_snapshot, warnings
-from ipy_agent.undo.file_copies import HELD_FILES, Contents, Hold, Kept, Store, stamp_at
-from ipy_agent.undo.file_restore import Edits, Plan, Restored, drop_bytecode, linked_paths, restore
-from ipy_agent.undo.file_snapshot import (
+from ipy_agent.undo.files import snapshot, warnings
+from ipy_agent.undo.files.copies import HELD_FILES, Contents, Hold, Kept, Store, stamp_at
+from ipy_agent.undo.files.named_paths import NamedPaths
+from ipy_agent.undo.files.open_files import holders
+from ipy_agent.undo.files.restore import Edits, Plan, Restored, drop_bytecode, linked_paths, restore
+from ipy_agent.undo.files.snapshot import (
     Change,
     Listing,
     Mirror,
@@ -33,10 +35,8 @@ from ipy_agent.undo.file_snapshot import (
     same_contents,
     within,
 )
+from ipy_agent.undo.files.trash import Bundle, Trash, relocate, watching_trash
 from ipy_agent.undo.journal import Reverted
-from ipy_agent.undo.named_paths import NamedPaths
-from ipy_agent.undo.open_files import holders
-from ipy_agent.undo.trash import Bundle, Trash, relocate, watching_trash
 
 _MAX_DIFFS = 100
 _DIFF_CHARACTERS = 20_000
@@ -348,10 +348,10 @@ class _Step:
             listing.walk(named_folders, self._workspace, tick, walked)
         stamps = listing.stamps
         first = [path for path in stamps if within(self._overwritten, path)]
-        first += [p for p in self._asked if p in stamps and stamps[p].size <= file_snapshot.COPY_BYTES]
+        first += [p for p in self._asked if p in stamps and stamps[p].size <= snapshot.COPY_BYTES]
         if earlier:  # Now a large file is worth a copy only to tell whether it came out the same.
             sizes = {path: stamp.size for path in first if (stamp := earlier.listing.stamps.get(path))}
-            first = [p for p in first if stamps[p].size <= file_snapshot.COPY_BYTES or stamps[p].size == sizes.get(p)]
+            first = [p for p in first if stamps[p].size <= snapshot.COPY_BYTES or stamps[p].size == sizes.get(p)]
         if self._whole and os.path.isdir(root):
             listing.walk([root], self._workspace, tick, walked)
             listing.add_repository_above(root)

@@ -22,8 +22,8 @@ from typing import Literal, NamedTuple
 
 from ipy_agent.core.fileio import DRAFT_PREFIX
 from ipy_agent.core.text import encodable
-from ipy_agent.undo.file_copies import Contents, Copy, Stamp, Store, stamp_at, stamp_fields
-from ipy_agent.undo.open_files import locked_here
+from ipy_agent.undo.files.copies import Contents, Copy, Stamp, Store, stamp_at, stamp_fields
+from ipy_agent.undo.files.open_files import locked_here
 
 COPY_BYTES = 250_000_000  # A larger file is copied only for a step that plainly overwrites or removes it.
 SMALL_BYTES = 1_000_000  # Files up to this size are copied first, and larger ones by size.

@@ -28,7 +28,7 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
 from ipy_agent.kernel.analysis import only_reads_files, parse_cell
 from ipy_agent.safety.commands import Call, commands_in
-from ipy_agent.undo.file_snapshot import located
+from ipy_agent.undo.files.snapshot import located
 
 _MAX_VALUES = 2_000  # of one expression
 _MAX_PATHS = 20_000

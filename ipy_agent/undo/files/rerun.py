@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from ipy_agent.core import interrupts
 from ipy_agent.core.events import Frontend, Notice
 from ipy_agent.core.text import inline_code, literal, some
-from ipy_agent.undo.file_record import FileRecord
+from ipy_agent.undo.files.named_paths import NamedPaths
+from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.journal import agrees_to_take_back
-from ipy_agent.undo.named_paths import NamedPaths
 
 _MAX_NAMED = 20
 

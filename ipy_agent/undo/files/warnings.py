@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from ipy_agent.core.fileio import state_fault
 from ipy_agent.core.text import joined, size
-from ipy_agent.undo import file_snapshot
-from ipy_agent.undo.file_snapshot import Listing, Mirror, Workspace, fitting, in_repository, is_real_folder, within
+from ipy_agent.undo.files import snapshot
+from ipy_agent.undo.files.snapshot import Listing, Mirror, Workspace, fitting, in_repository, is_real_folder, within
 
 _MAX_NAMED = 8
 
 # Each reason is a sentence with a gap for the paths that it applies to.
 BEYOND_LIMITS = (
-    f"Undo does not cover what is in {{}}: it looks at {file_snapshot.ENTRIES:,} files and folders, "
-    f"for up to {file_snapshot.SCAN_SECONDS:g} seconds."
+    f"Undo does not cover what is in {{}}: it looks at {snapshot.ENTRIES:,} files and folders, "
+    f"for up to {snapshot.SCAN_SECONDS:g} seconds."
 )
 OF_PROGRAMS = "Undo does not cover {}, where other programs keep their own files."
 UNREADABLE = "Undo does not cover {}, which it could not read."
@@ -43,8 +43,8 @@ def failure(error: OSError) -> str:
 
 
 def lost(byte_count: int) -> str:
-    if byte_count > file_snapshot.COPY_BYTES:
-        return f"Undo cannot bring back what was in {{}}: it made no copy, at over {size(file_snapshot.COPY_BYTES)}."
+    if byte_count > snapshot.COPY_BYTES:
+        return f"Undo cannot bring back what was in {{}}: it made no copy, at over {size(snapshot.COPY_BYTES)}."
     return "Undo cannot bring back what was in {}: it had no room, time or access to make a copy."
 
 

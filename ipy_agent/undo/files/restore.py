@@ -19,9 +19,10 @@ from typing import BinaryIO, NamedTuple
 
 from ipy_agent.core.fileio import draft_name
 from ipy_agent.core.text import compare, lines_of
-from ipy_agent.undo import warnings
-from ipy_agent.undo.file_copies import CAREFULLY, InMemory, Kept, open_private, stamp_at, stamp_of
-from ipy_agent.undo.file_snapshot import (
+from ipy_agent.undo.files import warnings
+from ipy_agent.undo.files.copies import CAREFULLY, InMemory, Kept, open_private, stamp_at, stamp_of
+from ipy_agent.undo.files.open_files import holders, locked_here, mapped_here
+from ipy_agent.undo.files.snapshot import (
     CACHES,
     Change,
     Listing,
@@ -36,8 +37,7 @@ from ipy_agent.undo.file_snapshot import (
     same_contents,
     within,
 )
-from ipy_agent.undo.open_files import holders, locked_here, mapped_here
-from ipy_agent.undo.trash import Bundle
+from ipy_agent.undo.files.trash import Bundle
 
 # For each path, its changes in order. There are several where someone else changed it between two steps.
 Edits = dict[str, list[Change]]
