@@ -15,7 +15,7 @@ from ipy_agent import data
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.core.text import clip, shorten, size
-from ipy_agent.kernel.cell_history import Ran, activity
+from ipy_agent.kernel.cell_history import CellRun, cell_history
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.frontends import SETUP
@@ -66,7 +66,7 @@ def with_attachments(prompt: str, toolbox: Toolbox, session: Session) -> Prompt:
     return Prompt(prompt, text, tuple(image for result in results.values() for image in result.images))
 
 
-def _failure(failure: Ran, context: Context) -> str:
+def _failure(failure: CellRun, context: Context) -> str:
     cause = clip(context.mask(failure.message), 1500) if context.values else failure.error_name
     source = clip(context.mask(failure.source), 1500)
     return f"{_label(failure)}:\n{source}\nIt failed:\n{failure.frames}{cause.strip()}"
@@ -123,7 +123,7 @@ def _surroundings(context: Context, told: dict[str, Any], cells: list[Cell]) -> 
 
 def _users_work(context: Context, told: dict[str, Any], *, brief: bool) -> list[str]:
     known = told.get("cells", 0)
-    fresh = [ran for ran in list(activity.cells) if ran.number > known]
+    fresh = [ran for ran in list(cell_history.cells) if ran.number > known]
     if not fresh:
         return []
     told["cells"] = fresh[-1].number
@@ -132,12 +132,12 @@ def _users_work(context: Context, told: dict[str, Any], *, brief: bool) -> list[
         for ran in fresh[-_MAX_CELLS:]
     ]
     lines = [] if brief else ["The user last ran:", *lines]
-    if (failure := activity.last_failure) and failure.number > known:
+    if (failure := cell_history.last_failure) and failure.number > known:
         lines.append(f"The last error was in {_failure(failure, context)}")
     return lines
 
 
-def _label(ran: Ran) -> str:
+def _label(ran: CellRun) -> str:
     usable_id = ran.cell_id and "/" not in ran.cell_id  # VS Code sends an address.
     return " ".join(filter(None, [f"In[{ran.count}]" if ran.count else "", f"cell {ran.cell_id}" if usable_id else ""]))
 

@@ -9,9 +9,9 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Notice, Question, Report
 from ipy_agent.core.text import clip, count, joined, shorten
 from ipy_agent.data.objects import Kind
-from ipy_agent.kernel.analysis.effects import effects_of
-from ipy_agent.kernel.analysis.names import names_in
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.analysis import names_in
+from ipy_agent.kernel.cell_history import cell_history
+from ipy_agent.kernel.effects import effects_of
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.notebook import markers
 from ipy_agent.notebook.base import Cell
@@ -119,7 +119,7 @@ def _files_left(session: Session, last: Entry, is_done: bool, own: set[str], abo
             f"`/undo` leaves any earlier version in the trash: put it back, rerun them, and try again. {_OR_GO_ON}"
         )
     # Run All writes a PDF or a workbook again with another date in it. Such an export is nothing to build on.
-    reruns = list({run.source for run in list(activity.runs) if run.began > last.ended and run.cell_id in own})
+    reruns = list({run.source for run in list(cell_history.runs) if run.began > last.ended and run.cell_id in own})
     read_back = {path for path in older if "\n".join(reruns).count(Path(path).name) > 1}
     exports = overwritten(reruns) - inputs - read_back
     return [sentence for path, sentence in left.items() if path not in exports]
@@ -131,7 +131,7 @@ def _defined_by(cells: list[Cell]) -> set[str]:
 
 def _marked(namespace: dict[str, object], names: set[str], own: set[str], since: float) -> set[str]:
     """Follow the attempt's mark on `names` through the cells run since. One that builds a variable afresh clears it."""
-    for run in (run for run in list(activity.runs) if run.began > since):
+    for run in (run for run in list(cell_history.runs) if run.began > since):
         if run.cell_id in own:
             names |= effects_of(run.source, namespace).written()
         elif (cell := names_in(run.source)).uses & names:

@@ -18,7 +18,7 @@ from benchmarks.evaluation.replay import NO_ANSWER, replay
 from benchmarks.evaluation.results import Arm, Result, Setup
 from benchmarks.evaluation.trace import Trace
 from ipy_agent import AgentError
-from ipy_agent.notebook.verify.fresh import Died, FreshKernel
+from ipy_agent.notebook.verify.fresh_kernel import FreshKernel, KernelDied
 
 ROOT = Path(__file__).parents[2]
 NO_INSTALLS = {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "CONDA_OFFLINE": "true"}
@@ -79,7 +79,7 @@ def _run(kernel: FreshKernel, source: str) -> str:
         reply = kernel.execute(source, lambda _: None)
     except OutOfTime:
         return OUT_OF_TIME
-    except Died as death:
+    except KernelDied as death:
         return f"The kernel ended ({death})."
     return "" if reply["status"] == "ok" else f"{reply.get('ename')}: {reply.get('evalue')}"
 
@@ -111,7 +111,7 @@ def _kernel(
         kernel = FreshKernel(manager.provisioner.process, client, tick)  # type: ignore[union-attr]
         try:
             kernel.wait_until_ready()
-        except Died as death:
+        except KernelDied as death:
             raise AgentError(f"A kernel did not start ({death}). Check that this Python has ipykernel.") from None
         yield kernel
     finally:

@@ -16,7 +16,7 @@ from weakref import WeakSet
 from ipy_agent.core import interrupts, log_filter
 from ipy_agent.core.text import BoundedText
 from ipy_agent.kernel import compat
-from ipy_agent.kernel.outputs import where
+from ipy_agent.kernel.outputs import format_frames
 from ipy_agent.kernel.shell import Shell, patched
 
 CellOutput = dict[str, Any]
@@ -104,7 +104,7 @@ class Capture:
             self._outputs = [output for output in self._outputs if output is not self._last_error[1]]
         frames = list(traceback.extract_tb(error.__traceback__))
         start = next((i for i, frame in enumerate(frames) if self._is_users(frame.filename)), len(frames))
-        place = where(frames[start:])
+        place = format_frames(frames[start:])
         text = "".join([place, *traceback.format_exception_only(error)]).splitlines()
         output = {"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place}
         self._last_error = id(error), output

@@ -1,4 +1,7 @@
-"""The cells that the user ran, and their last error, so that "why did that fail?" needs nothing pasted."""
+"""The cells that have run in this kernel, and the user's last error, so that "why did that fail?" needs nothing pasted.
+
+`%load_ext` imports this module, so its own imports must stay light.
+"""
 
 import itertools
 import re
@@ -12,18 +15,22 @@ from typing import Any, Protocol
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import clip
-from ipy_agent.kernel.outputs import where
+from ipy_agent.kernel.outputs import format_frames
 from ipy_agent.kernel.shell import Shell
 
-_KEPT = 20
-_KEPT_SOURCES = 1000
+_MAX_USER_CELLS = 20
+_MAX_RUNS = 1000
 _MAX_TEXT = 20_000
-_OURS = re.compile(rf"{magic_syntax.ABOVE}(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
+_CALLS_THE_AGENT = re.compile(rf"{magic_syntax.ABOVE}(%%agent|%agent\b.*\s*\Z|%load_ext ipy_agent\s*\Z)")
 
 
 @dataclass(frozen=True)
-class Ran:
-    number: int  # rises with each cell, also where cells have no execution count
+class CellRun:
+    """One run of a cell. It holds text only: an exception would keep its frames, and their data, alive."""
+
+    number: int  # rises with each run, also where cells have no execution count
+    began: float  # by `time.monotonic`
+    by_agent: bool
     count: int | None
     cell_id: str
     source: str
@@ -31,75 +38,71 @@ class Ran:
     frames: str = ""
     message: str = ""
 
-
-@dataclass(frozen=True)
-class Run:
-    began: float  # by `time.monotonic`
-    cell_id: str
-    source: str
-    by_agent: bool
-    succeeded: bool
+    @property
+    def succeeded(self) -> bool:
+        return not self.error_name
 
 
-class Listener(Protocol):
+class UserCellListener(Protocol):
     def after_users_cell(self) -> None: ...
 
 
-class Activity:
-    """Keeps text only: holding an exception would keep its frames, and their data, alive."""
-
+class CellHistory:
     def __init__(self) -> None:
-        self.cells: deque[Ran] = deque(maxlen=_KEPT)
-        self.last_failure: Ran | None = None
+        self.cells: deque[CellRun] = deque(maxlen=_MAX_USER_CELLS)  # the user's, those with a syntax error included
+        self.runs: deque[CellRun] = deque(maxlen=_MAX_RUNS)  # the user's and the agent's, if their code started
+        self.last_failure: CellRun | None = None  # the user's, until that cell runs without an error
+        self.listeners: weakref.WeakSet[UserCellListener] = weakref.WeakSet()
+        self.agent_is_running = False  # While this is set, the cell that runs is the agent's.
         self._numbers = itertools.count(1)
-        self.runs: deque[Run] = deque(maxlen=_KEPT_SOURCES)  # the agent's too
-        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
-        self._began_at = 0.0
-        self.agents_turn = False  # While this is set, the cells that run are not the user's.
+        self._users_cell_began = 0.0
 
     def start(self, shell: Shell) -> None:
-        shell.events.register("pre_run_cell", self._began)
-        shell.events.register("post_run_cell", self._ended)
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
 
     def stop(self, shell: Shell) -> None:
-        shell.events.unregister("pre_run_cell", self._began)
-        shell.events.unregister("post_run_cell", self._ended)
+        shell.events.unregister("pre_run_cell", self._before_cell)
+        shell.events.unregister("post_run_cell", self._after_cell)
 
-    def users_cells(self, since: float, naming: str = "") -> list[Run]:
-        """Those that began after this reading of `time.monotonic`."""
+    def users_cells(self, since: float, naming: str = "") -> list[CellRun]:
+        """The user's runs that began after `since`, a reading of `time.monotonic`, and whose source holds `naming`."""
         return [run for run in list(self.runs) if run.began > since and not run.by_agent and naming in run.source]
 
-    def _began(self, _info: object) -> None:
-        if not self.agents_turn:
-            self._began_at = time.monotonic()
+    def _before_cell(self, _info: object) -> None:
+        if not self.agent_is_running:
+            self._users_cell_began = time.monotonic()
 
-    def _ended(self, result: Any) -> None:
+    def _after_cell(self, result: Any) -> None:
         if result is None or result.info is None:
             return
         source, cell_id = result.info.raw_cell[:_MAX_TEXT], result.info.cell_id or ""
         error = result.error_before_exec or result.error_in_exec
         if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
             self.last_failure = None
-        if isinstance(error, AgentError) or _OURS.match(source) or not source.strip():
+        if isinstance(error, AgentError) or _CALLS_THE_AGENT.match(source) or not source.strip():
             return
-        began = time.monotonic() if self.agents_turn else self._began_at
+        by_agent = self.agent_is_running
+        began = time.monotonic() if by_agent else self._users_cell_began
+        run = CellRun(next(self._numbers), began, by_agent, result.execution_count, cell_id, source, *_describe(error))
         if result.error_before_exec is None:
-            self.runs.append(Run(began, cell_id, source, self.agents_turn, succeeded=error is None))
-        if self.agents_turn:
+            self.runs.append(run)
+        if by_agent:
             return
-        self.cells.append(Ran(next(self._numbers), result.execution_count, cell_id, source, *_describe(error)))
+        self.cells.append(run)
         if error is not None and not isinstance(error, KeyboardInterrupt):
-            self.last_failure = self.cells[-1]
+            self.last_failure = run
         for listener in list(self.listeners):
             listener.after_users_cell()
 
 
 def _describe(error: BaseException | None) -> tuple[str, ...]:
+    """The error's name, frames and message."""
     if error is None:
         return ()
-    frames = traceback.extract_tb(error.__traceback__)[1:]  # The first is IPython's.
+    frames = traceback.extract_tb(error.__traceback__)[1:]  # The first frame is IPython's own.
     message = "".join(traceback.format_exception_only(error))
-    return type(error).__name__, where(frames), clip(message, _MAX_TEXT)
+    return type(error).__name__, format_frames(frames), clip(message, _MAX_TEXT)
 
 
-activity = Activity()
+cell_history = CellHistory()

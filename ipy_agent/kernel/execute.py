@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from ipy_agent.core import interrupts
 from ipy_agent.kernel import compat
-from ipy_agent.kernel.analysis.effects import effects_of
 from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
+from ipy_agent.kernel.effects import effects_of
 from ipy_agent.kernel.shell import Shell, in_kernel, keeping_interrupts, patched, show_pages, without_pdb
 
 
@@ -54,7 +54,7 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
         catching_figures(capture, close=False),
         _nested(shell),
         keeping_interrupts(shell),
-        patched(activity, "agents_turn", True),
+        patched(cell_history, "agent_is_running", True),
         patched(shell, "loop_runner", run_nested) if uses_asyncio else nullcontext(),
         patched(shell, "set_next_input", set_next_input),  # The front end would give the text to the prompt's cell.
         without_pdb(shell),

@@ -1,16 +1,18 @@
 """A cell's outputs as the model reads them: plain text, and plots as images."""
 
 import base64
+import io
 import json
 import re
+import struct
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from traceback import FrameSummary
-from typing import Any
+from typing import Any, cast
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.messages import Image
 from ipy_agent.core.text import as_on_screen
-from ipy_agent.kernel import images
 
 MAX_IMAGES = 4
 _MAX_STORED = 1_000_000
@@ -74,7 +76,7 @@ def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMA
         else:
             try:
                 raw = data[kind]
-                pictures.append(images.prepare(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw))))
+                pictures.append(prepare_image(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw))))
                 parts.append("[image]")
             except (ToolError, ValueError) as error:
                 parts.append(f"[image, not sent: {error}]")
@@ -108,7 +110,7 @@ _MAX_FRAMES = 8
 _LIBRARY_FOLDER = re.compile(r".*[/\\](site|dist)-packages[/\\]")
 
 
-def where(frames: Sequence[FrameSummary]) -> str:
+def format_frames(frames: Sequence[FrameSummary]) -> str:
     """Of the frames in installed packages only the last is kept, since the others seldom bear on the mending."""
     kept = [frame for frame in frames[:-1] if not _LIBRARY_FOLDER.match(frame.filename)] + list(frames[-1:])
     if len(kept) > _MAX_FRAMES:
@@ -119,3 +121,50 @@ def where(frames: Sequence[FrameSummary]) -> str:
 def _entry(frame: FrameSummary) -> str:
     place = f'  File "{_LIBRARY_FOLDER.sub("", frame.filename)}", line {frame.lineno}, in {frame.name}\n'
     return place + (f"    {frame.line}\n" if frame.line else "")
+
+
+# Making a picture fit to send. It stays in the history for good, so it must suit every provider.
+
+MAX_SIDE = 1568
+MAX_BYTES = 1_000_000
+MAX_PIXELS = 100_000_000
+_PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def prepare_image(data: bytes) -> Image:
+    """Raises ToolError with the reason if the picture cannot be sent."""
+    whole_png = data.startswith(_PNG) and data.endswith(b"IEND\xaeB`\x82") and len(data) > 24
+    if whole_png and len(data) <= MAX_BYTES and max(struct.unpack(">II", data[16:24])) <= MAX_SIDE:
+        return _image("png", data)
+    if not find_spec("PIL"):
+        raise ToolError("This image must be converted before it is sent, which needs the pillow package.")
+    return _shrink(data)
+
+
+def _shrink(data: bytes) -> Image:
+    import PIL.Image
+    import PIL.ImageOps
+
+    try:
+        original = PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
+        if original.width * original.height > MAX_PIXELS:
+            raise ToolError(f"This image has over {MAX_PIXELS:,} pixels. Make a smaller copy.")
+        picture = PIL.ImageOps.exif_transpose(original)
+        if picture.mode.startswith(("I", "F")):  # Deep greys, as instruments save them, would be clipped to white.
+            picture = picture.convert("F")
+            low, high = cast(tuple[float, float], picture.getextrema())
+            picture = picture.point(lambda value: (value - low) * (255 / (high - low or 1)))
+        picture = picture.convert("RGBA")
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        raise ToolError(f"This image cannot be read ({type(error).__name__}): it may be damaged.") from None
+    picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    on_white = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    for kind in ("png", "jpeg"):
+        on_white.save(encoded := io.BytesIO(), kind)
+        if encoded.tell() <= MAX_BYTES:
+            break
+    return _image(kind, encoded.getvalue())
+
+
+def _image(kind: str, data: bytes) -> Image:
+    return Image(f"image/{kind}", base64.b64encode(data).decode())

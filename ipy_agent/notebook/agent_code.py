@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.text import lines_of
-from ipy_agent.kernel.analysis.scope import Scope, root_of
-from ipy_agent.kernel.analysis.syntax import indentation, logical_lines, parsed
+from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, parsed, root_of
 
 PACKAGE = "ipy_agent"
 
@@ -199,7 +198,7 @@ class Finder:
         blocks = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
         children = list(ast.iter_child_nodes(node))
         branches = [child for child in children if isinstance(child, ast.ExceptHandler | ast.match_case)]
-        scope = Scope()
+        scope = NameTracker()
         if blocks[0] or branches:
             for child in children:
                 if not isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ipy_agent.kernel.analysis.names import names_in
+from ipy_agent.kernel.analysis import names_in
 from ipy_agent.notebook.base import Cell
 
 

@@ -3,7 +3,7 @@
 from ipy_agent.core.errors import AgentError, Refused
 from ipy_agent.core.events import ToolFinished, ToolStarted
 from ipy_agent.core.messages import ToolCall, ToolResult
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.session import Caller, Session
 from ipy_agent.tools.base import finish
 from ipy_agent.tools.verify import verification
@@ -11,7 +11,7 @@ from ipy_agent.turn import take_turn
 
 
 def fix(session: Session, hint: str, caller: Caller) -> str:
-    if not (failure := activity.last_failure):
+    if not (failure := cell_history.last_failure):
         raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
     told = session.conversation.told
     # The error goes with this prompt, even if it went with an earlier one.

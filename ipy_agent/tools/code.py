@@ -8,7 +8,7 @@ from ipy_agent.core import interrupts
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, ToolOutput
 from ipy_agent.core.text import shorten
-from ipy_agent.kernel.analysis.names import names_in
+from ipy_agent.kernel.analysis import names_in
 from ipy_agent.kernel.execute import Execution
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
 from ipy_agent.notebook.detached import DetachedNotebook

@@ -18,7 +18,7 @@ from pydantic import Field
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.text import count, lines_of, size, some
-from ipy_agent.kernel import images
+from ipy_agent.kernel.outputs import prepare_image
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.cells import read_notebook
@@ -71,7 +71,7 @@ def _read(context: Context, target: Path, first: int, limit: int | None, encodin
     if target.suffix.lower() in _IMAGE_SUFFIXES:
         if byte_count > MAX_SCAN_BYTES:
             raise ToolError(f"This image is over {size(MAX_SCAN_BYTES)}. Make a smaller copy.")
-        return Output(f"[image {target.name}]", size(byte_count), (images.prepare(target.read_bytes()),))
+        return Output(f"[image {target.name}]", size(byte_count), (prepare_image(target.read_bytes()),))
     context.seen_files.note(target)  # Before reading, so that a change in between counts as unseen.
     scan = TextScan(target, context.frontend.tick, encoding)
     longest = context.room // 2

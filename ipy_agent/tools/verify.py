@@ -24,10 +24,10 @@ def verification(notebooks: Notebooks, shell: Shell, frontend: Host, files: File
     import psutil
 
     from ipy_agent.notebook.verify import verify
-    from ipy_agent.notebook.verify.steps import steps_of
+    from ipy_agent.notebook.verify.diagnosis import code_cells
 
     cells = notebooks.own.cells(outputs=True)
-    sources = [step.code for step in steps_of(cells) if step.runs]
+    sources = [step.code for step in code_cells(cells) if step.runs]
     if not sources:
         raise ToolError("There is no notebook with code to run here. For a file, use `ipy-agent verify NB.ipynb`.")
     folder = next((file.parent for file in notebooks.own_files if file.exists()), Path(shell.starting_dir))

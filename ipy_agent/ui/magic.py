@@ -4,7 +4,7 @@ from IPython.core.magic import no_var_expand
 
 from ipy_agent.agent import current, learn_secrets, release, session_of, view_for
 from ipy_agent.core import interrupts, log_filter
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook import run_all
 from ipy_agent.ui import verbatim
@@ -55,7 +55,7 @@ def load(shell: Shell) -> None:
     shell.configurables.append(current())
     transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
     transformers.cleanup_transforms.insert(0, run_all.current_source)
-    activity.start(shell)
+    cell_history.start(shell)
     shell.events.register("post_run_cell", learn_secrets)
     transformers.token_transformers.append(verbatim.AgentLine)
     # The checker registers itself.
@@ -70,7 +70,7 @@ def unload(shell: Shell) -> None:
     shell.configurables.remove(current())
     transformers.cleanup_transforms.remove(verbatim.whole_cell)
     transformers.cleanup_transforms.remove(run_all.current_source)
-    activity.stop(shell)
+    cell_history.stop(shell)
     shell.events.unregister("post_run_cell", learn_secrets)
     transformers.token_transformers.remove(verbatim.AgentLine)
     for checker in list(shell.prefilter_manager.checkers):

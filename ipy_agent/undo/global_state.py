@@ -18,7 +18,7 @@ from typing import Any
 
 from ipy_agent.core.events import Difference
 from ipy_agent.core.introspection import ABSENT
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.random_streams import GENERATORS
 from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables.savers import is_users, users_modules
@@ -240,7 +240,7 @@ class GlobalStateRecord:
             if (
                 before is ABSENT
                 and not setting.words
-                and activity.users_cells(self._made, naming=name.partition(".")[0])
+                and cell_history.users_cells(self._made, naming=name.partition(".")[0])
             ):
                 continue  # The user has taken up the module that the turn imported.
             try:

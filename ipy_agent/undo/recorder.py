@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ipy_agent.core.events import Action, Host, T
 from ipy_agent.core.fileio import state_fault
-from ipy_agent.kernel.analysis import only_reads_files
+from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.paths import PathRules
 from ipy_agent.undo.files.named_paths import NamedPaths, named_paths, writes_only_named_files
 from ipy_agent.undo.files.record import FileRecord

@@ -14,7 +14,7 @@ import psutil
 
 import ipy_agent
 from ipy_agent.agent import session_of
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.providers import remote
 from ipy_agent.undo.files import copies
 
@@ -69,7 +69,7 @@ class Probe:
         found += [f"the draft {file} was left" for file in self._disk.rglob(".ipy-agent-*")]
         found += [f"process {child.pid} was left" for child in psutil.Process().children(recursive=True)]
         found += ["the agent is still in the middle of a turn"] * session_of(ipy_agent.current()).busy
-        return found + ["the user's cells count as the agent's"] * activity.agents_turn
+        return found + ["the user's cells count as the agent's"] * cell_history.agent_is_running
 
     def holdings(self):
         """Less the output of past cells, which IPython keeps whoever ran them."""

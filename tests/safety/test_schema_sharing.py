@@ -10,7 +10,7 @@ import pytest
 
 import ipy_agent
 from ipy_agent import AgentError
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
@@ -60,12 +60,12 @@ def planted(agent, tmp_path):
     ]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), "other.ipynb")
     agent.check_command = "cat a.csv; exit 1"
-    activity.start(agent.parent)
+    cell_history.start(agent.parent)
     agent.parent.run_cell("float(word)", store_history=True)
     yield agent
-    activity.stop(agent.parent)
-    activity.cells.clear()
-    activity.last_failure = None
+    cell_history.stop(agent.parent)
+    cell_history.cells.clear()
+    cell_history.last_failure = None
 
 
 def leaks(server):

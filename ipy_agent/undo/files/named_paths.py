@@ -26,7 +26,8 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
-from ipy_agent.kernel.analysis import only_reads_files, parse_cell
+from ipy_agent.kernel.analysis import parse_cell
+from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.commands import Call, commands_in
 from ipy_agent.undo.files.snapshot import located
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ipy_agent.core.text import size
-from ipy_agent.kernel.analysis.effects import Effects, Use
+from ipy_agent.kernel.effects import Effects, Use
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Walker, saver_of
 from ipy_agent.undo.variables.library_savers import Frame

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipy_agent.core.introspection import ancestry, class_name, module_name
-from ipy_agent.kernel.analysis.effects import Effects, effects_of_function
+from ipy_agent.kernel.effects import Effects, effects_of_function
 from ipy_agent.undo.variables.graph import GLANCE, Graph, Walker
 from ipy_agent.undo.variables.savers import is_users, users_modules
 

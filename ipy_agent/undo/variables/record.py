@@ -15,8 +15,8 @@ from ipy_agent import data
 from ipy_agent.core.events import Difference
 from ipy_agent.core.introspection import ABSENT, members
 from ipy_agent.core.text import shorten
-from ipy_agent.kernel.analysis.effects import Effects, effects_of
-from ipy_agent.kernel.cell_history import activity
+from ipy_agent.kernel.cell_history import cell_history
+from ipy_agent.kernel.effects import Effects, effects_of
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables import forecast
@@ -37,7 +37,7 @@ class VariableKeeper:
     def __init__(self, shell: Shell, limit: Callable[[], int]) -> None:
         self.shell, self._limit = shell, limit
         self.records: weakref.WeakSet[VariableRecord] = weakref.WeakSet()
-        activity.listeners.add(self)
+        cell_history.listeners.add(self)
 
     def record(self) -> VariableRecord:
         for earlier in self.records:
@@ -61,7 +61,7 @@ class VariableKeeper:
                 change.conflict = True
                 change.release()
         for record in self.records:
-            record.weigh_additions(activity.cells[-1].source)
+            record.weigh_additions(cell_history.cells[-1].source)
         self.settle()
 
     def settle(self) -> None:
@@ -133,7 +133,7 @@ class VariableRecord:
             return None
         if self._misses is None:
             self._misses = self._cache_misses()
-        if activity.users_cells(self._stepped):  # In a panel turn, the user may work between two steps.
+        if cell_history.users_cells(self._stepped):  # In a panel turn, the user may work between two steps.
             for name in self._left_now():
                 self.changes[name].conflict = True
         self._stepped = time.monotonic()
@@ -301,7 +301,7 @@ class VariableRecord:
         part_is_gone = any(self._earlier[key].has_lost_a_part() for key in change.keys)
         if change.conflict or value_is_gone or part_is_gone or graph.fingerprint != change.after:
             return "it has been changed since"
-        runs = activity.users_cells(change.made, naming=name)
+        runs = cell_history.users_cells(change.made, naming=name)
         # A repeated `import` or `n = 5` binds the very same object, so only the cell tells.
         if change.rebound and any(run.succeeded and name in effects(run.source).binds for run in runs):
             return "a cell of yours has set it since"
@@ -404,7 +404,7 @@ class VariableRecord:
         """A sentence for each later cell of the user's that reads a variable that undo has removed."""
         readers: dict[str, list[str]] = {}
         for name in removed:
-            for run in activity.users_cells(self.changes[name].made, naming=name):
+            for run in cell_history.users_cells(self.changes[name].made, naming=name):
                 if name in effects_of(run.source, self._namespace).reads:
                     readers.setdefault(run.source, []).append(f"`{name}`")
         return [

@@ -16,7 +16,7 @@ from typing import Any
 from ipy_agent import data
 from ipy_agent.core.introspection import ABSENT, class_attribute
 from ipy_agent.core.text import size
-from ipy_agent.kernel.analysis.effects import Effects
+from ipy_agent.kernel.effects import Effects
 from ipy_agent.undo.variables import savers
 from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, UNKNOWN, Effort, Fingerprint, Graph, Walker, saver_of
 from ipy_agent.undo.variables.library_savers import Array, Buffered, Frame, owner_of

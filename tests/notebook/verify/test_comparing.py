@@ -1,7 +1,7 @@
 import pytest
 
-from ipy_agent.notebook.verify import comparing
-from ipy_agent.notebook.verify.comparing import Recording
+from ipy_agent.notebook.verify import compare
+from ipy_agent.notebook.verify.compare import Recording
 
 
 def printed(text):
@@ -62,6 +62,6 @@ def test_cleared_output_and_the_layout_of_an_image_do_not_count():
 
 
 def test_output_past_the_limit_is_not_kept():
-    chunk = printed("x" * (comparing.MAX_CELL_CHARACTERS // 2))
+    chunk = printed("x" * (compare.MAX_CELL_CHARACTERS // 2))
     assert not recorded(chunk, chunk).is_too_large(1)
     assert recorded(chunk, chunk, chunk).is_too_large(1)

@@ -1,11 +1,135 @@
-"""Following names through code in the order in which it runs."""
+"""Just enough of IPython's syntax to take a cell apart without moving any of its lines."""
 
 import ast
+import builtins
+import functools
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from IPython.core.inputtransformer2 import TransformerManager
 
 from ipy_agent.core import magic_syntax
-from ipy_agent.kernel.analysis.syntax import parse_cell
+
+_ESCAPED = re.compile(r"[ \t]*+(?:(?:[\w.,*()\[\] \t]++=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|\?|[\w.*]+\?+\s*$)")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_PIECE = re.compile(
+    r"""
+    \#[^\n]*
+    | \"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\\?\Z) | '''(?:\\.|[^\\])*?(?:'''|\\?\Z)
+    | "(?:\\.|[^\\"\n])*"? | '(?:\\.|[^\\'\n])*'?
+    | \\\r?\n | [][(){}\n]
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
+    """Each statement's text, which may span lines, and whether it is a magic, a shell command or a call for help."""
+    start = 0
+    while line := _LINE.match(source, start):
+        end, escaped = line.end(), bool(_ESCAPED.match(line[0]))
+        if not escaped:
+            end = _end_of_statement(source, start)
+        elif not magic_syntax.LINE.match(line[0]):
+            while source.endswith(("\\\n", "\\\r\n"), start, end) and (line := _LINE.match(source, end)):
+                end = line.end()
+        yield source[start:end], escaped
+        start = end
+
+
+def _end_of_statement(source: str, start: int) -> int:
+    depth = 0
+    for piece in _PIECE.finditer(source, start):
+        depth += (piece[0] in "([{") - (piece[0] in ")]}")
+        if piece[0] == "\n" and depth <= 0:
+            return piece.end()
+    return len(source)
+
+
+def indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def parsed(python: str) -> ast.Module | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as for an invalid escape: the user has seen it already.
+        try:
+            return ast.parse(python)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+@functools.lru_cache(maxsize=16)
+def parse_cell(source: str) -> ast.Module | None:
+    """A cell's syntax tree, with magics as calls. None if it cannot run. The tree is shared: do not change it."""
+    try:
+        return parsed(_as_python(source))
+    except Exception:  # IPython's tokenizer fails in many ways on broken code.
+        return None
+
+
+def _as_python(source: str) -> str:
+    transform = TransformerManager().transform_cell
+    if source.lstrip().startswith("%%"):
+        return transform(source)
+    lines = []
+    for line, escaped in logical_lines(source):
+        if magic_syntax.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
+            line = f"{indentation(line)}pass\n"
+        elif escaped:  # One at a time, or IPython reads the whole cell again for each.
+            line = indentation(line) + transform(line.lstrip())
+        lines.append(line)
+    return transform("".join(lines))
+
+
+# Which global names a cell defines, reads and changes, told from its source alone.
+
+# Python and IPython provide these.
+_GIVEN = frozenset({*vars(builtins), "display", "get_ipython", "exit", "quit", "In", "Out"})
+_HISTORY = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|__\w+__")
+
+
+@dataclass(frozen=True)
+class Names:
+    defines: frozenset[str] = frozenset()
+    uses: frozenset[str] = frozenset()  # read before the cell binds them; built-in names are left out
+    mutates: frozenset[str] = frozenset()
+    deletes: frozenset[str] = frozenset()
+    deferred: frozenset[str] = frozenset()  # the uses that wait until one of the cell's functions is called
+    optional: frozenset[str] = frozenset()  # read, but no error if no cell defines them: `sum`, `_`, `!ls $folder`
+    functions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # and classes: the globals that each reads
+    opaque: bool = False  # it may define more than can be seen, as `import *` and `%run` do
+
+
+def names_in(source: str) -> Names:
+    """Code that cannot be parsed has no names."""
+    scope = NameTracker()
+    try:
+        scope.read_cell(source)
+    except RecursionError:
+        return Names()
+    deferred = scope.later - scope.bound - scope.free
+    read = scope.free | deferred
+    given = set(filter(is_given, read))
+    return Names(
+        frozenset(scope.bound | scope.bound_later),
+        frozenset(read - given),
+        frozenset(scope.mutated),
+        frozenset(scope.deleted),
+        frozenset(deferred - given),
+        frozenset(given | scope.optional),
+        scope.functions,
+        scope.opaque,
+    )
+
+
+def is_given(name: str) -> bool:
+    return name in _GIVEN or bool(_HISTORY.fullmatch(name))
+
+
+# Following names through code in the order in which it runs.
 
 _MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
 _EXPANDED = re.compile(r"[${]([^\W\d]\w*)")
@@ -38,7 +162,7 @@ def magic_in(call: ast.Call) -> list[str]:
     return []
 
 
-class Scope(ast.NodeVisitor):
+class NameTracker(ast.NodeVisitor):
     def __init__(self, bound: Iterable[str] = ()) -> None:
         self.bound = set(bound)
         self.free: set[str] = set()  # read while not bound
@@ -73,7 +197,7 @@ class Scope(ast.NodeVisitor):
         if name := root_of(node):
             self.mutated.add(name)
 
-    def _absorb(self, inner: "Scope") -> None:
+    def _absorb(self, inner: "NameTracker") -> None:
         """Take in a scope that runs at once and keeps its bindings to itself."""
         self.free |= inner.free - self.bound
         self.later |= inner.later
@@ -139,7 +263,7 @@ class Scope(ast.NodeVisitor):
     visit_MatchStar = visit_MatchMapping = visit_MatchAs
 
     def visit_ListComp(self, node: Comprehension) -> None:
-        inner = Scope()
+        inner = NameTracker()
         for loop in node.generators:
             inner._all(loop.iter, loop.target, *loop.ifs)
         inner._all(*([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]))
@@ -152,13 +276,13 @@ class Scope(ast.NodeVisitor):
     def visit_FunctionDef(self, node: Function) -> None:
         parameters = [child for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg)]
         self._all(*node.args.defaults, *node.args.kw_defaults)
-        inner = Scope(parameter.arg for parameter in parameters)
+        inner = NameTracker(parameter.arg for parameter in parameters)
         inner._all(*([node.body] if isinstance(node, ast.Lambda) else node.body))
         outer = (inner.free | inner.later) - ((inner.bound | inner.deleted) - inner._globals)
         self.later |= outer
         self.bound_later |= inner.bound_later | (inner.bound & inner._globals)
         if not isinstance(node, ast.Lambda):
-            hints = Scope(parameter.name for parameter in getattr(node, "type_params", ()))
+            hints = NameTracker(parameter.name for parameter in getattr(node, "type_params", ()))
             hints._all(*node.decorator_list, node.returns, *(parameter.annotation for parameter in parameters))
             self._absorb(hints)
             self._bind(node.name)
@@ -167,7 +291,7 @@ class Scope(ast.NodeVisitor):
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
-        inner = Scope(parameter.name for parameter in getattr(node, "type_params", ()))
+        inner = NameTracker(parameter.name for parameter in getattr(node, "type_params", ()))
         inner._all(*node.decorator_list, *node.bases, *node.keywords, *node.body)
         self._absorb(inner)
         self._bind(node.name)
@@ -194,7 +318,7 @@ class Scope(ast.NodeVisitor):
             self.read_cell(body)
             self.bound.update(words)
         elif name in magic_syntax.WRAPPERS:
-            scope = Scope() if name == "timeit" else self
+            scope = NameTracker() if name == "timeit" else self
             scope.read_cell(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1))
             scope.read_cell(body)
             if scope is not self:

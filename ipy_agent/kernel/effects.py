@@ -20,8 +20,7 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.introspection import ABSENT, class_attribute, class_name, members, module_name, package
-from ipy_agent.kernel.analysis.scope import Scope, magic_in, root_of
-from ipy_agent.kernel.analysis.syntax import parse_cell
+from ipy_agent.kernel.analysis import NameTracker, magic_in, parse_cell, root_of
 
 MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
@@ -192,7 +191,7 @@ class _Reader(ast.NodeVisitor):
             self._unread(code)
         effects = self._effects
         for statement in tree.body if tree else ():
-            scope = Scope()
+            scope = NameTracker()
             scope.visit(statement)
             effects.reads |= (scope.free | scope.later | scope.optional) - self._own
             effects.binds |= scope.bound | scope.bound_later | scope.deleted

@@ -53,7 +53,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     findings: tuple[Finding, ...]
     executed: int  # code cells that ran to their end
     total: int  # code cells to run

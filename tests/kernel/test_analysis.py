@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ipy_agent.kernel.analysis.names import Names, names_in
-from ipy_agent.kernel.analysis.syntax import logical_lines
+from ipy_agent.kernel.analysis import Names, logical_lines, names_in
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.stale import stale_after
 

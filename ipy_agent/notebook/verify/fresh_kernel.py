@@ -17,7 +17,7 @@ from ipy_agent.core.events import TICK
 from ipy_agent.core.fileio import temporary_lease
 from ipy_agent.core.text import as_on_screen, shorten
 from ipy_agent.kernel.orphans import kill_tree, watched
-from ipy_agent.notebook.verify.fresh_main import WRITES_LOG
+from ipy_agent.notebook.verify.launcher import WRITES_LOG
 
 START_SECONDS = 120
 EXIT_SECONDS = 3
@@ -28,7 +28,7 @@ _MAX_SOCKET_PATH = 90
 Message = dict[str, Any]
 
 
-class Died(Exception):
+class KernelDied(Exception):
     """The message says how."""
 
 
@@ -40,7 +40,7 @@ class FreshKernel:
         """The content of the kernel's reply. `receive` gets what the code publishes."""
         reply = self._finish(self._client.execute(code, allow_stdin=False, stop_on_error=False), receive)
         if any(payload.get("source") == "ask_exit" for payload in reply.get("payload", [])):
-            raise Died("was told to exit")
+            raise KernelDied("was told to exit")
         return reply
 
     def evaluate(self, expression: str) -> str | None:
@@ -58,7 +58,7 @@ class FreshKernel:
             for _ in range(10):
                 if self._next(self._client.iopub_channel):
                     return
-        raise Died(f"did not answer in {START_SECONDS} seconds")
+        raise KernelDied(f"did not answer in {START_SECONDS} seconds")
 
     def finish(self) -> None:
         """Let it flush its files and run its exit handlers."""
@@ -92,7 +92,9 @@ class FreshKernel:
         except queue.Empty:
             if (code := self._process.poll()) is None:
                 return None
-            raise Died(f"got signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}") from None
+            raise KernelDied(
+                f"got signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+            ) from None
 
 
 @contextmanager
@@ -123,7 +125,7 @@ def fresh_kernel(
             client.transport, client.ip = "ipc", str(private / "s")  # Other users cannot listen to the outputs.
         client.write_connection_file()
         log, mark = private / "log", secrets.token_hex(8)
-        script = Path(__file__).with_name("fresh_main.py")
+        script = Path(__file__).with_name("launcher.py")
         command = [python, str(script), "-f", client.connection_file, "--HistoryManager.hist_file=:memory:"]
         # The agent's command line, run by a cell, finds no model either.
         variables = {**environment, _MARK: mark, "IPY_AGENT_MODEL": "none-while-verifying"}
@@ -138,7 +140,7 @@ def fresh_kernel(
         kernel = FreshKernel(process, client, tick)
         try:
             kernel.wait_until_ready()
-        except Died as death:
+        except KernelDied as death:
             said = as_on_screen(log.read_text("utf-8", "replace")).strip().rpartition("\n")[2]
             raise AgentError(
                 f"A fresh kernel did not start ({shorten(said, 300) or death}). Check that {python} has ipykernel."
