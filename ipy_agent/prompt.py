@@ -23,9 +23,9 @@ from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.session import Session
 from ipy_agent.tools.base import Context
+from ipy_agent.tools.cells import without_prose
 from ipy_agent.tools.executor import Toolbox
 from ipy_agent.tools.text_files import TextFile
-from ipy_agent.tools.withholding import without_prose
 
 MAX_ATTACHMENTS = 10
 _MAX_CELLS = 8

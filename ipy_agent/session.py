@@ -24,15 +24,15 @@ from ipy_agent.model_requests import Window
 from ipy_agent.notebook.frontends import FrontendInfo, Notebooks
 from ipy_agent.notebook.jupyterlab import OnChange
 from ipy_agent.relay import Onlooker, Relay
-from ipy_agent.safety.commands import CommandRules
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.safety.permissions import Gate
 from ipy_agent.safety.redaction import Outbound
 from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.safety.saved_choices import allowed_folders
 from ipy_agent.safety.secrets import Secrets
+from ipy_agent.safety.shell_rules import CommandRules
 from ipy_agent.settings import Options, Settings
-from ipy_agent.tools.mcp_pool import Pool
+from ipy_agent.tools.mcp_client import McpServers
 from ipy_agent.undo.manager import Undoing
 
 
@@ -68,7 +68,7 @@ class Session:
         self.undoing = Undoing(settings, shell)
         self.always: set[str] = set()
         self.onlookers: list[Onlooker] = []
-        self.mcp = Pool()
+        self.mcp = McpServers()
         self.python = sys.executable  # the one that commands use
         self.said: dict[str, str] = {}  # what the user was last told, by topic
         self.windows: dict[str, Window] = {}  # by model
@@ -168,7 +168,7 @@ class Session:
             self._busy.release()
 
 
-def _release(model: OpenModel, mcp: Pool, lease: Lease) -> None:
+def _release(model: OpenModel, mcp: McpServers, lease: Lease) -> None:
     mcp.close()
     model.close()
     lease.end()

@@ -65,7 +65,7 @@ from ipy_agent.data.tables import (
     without_members,
 )
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.secrets import is_secret, is_secret_name
+from ipy_agent.safety.secret_names import is_secret, is_secret_name
 
 MAX_LENGTH = 6_000
 

@@ -36,7 +36,7 @@ from ipy_agent.data.tables import (
     table_of,
 )
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.secrets import is_secret
+from ipy_agent.safety.secret_names import is_secret
 
 FIGURE_PARTS = "of figure parts"
 

@@ -1,11 +1,9 @@
 """Which paths are the agent's to use without a question."""
 
-import fnmatch
 import os
-import re
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
@@ -13,30 +11,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ipy_agent.core.fileio import settings_folder, state_folder
+from ipy_agent.safety.secret_names import SECRET_NAMES, has_secret_name, name_pattern
 
-
-def _names(patterns: str) -> re.Pattern[str]:
-    # Any case, because macOS opens `.ENV` as `.env`.
-    return re.compile("|".join(map(fnmatch.translate, patterns.split())), re.IGNORECASE)
-
-
-_SECRET_FILE_PATTERNS = (
-    ".env .env.* *.env .envrc .netrc .pgpass .pypirc .npmrc .git-credentials .my.cnf .databrickscfg .s3cfg .boto "
-    "id_rsa* id_dsa* id_ecdsa* id_ed25519* *.pem *.key *.p12 *.pfx *.keystore *.tfstate kaggle.json "
-    "credentials credentials.json client_secret*.json *service?account*.json secrets.toml secrets.y*ml secrets.json"
-)
-_SECRET_FILES = _names(_SECRET_FILE_PATTERNS)
-_SECRET_FILE_PIECES = [max(re.split("[*?]", pattern), key=len) for pattern in _SECRET_FILE_PATTERNS.split()]
-_NOT_SECRET = _names("*.example *.sample *.template *.pub")
-_SECRET_FOLDERS = _names(".ssh .aws .azure .gnupg .kube .docker")
-_GCLOUD = re.compile(r"/(\.config|Roaming)/gcloud(/|$)", re.IGNORECASE)
-_CONTROL_FILES = _names(
+_CONTROL_FILES = name_pattern(
     ".bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin config.fish "
     ".gitconfig .pre-commit-config.yaml ipython_config.* ipython_kernel_config.* jupyter_*config.* kernel.json "
     "sitecustomize.py usercustomize.py AGENTS.md CLAUDE.md"
 )
-_CONTROL_FOLDERS = _names(".git .hg .husky .ipython .jupyter .vscode autostart labextensions site-packages")
-_GUARDED_NAMES = (_SECRET_FILES, _SECRET_FOLDERS, _CONTROL_FILES, _CONTROL_FOLDERS, _names("gcloud"))
+_CONTROL_FOLDERS = name_pattern(".git .hg .husky .ipython .jupyter .vscode autostart labextensions site-packages")
+_GUARDED_NAMES = (SECRET_NAMES, _CONTROL_FILES, _CONTROL_FOLDERS)
 MAX_ENTRIES = 100_000
 
 
@@ -50,22 +33,10 @@ def start_up_folders() -> list[Path]:
     return [resolve(os.environ[name]) for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR") if os.environ.get(name)]
 
 
-def secret_file_names(names: Collection[str]) -> list[str]:
-    """Quick for many names, since few lists hold even a piece of a pattern."""
-    joined = "\n".join(names).lower()
-    if not any(piece in joined for piece in _SECRET_FILE_PIECES):
-        return []
-    return [name for name in names if _SECRET_FILES.match(name) and not _NOT_SECRET.match(name)]
-
-
 def holds_secrets(path: Path) -> bool:
-    if _SECRET_FILES.match(path.name) and not _NOT_SECRET.match(path.name):
-        return True
-    if path.name == "environ" and path.is_relative_to("/proc"):
-        return True
-    if (gcloud := os.environ.get("CLOUDSDK_CONFIG")) and path.is_relative_to(resolve(gcloud)):
-        return True
-    return any(map(_SECRET_FOLDERS.match, path.parts)) or bool(_GCLOUD.search(path.as_posix()))
+    """Whether `path` is a secret file, by its name or by the folder that it is in."""
+    gcloud = os.environ.get("CLOUDSDK_CONFIG")
+    return has_secret_name(path) or bool(gcloud and path.is_relative_to(resolve(gcloud)))
 
 
 def entries_below(folder: Path) -> Iterator[os.DirEntry[str]]:

@@ -2,9 +2,9 @@
 
 from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action, Effect, Frontend, Question
-from ipy_agent.safety.commands import CommandRules, Verdict, judge
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules
+from ipy_agent.safety.shell_rules import CommandRules, CommandVerdict, judge
 
 _SCOPES = {"edit": "edits", "add_cell": "edits", "code": "Python code"}
 
@@ -40,7 +40,7 @@ class Gate:
             if self._ask(Question(action.title, action.detail, action.language, warning, always, steers=True)):
                 self._always.update(offered)
 
-    def _warning(self, action: Action, verdict: Verdict) -> str:
+    def _warning(self, action: Action, verdict: CommandVerdict) -> str:
         concerns = [self.paths.concern(path, writing=action.effect != "read") for path in action.paths]
         return " ".join(filter(None, dict.fromkeys([*concerns, *verdict.warnings, action.warning])))
 
@@ -60,7 +60,7 @@ class Gate:
         raise Refused(f"Not run: the user declined, and said: {answer.text}")
 
 
-def _scopes(effects: list[Effect], action: Action, verdict: Verdict) -> list[str]:
+def _scopes(effects: list[Effect], action: Action, verdict: CommandVerdict) -> list[str]:
     """What an answer of "always" would have to cover, in words for the user; "" for what it cannot."""
     scopes = [
         action.scope or _SCOPES.get(effect, "") for effect in effects if not (effect == "command" and action.command)

@@ -1,6 +1,5 @@
 """Telling what is secret, hiding it in text, and never writing the mask back in its place."""
 
-import functools
 import json
 import os
 import re
@@ -8,184 +7,29 @@ import string
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from enum import IntEnum
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.introspection import ancestry, instance_dict, members, module_name
-from ipy_agent.safety.secret_files import SETTING, SecretFiles
+from ipy_agent.safety.secret_names import (
+    PLAIN_WORD,
+    STOCK_PASSWORDS,
+    TABLE_KEY,
+    Suspicion,
+    as_text,
+    is_secret_name,
+    is_secret_under,
+    may_be_a_password,
+    random_runs,
+    suspicion_of,
+)
+from ipy_agent.safety.secret_search import FROM_A_VAULT, MAX_ITEMS, SETTING, SecretFiles, suspect_variables
 
 MASK = "[secret hidden]"
 MAX_KNOWN = 1_000  # spellings of each kind; past that, the one that was seen longest ago is forgotten
 
 _SHORTEST = 6  # A shorter secret is hidden only after a secret's name.
-_LONGEST = 20_000
-
-
-# What counts as a secret
-
-
-class _Suspicion(IntEnum):
-    """How strongly a name says that its value is secret."""
-
-    NONE = 0
-    RELATED = 1  # `secret_name` or `key_file`: only a random value counts
-    DOUBTFUL = 2  # `key` is often a column to join on, so in the kernel the value must look random
-    LIKELY = 3  # `token` is often a word of a text, so the value must be no ordinary word
-    CERTAIN = 4
-    PASSWORD = 5  # Even an ordinary word is then hidden everywhere.
-
-
-# These match a name as lower-case words with spaces between them.
-_PASSWORD = r"\w*pass(word|wd|phrase|code)"
-_CERTAIN = (
-    r"\w*secret|pwd?|credential|authorization|\w*(api|access|private|secret|account|license) ?key"
-    r"|(api|access|auth|bearer|refresh|session|bot) ?token"
-    r"|(db|database|user|admin|root|smtp|e?mail|s?ftp|ssh|\w*sql|pg|postgres|redis|mongo|proxy) ?pass"
-)
-_DOUBTFUL = r"\w*keys?|pass|auth|creds|credentials|secrets|dsn|conn|conn(ection)? ?str\w*|webhook|cookie|pat|salt"
-_DESCRIBES = re.compile(
-    r" (files?|path|dir|name|ur[li]|cols?|columns?|field|type|method|ids?|env|var|prompt|label|pattern|regex|policy"
-    r"|len|length|count|size|strength)$|^(has|is|use|n|num|min|max) "
-)
-_SUSPICIONS = {
-    _Suspicion.PASSWORD: re.compile(rf"\b{_PASSWORD}\b"),
-    _Suspicion.CERTAIN: re.compile(rf"\b({_CERTAIN})$"),
-    _Suspicion.LIKELY: re.compile(rf"\b({_CERTAIN})\b|passwords$|token\b|(^pass|\bauth)$"),
-    _Suspicion.DOUBTFUL: re.compile(rf"\b({_DOUBTFUL})\b"),
-}
-_ANY_SUSPICION = re.compile("pass|pw|secret|cred|auth|key|token|dsn|conn|webhook|cookie|pat|salt")
-_NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_COLUMN_NAME = re.compile(r"(^|_)(SORT|PRIMARY|PARTITION|FOREIGN|JOIN|GROUP|MERGE|INDEX)_KEY$", re.IGNORECASE)
-
-_PLACEHOLDER = re.compile(r"(?i:true|false|none|null)|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%(\(\w+\))?s|[\W_]*")
-_LOCATION = re.compile(r"(~|\.{1,2})?(/[\w.@ -]+)+/?|[A-Z]:\\.*|[\w+]+://.*")
-_PLAIN = re.compile(r"[^\W\d_]{1,11}|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|.{1,5}")
-_ORDINARY = re.compile(r"\D{1,19}|[^\W\d]+\d{0,2}|.{1,7}|\d+|.*\s.*", re.S)  # as a word of a text may be
-_IDENTIFIER = re.compile(r"(?:[a-z]+\d?|\d+)(?:[_/-](?:[a-z]+\d?|\d{1,8}[a-z]?))+")  # such as orders_2024_raw
-_RUN = re.compile(r"[\w+/!#%^*-]{12,}=*", re.ASCII)
-_WORD_OR_NUMBER = re.compile(r"[A-Za-z]{1,20}\d{0,8}|\d{1,14}[A-Za-z]{0,2}|")
-# Stock passwords, which are also everyday words of code.
-_STOCK = frozenset(
-    "password passwd secret postgres postgresql mariadb mongodb oracle airflow jupyter docker default example testing "
-    "required optional hidden string object".split()
-)
-
-
-def is_secret_name(name: object) -> bool:
-    """Whether a value under this name can be a secret at all."""
-    return _suspicion(name) > _Suspicion.NONE
-
-
-def is_secret(name: object, value: object) -> bool:
-    """Whether the value of a variable, key or column must not be shown."""
-    return _is_secret(_suspicion(name), value)
-
-
-def _suspicion(name: object) -> _Suspicion:
-    return _suspicion_of_text(name[-100:]) if type(name) is str else _Suspicion.NONE
-
-
-@functools.lru_cache(maxsize=32_768)
-def _suspicion_of_text(name: str) -> _Suspicion:
-    if not _ANY_SUSPICION.search(name.lower()):
-        return _Suspicion.NONE
-    words = " ".join(_NAME_WORD.findall(name)).lower()
-    found = next((level for level, pattern in _SUSPICIONS.items() if pattern.search(words)), _Suspicion.NONE)
-    return _Suspicion.RELATED if found and _DESCRIBES.search(words) else found
-
-
-def _is_secret(suspicion: _Suspicion, value: object) -> bool:
-    text = _as_text(value, suspicion) if suspicion else ""
-    if _is_harmless(text):
-        return False
-    if suspicion >= _Suspicion.CERTAIN or (suspicion is _Suspicion.LIKELY and not _ORDINARY.fullmatch(text)):
-        return True
-    return any(len(run) >= 16 for run in _random_runs(text))
-
-
-def _as_text(value: object, suspicion: _Suspicion) -> str:
-    if type(value) is bytes:
-        return value[:_LONGEST].decode("latin-1").strip()
-    if type(value) is int and suspicion is _Suspicion.PASSWORD and value.bit_length() < 256:
-        return str(value)
-    return value[:_LONGEST].strip() if type(value) is str else ""
-
-
-def _is_harmless(value: str) -> bool:
-    if _LOCATION.fullmatch(value):  # A webhook's address holds a key, and one key in 64 starts with a slash.
-        return not any(_random_runs(value)) or os.path.lexists(value)
-    return bool(_PLACEHOLDER.fullmatch(value))
-
-
-def _random_runs(text: str) -> Iterator[str]:
-    """The stretches that are not made of words and numbers, as sales/Report2024_final is."""
-    for run in _RUN.findall(text):
-        is_words = all(map(_WORD_OR_NUMBER.fullmatch, re.split("[_/-]", run)))
-        if not is_words and (_mixes_letters_and_digits(run) or (len(run) >= 32 and "_" not in run)):
-            yield run
-
-
-def _may_be_a_password(value: str) -> bool:
-    is_mixed = _RUN.fullmatch(value) and _mixes_letters_and_digits(value)
-    return bool(is_mixed) and not (_IDENTIFIER.fullmatch(value) or _is_harmless(value))
-
-
-def _mixes_letters_and_digits(text: str) -> bool:
-    return sum(map(str.isdigit, text)) >= 2 and any(map(str.isalpha, text))
-
-
-# Secrets among the user's variables
-
-_MAX_ITEMS = 200  # of one dict, object or file
-_MAX_NESTED = 3_000  # items of all the dicts and objects in the kernel
-_MAX_DEPTH = 4
-_FROM_A_VAULT = re.compile(
-    r"\b(\w{1,100}) *= *[\w.]{0,100}(?:getpass|get_password|get_secret|(?:secrets|userdata)\.get)\("
-)
-_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings|secret|cred|keys")  # names of modules
-
-
-def _suspects(variables: Mapping[str, object]) -> Iterator[tuple[_Suspicion, object]]:
-    """The values under suspect names: variables first, the newest first, and then what they hold."""
-    waiting: deque[tuple[list[tuple[Any, object]], _Suspicion, int]] = deque()
-    waiting.append((list(variables.items())[::-1], _Suspicion.NONE, 0))
-    room = _MAX_NESTED
-    while waiting:
-        items, inherited, depth = waiting.popleft()
-        for name, value in items:
-            suspicion = _suspicion(name) or inherited
-            if type(value) is str or type(value) is bytes or type(value) is int:
-                if suspicion:
-                    yield suspicion, value
-            elif (room > 0 or (suspicion and not depth)) and depth < _MAX_DEPTH and (inner := _items(value)):
-                room -= len(inner)
-                waiting.append((inner, min(suspicion, _Suspicion.LIKELY), depth + 1))
-
-
-def _items(value: Any) -> list[tuple[Any, object]]:
-    """Runs none of the user's code."""
-    cls = type(value)
-    if cls is list or cls is tuple:
-        return [(None, item) for item in value[:3]]
-    if issubclass(cls, dict):
-        return list(islice(dict.items(value), _MAX_ITEMS))
-    if issubclass(cls, type):  # such as `class Config: PASSWORD = …`
-        bases = [base for base in ancestry(value) if _holds_settings(module_name(base))]
-        return list(islice((item for base in bases for item in members(base).items()), _MAX_ITEMS))
-    module = instance_dict(value).get("__name__") if cls is ModuleType else module_name(cls)
-    if type(module) is str and _holds_settings(module):
-        return list(islice(instance_dict(value).items(), _MAX_ITEMS))
-    return []
-
-
-@functools.lru_cache(maxsize=1024)
-def _holds_settings(module: str) -> bool:
-    return bool(_HOLDS_SETTINGS.search(module))
 
 
 # Secrets that text gives away by their shape, or by the name before them
@@ -228,19 +72,19 @@ def _assigned_secrets(text: str, weak: Mapping[str, None]) -> list[tuple[int, in
             lead = text[max(found.start() - 80, 0) : found.end(1)]
             before = lead.rstrip(_NAME_CHARACTERS)
             name = lead[len(before) :]
-            suspicion = _suspicion(name)
+            suspicion = suspicion_of(name)
             if not is_quoted and before.endswith(("?", "&")):
                 end = start + len(text[start:end].partition("&")[0])
             value = text[start:end]
-            if suspicion < _Suspicion.LIKELY or not _is_secret(suspicion, value):
+            if suspicion < Suspicion.LIKELY or not is_secret_under(suspicion, value):
                 continue
             if _VARIABLE_NAME.fullmatch(value) and is_secret_name(value):  # as in KEY_VARIABLE = "OPENAI_API_KEY"
                 continue
             if is_quoted:  # With a colon, a plain word may be a column's type or its new name.
-                is_literal = b"=" in found[2] or not _PLAIN.fullmatch(value)
+                is_literal = b"=" in found[2] or not PLAIN_WORD.fullmatch(value)
             else:  # Otherwise it may be code, as in `password=args.password`.
                 is_setting = found[2] == b"=" and _IN_CONNECTION_STRING.match(before[::-1])
-                is_literal = bool(is_setting) or value in _random_runs(value)
+                is_literal = bool(is_setting) or value in random_runs(value)
             if is_literal or (value in weak and value.lower() not in name.lower()):
                 spans.add((start, end))
     return sorted(spans)
@@ -272,8 +116,8 @@ class Secrets:
         """From the user's variables and the environment."""
         typed, self._typed = self._typed, []
         for name in typed:
-            self._learn_value(_Suspicion.PASSWORD, variables.get(name))
-        for suspicion, value in _suspects(variables):
+            self._learn_value(Suspicion.PASSWORD, variables.get(name))
+        for suspicion, value in suspect_variables(variables):
             self._learn_value(suspicion, value)
         if (undecoded := vars(os.environ)["_data"]) != self._environment:
             self._environment = dict(undecoded)
@@ -290,18 +134,18 @@ class Secrets:
         self._sources.add(hash(source.rstrip("\n")))  # IPython's history drops the line ends.
         start = source[:100_000]
         self._files.notice(start)
-        self._typed += _FROM_A_VAULT.findall(start)
+        self._typed += FROM_A_VAULT.findall(start)
         for name, double_quoted, single_quoted, _ in SETTING.findall(start):
             value = double_quoted or single_quoted
-            if _suspicion(name) >= _Suspicion.LIKELY and not _PLAIN.fullmatch(value) and value == value.strip():
-                self._learn_value(_suspicion(name), value)
+            if suspicion_of(name) >= Suspicion.LIKELY and not PLAIN_WORD.fullmatch(value) and value == value.strip():
+                self._learn_value(suspicion_of(name), value)
 
     def learn_files(self, workspace: Path, mentions: str = "") -> None:
         """From the secret files in the workspace, and any others that the text `mentions` names."""
         self._files.notice(mentions)
         for settings, text in self._files.changed(workspace):
-            self._learn_settings(islice(settings, 50 * _MAX_ITEMS), from_secret_file=True)
-            self._keep(self._guessed, islice(_random_runs(text), _MAX_ITEMS))
+            self._learn_settings(islice(settings, 50 * MAX_ITEMS), from_secret_file=True)
+            self._keep(self._guessed, islice(random_runs(text), MAX_ITEMS))
 
     def masked(self, text: str, *, keep_syntax: bool = False) -> str:
         """With `keep_syntax`, for an approval, no mask covers anything that could be a call or a command."""
@@ -324,27 +168,27 @@ class Secrets:
 
     def _learn_settings(self, settings: Iterable[tuple[str, str]], from_secret_file: bool) -> None:
         for name, value in settings:
-            value, suspicion = value.strip(), _suspicion(name)
-            if (url := _URL_PASSWORD.search(value)) and not _PLAIN.fullmatch(url[2]):
+            value, suspicion = value.strip(), suspicion_of(name)
+            if (url := _URL_PASSWORD.search(value)) and not PLAIN_WORD.fullmatch(url[2]):
                 self.learn([url[2]])
-            if suspicion >= _Suspicion.DOUBTFUL and not _COLUMN_NAME.search(name):
-                self._learn_value(max(suspicion, _Suspicion.CERTAIN), value)
+            if suspicion >= Suspicion.DOUBTFUL and not TABLE_KEY.search(name):
+                self._learn_value(max(suspicion, Suspicion.CERTAIN), value)
             elif suspicion:
                 self._learn_value(suspicion, value)
-            elif from_secret_file and _may_be_a_password(value):
+            elif from_secret_file and may_be_a_password(value):
                 self._keep(self._guessed, [value])
 
-    def _learn_value(self, suspicion: _Suspicion, value: object) -> None:
-        if not _is_secret(suspicion, value):
+    def _learn_value(self, suspicion: Suspicion, value: object) -> None:
+        if not is_secret_under(suspicion, value):
             return
-        text = _as_text(value, suspicion)
-        is_word = suspicion is not _Suspicion.PASSWORD or "_" in text or text.lower() in _STOCK
-        if len(text) < _SHORTEST or (is_word and _PLAIN.fullmatch(text)):
+        text = as_text(value, suspicion)
+        is_word = suspicion is not Suspicion.PASSWORD or "_" in text or text.lower() in STOCK_PASSWORDS
+        if len(text) < _SHORTEST or (is_word and PLAIN_WORD.fullmatch(text)):
             with self._lock:
                 _remember(self._weak, [text])
-        elif "\n" in text or "://" in text or (" " in text and suspicion < _Suspicion.CERTAIN):
-            self._keep(self._guessed, islice(_random_runs(text), _MAX_ITEMS))
-        elif suspicion < _Suspicion.LIKELY:
+        elif "\n" in text or "://" in text or (" " in text and suspicion < Suspicion.CERTAIN):
+            self._keep(self._guessed, islice(random_runs(text), MAX_ITEMS))
+        elif suspicion < Suspicion.LIKELY:
             self._keep(self._guessed, [text])
         else:
             self.learn([text, text.removeprefix("Bearer ").removeprefix("Basic ")])

@@ -23,8 +23,8 @@ from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.code import run_as_cell
 from ipy_agent.tools.jupytext import with_pair_named
 from ipy_agent.tools.text_files import locate
-from ipy_agent.tools.withholding import WITHHELD_TEXT, without_prose
 
+WITHHELD_TEXT = "[Text that only the user can see.]"
 MAX_SOURCE = 1_000_000
 _IN_ORDER = "Run All has queued it, and runs it in its order after this turn."
 
@@ -287,3 +287,8 @@ def _heading(cell: Cell, prompt_id: str) -> str:
         facts.append("has output")
     facts += ["yours"] * cell.by_agent + ["THE CURRENT PROMPT"] * (cell.id == prompt_id)
     return f"--- cell {cell.id} ({', '.join(facts)})"
+
+
+def without_prose(cell: Cell) -> Cell:
+    """The cell as the model may see it when no values are shared. Markdown is withheld, since it quotes results."""
+    return cell if cell.cell_type == "code" else replace(cell, source=WITHHELD_TEXT)

@@ -19,8 +19,16 @@ from ipy_agent.safety.paths import MAX_ENTRIES, entries_below
 from ipy_agent.safety.secrets import MASK, unmasked
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.jupytext import with_pair_named
-from ipy_agent.tools.text_files import TextFile, encoding_of, fingerprint, locate, require_existing, require_file, shown
-from ipy_agent.tools.withholding import is_code
+from ipy_agent.tools.text_files import (
+    TextFile,
+    encoding_of,
+    fingerprint,
+    is_code,
+    locate,
+    require_existing,
+    require_file,
+    shown,
+)
 
 _MAX_LINES_COMPARED = 20_000
 _MAX_NAMED = 20

@@ -18,6 +18,7 @@ from pydantic import Field
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.text import count, lines_of, size, some
+from ipy_agent.data import KnownNames
 from ipy_agent.kernel.outputs import prepare_image
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.base import Context, Output, Steps
@@ -29,14 +30,15 @@ from ipy_agent.tools.text_files import (
     TextScan,
     codec_named,
     doubt_about,
+    is_code,
     locate,
     require_existing,
     require_file,
     shown,
 )
-from ipy_agent.tools.withholding import TABLE_SAMPLE, data_file_outline, is_code
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
+_HEADER_SAMPLE = 20_000  # characters of a table from which its header is judged
 _MAX_COUNTED_BYTES = 10_000_000  # The lines of a larger file are not counted: its end is read directly.
 
 
@@ -61,9 +63,18 @@ def read_file(
     start = doubt = ""
     with suppress(ToolError):
         scan = TextScan(target, context.frontend.tick, encoding)
-        start = next(scan.blocks(), "")[:TABLE_SAMPLE]
+        start = next(scan.blocks(), "")[:_HEADER_SAMPLE]
         doubt = _doubt(scan)
-    return Output.plain(data_file_outline(target, start, context.known_names), "values withheld").noting(doubt)
+    return Output.plain(_outline(target, start, context.known_names), "values withheld").noting(doubt)
+
+
+def _outline(path: Path, start: str, known_names: KnownNames) -> str:
+    delimiter, names = known_names.header(path, start) if path.suffix.lower() in (".csv", ".tsv") else ("", [])
+    header = f" Its columns, separated by {delimiter!r}: {', '.join(names)}." if names else ""
+    return (
+        f"[{path.name} ({size(path.stat().st_size)}) may hold data values, so only the user can see it.{header} "
+        "Load it in a cell, and use inspect_variable.]"
+    )
 
 
 def _read(context: Context, target: Path, first: int, limit: int | None, encoding: str) -> Output:

@@ -302,3 +302,18 @@ class SeenFiles:
         if now is not None and self._seen.get(path, now) not in (now, None):
             raise ToolError(f"{path.name} changed since you read it. Read it again, and keep those changes.")
         return now
+
+
+_CODE_SUFFIXES = frozenset(
+    ".py .pyi .pyx .r .jl .m .do .sas .scala .java .c .h .cc .cpp .hpp .cu .f90 .go .rs .rb .pl .js .mjs .jsx .ts .tsx "
+    ".css .sh .bash .zsh .ps1 .bat .mk .smk .nf .stan".split()
+)
+_CODE_NAMES = frozenset(
+    "makefile dockerfile snakefile pyproject.toml setup.cfg tox.ini pytest.ini requirements.txt environment.yml "
+    "package.json .gitignore agents.md claude.md".split()
+)
+
+
+def is_code(path: Path) -> bool:
+    """By an allow list, since data comes under every name. SQL is left out because dumps are SQL."""
+    return path.suffix.lower() in _CODE_SUFFIXES or path.name.lower() in _CODE_NAMES

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ipy_agent.safety.commands.escapes import escapes_in
+from ipy_agent.safety.python_commands import escapes_in
 from ipy_agent.undo.files.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 

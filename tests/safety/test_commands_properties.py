@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.safety.commands.reading import Reading
+from ipy_agent.safety.shell_parser import ParsedCommands
 from ipy_agent.undo.files.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 
@@ -96,7 +96,7 @@ def test_whatever_bash_runs_was_seen_or_doubted_and_a_rule_lets_nothing_else_run
     stand_ins = "".join(f"{name}() {{ echo {name} >&9; }}; " for name in ("aa", "bb", "cc"))
     for _ in range(SAMPLES := 1500):
         text = "aa " + "".join(chance.choices(SCRAPS, k=chance.randrange(1, 9)))
-        reading = Reading()
+        reading = ParsedCommands()
         reading.read(text, project)
         if reading.doubts or "()" in text.replace(" ", ""):  # A function could call itself.
             continue

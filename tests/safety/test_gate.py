@@ -4,7 +4,7 @@ import pytest
 
 from ipy_agent import AgentError
 from ipy_agent.core.events import Action
-from ipy_agent.safety.commands import CommandRules
+from ipy_agent.safety.shell_rules import CommandRules
 from tests.support.gate import Guarded, code, command
 
 RIDERS = [

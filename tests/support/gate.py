@@ -4,9 +4,9 @@ import pytest
 
 from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action
-from ipy_agent.safety.commands import CommandRules
 from ipy_agent.safety.paths import PathRules
 from ipy_agent.safety.permissions import Gate
+from ipy_agent.safety.shell_rules import CommandRules
 from ipy_agent.ui.view import typed_answer
 
 FILES = (

@@ -14,7 +14,7 @@ from ipy_agent.agent import release
 from ipy_agent.ui.terminal_view import TerminalView
 from tests.support.model_server import API_KEY, calls, says
 
-mcp_server = pytest.importorskip("ipy_agent.tools.mcp_server")
+pytest.importorskip("mcp")
 
 SHOP = '''
 import json, os, pathlib, anyio
@@ -99,7 +99,7 @@ def test_a_call_has_a_time_limit_and_a_server_that_died_starts_again(agent, use,
     agent.mcp_servers = {"shop": python(SHOP)}
     assert "has ended" in use("shop__crash").text
     assert use("shop__add", a=1, b=1).text == "2"
-    monkeypatch.setattr(mcp_server, "CALL_SECONDS", 0.1)
+    monkeypatch.setattr("ipy_agent.tools.mcp_client.CALL_SECONDS", 0.1)
     assert "no answer in 0.1 s" in use("shop__linger", mark=str(tmp_path / "mark")).text
 
 
@@ -126,7 +126,7 @@ def test_a_silent_server_can_be_interrupted_and_is_given_up(agent, server, capsy
     interrupt_once_there_is(tmp_path / "pid")
     with pytest.raises(KeyboardInterrupt):
         agent.ask("Hi.")
-    monkeypatch.setattr(mcp_server, "START_SECONDS", 0.2)
+    monkeypatch.setattr("ipy_agent.tools.mcp_client.START_SECONDS", 0.2)
     agent.mcp_servers = {"mute": sleeper(tmp_path / "other")}
     server.script(says("Fine."))
     assert agent.ask("Hi.").text == "Fine."
@@ -144,7 +144,7 @@ def test_a_workspace_cannot_name_servers(agent, server, tmp_path):
 
 
 def test_a_missing_sdk_names_the_extra(agent, server, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ipy_agent.tools.mcp_server", None)
+    monkeypatch.setitem(sys.modules, "mcp", None)
     agent.mcp_servers = {"shop": python(SHOP)}
     server.script(says("Fine."))
     assert agent.ask("Hi.").text == "Fine."

@@ -28,7 +28,8 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
 from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.kernel.effects import only_reads_files
-from ipy_agent.safety.commands import Call, commands_in
+from ipy_agent.safety.shell_parser import commands_in
+from ipy_agent.safety.shell_programs import Invocation
 from ipy_agent.undo.files.snapshot import located
 
 _MAX_VALUES = 2_000  # of one expression
@@ -187,7 +188,7 @@ class _Finder:
         text = _text(self._namespace.get(field[1] or field[2]))
         return text if re.fullmatch(r"[\w./~ -]+", text) else field[0]
 
-    def _read_script(self, call: Call) -> str:
+    def _read_script(self, call: Invocation) -> str:
         """Follow the Python that `call` runs. Returns the script's name: running a file does not change it."""
         if call.program not in _INTERPRETERS or (call.has("-m") and call.program == "python"):
             return ""

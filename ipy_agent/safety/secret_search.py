@@ -1,15 +1,20 @@
 """Finding and reading secret files, so that their values can be masked wherever they turn up."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from ipy_agent.core.fileio import parse_dotenv, read_settings_file
-from ipy_agent.safety.paths import holds_secrets, resolve, secret_file_names
+from ipy_agent.core.introspection import ancestry, instance_dict, members, module_name
+from ipy_agent.safety.paths import holds_secrets, resolve
+from ipy_agent.safety.secret_names import Suspicion, secret_file_names, suspicion_of
 
 MAX_FOLDERS, MAX_ENTRIES, MAX_FILES = 2_000, 50_000, 200
 
@@ -109,3 +114,52 @@ def _contents(file: Path) -> tuple[list[tuple[str, str]], str]:
     elif len(text.split()) == 1 and not settings:  # The file is the key.
         settings = [("secret", text)]
     return settings, text.replace("\\n", "\n")
+
+
+# Secrets among the user's variables
+
+MAX_ITEMS = 200  # of one dict, object or file
+_MAX_NESTED = 3_000  # items of all the dicts and objects in the kernel
+_MAX_DEPTH = 4
+FROM_A_VAULT = re.compile(
+    r"\b(\w{1,100}) *= *[\w.]{0,100}(?:getpass|get_password|get_secret|(?:secrets|userdata)\.get)\("
+)
+_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings|secret|cred|keys")  # names of modules
+
+
+def suspect_variables(variables: Mapping[str, object]) -> Iterator[tuple[Suspicion, object]]:
+    """The values under suspect names: variables first, the newest first, and then what they hold."""
+    waiting: deque[tuple[list[tuple[Any, object]], Suspicion, int]] = deque()
+    waiting.append((list(variables.items())[::-1], Suspicion.NONE, 0))
+    room = _MAX_NESTED
+    while waiting:
+        items, inherited, depth = waiting.popleft()
+        for name, value in items:
+            suspicion = suspicion_of(name) or inherited
+            if type(value) is str or type(value) is bytes or type(value) is int:
+                if suspicion:
+                    yield suspicion, value
+            elif (room > 0 or (suspicion and not depth)) and depth < _MAX_DEPTH and (inner := _items(value)):
+                room -= len(inner)
+                waiting.append((inner, min(suspicion, Suspicion.LIKELY), depth + 1))
+
+
+def _items(value: Any) -> list[tuple[Any, object]]:
+    """Runs none of the user's code."""
+    cls = type(value)
+    if cls is list or cls is tuple:
+        return [(None, item) for item in value[:3]]
+    if issubclass(cls, dict):
+        return list(islice(dict.items(value), MAX_ITEMS))
+    if issubclass(cls, type):  # such as `class Config: PASSWORD = …`
+        bases = [base for base in ancestry(value) if _holds_settings(module_name(base))]
+        return list(islice((item for base in bases for item in members(base).items()), MAX_ITEMS))
+    module = instance_dict(value).get("__name__") if cls is ModuleType else module_name(cls)
+    if type(module) is str and _holds_settings(module):
+        return list(islice(instance_dict(value).items(), MAX_ITEMS))
+    return []
+
+
+@functools.lru_cache(maxsize=1024)
+def _holds_settings(module: str) -> bool:
+    return bool(_HOLDS_SETTINGS.search(module))

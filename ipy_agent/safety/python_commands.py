@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ipy_agent.core import magic_syntax
-from ipy_agent.safety.commands.words import UNKNOWN
+from ipy_agent.safety.shell_words import UNKNOWN
 
 MAX_DEPTH = 16
 _SHELL_MAGICS = ("sx", "system", "!")
@@ -24,17 +24,17 @@ _FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")
 
 
 @dataclass(frozen=True)
-class Escape:
+class ShellEscape:
     command: str  # empty where Python works all of it out
     # The last two start no shell: they move the kernel, or stand for `%%writefile`.
     kind: Literal["exact", "filled in", "cd", "writefile"] = "exact"
 
 
-def escapes_in(code: str, depth: int = 0) -> list[Escape]:
+def escapes_in(code: str, depth: int = 0) -> list[ShellEscape]:
     from IPython.core.inputtransformer2 import TransformerManager
 
     if depth > MAX_DEPTH:
-        return [Escape(UNKNOWN, "filled in")]
+        return [ShellEscape(UNKNOWN, "filled in")]
     try:
         with warnings.catch_warnings(action="ignore"):
             source = TransformerManager().transform_cell(code)
@@ -46,14 +46,14 @@ def escapes_in(code: str, depth: int = 0) -> list[Escape]:
         # These may be several cells, of which the sound ones will run.
         return [escape for line in lines if _MAY_ESCAPE.search(line) for escape in escapes_in(line.strip(), depth + 1)]
     except (RuntimeError, MemoryError):  # Too many escapes for IPython, or too deep for Python.
-        return [Escape(UNKNOWN, "filled in")]
+        return [ShellEscape(UNKNOWN, "filled in")]
     imported = _imported_names(tree)
     calls = sorted((n for n in ast.walk(tree) if isinstance(n, ast.Call)), key=lambda n: (n.lineno, n.col_offset))
     found = [escape for call in calls for escape in _of_call(call, imported, depth)]
     return found or list(_automagic(code, depth))
 
 
-def _automagic(code: str, depth: int) -> Iterator[Escape]:
+def _automagic(code: str, depth: int) -> Iterator[ShellEscape]:
     """In a cell of one line, IPython runs `rm -r data` as `%rm -r data`."""
     if line := re.fullmatch(r"(\w+)[ \t]+(?!(?:[+<>%&|]|in|if|is|and|or|not)\s)([^=,(\s].*)", code.strip()):
         yield from _of_magic(line[1], line[2], None, depth)
@@ -69,7 +69,7 @@ def _imported_names(tree: ast.AST) -> dict[str, str]:
     return names
 
 
-def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[Escape]:
+def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[ShellEscape]:
     given = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg in ("args", "cmd", "command"))]
     match call.func:
         case ast.Name(name):
@@ -84,11 +84,13 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[E
         return
     if _TAKES_TEXT.fullmatch(name) or _TAKES_WORDS.fullmatch(name):
         command = _command(given[0])
-        yield Escape("" if command.startswith(UNKNOWN) else command, "exact" if _is_all(call, command) else "filled in")
+        yield ShellEscape(
+            "" if command.startswith(UNKNOWN) else command, "exact" if _is_all(call, command) else "filled in"
+        )
     elif _TAKES_OTHER.fullmatch(name):
-        yield Escape("", "filled in")
+        yield ShellEscape("", "filled in")
     elif name == "os.chdir":
-        yield Escape(f"cd {shlex.quote(_text(given[0]))}", "cd")
+        yield ShellEscape(f"cd {shlex.quote(_text(given[0]))}", "cd")
     elif method in ("system", "getoutput", "system_raw", "system_piped"):
         yield _interpolated(_text(given[0]))
     elif method in ("run_line_magic", "run_cell_magic") and len(given) > 1:
@@ -97,9 +99,9 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[E
         yield from escapes_in(_text(given[0]), depth + 1)
 
 
-def _writing(path: str, *, appends: bool) -> Escape:
+def _writing(path: str, *, appends: bool) -> ShellEscape:
     word = f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
-    return Escape(f": {'>>' if appends else '>'} {word}", "writefile")
+    return ShellEscape(f": {'>>' if appends else '>'} {word}", "writefile")
 
 
 def _is_all(call: ast.Call, command: str) -> bool:
@@ -108,7 +110,7 @@ def _is_all(call: ast.Call, command: str) -> bool:
     return UNKNOWN not in command and not any(keyword.arg in changing for keyword in call.keywords)
 
 
-def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Escape]:
+def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[ShellEscape]:
     if name in _SHELL_MAGICS:
         yield _interpolated(f"{line}\n{body or ''}")
     elif name in ("writefile", "file") and body is not None:
@@ -117,30 +119,30 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Es
     elif name == "sc":
         yield _interpolated(line.partition("=")[2])
     elif name == "alias" and line:
-        yield Escape(line.partition(" ")[2], "filled in")
+        yield ShellEscape(line.partition(" ")[2], "filled in")
     elif body is not None and (name == "script" or name in _SCRIPT_MAGICS):
         yield _script(line if name == "script" else f"{name} {line}", body)
     elif _PROGRAM_MAGICS.fullmatch(name) or name in _LISTING_MAGICS:
         yield _interpolated(f"{'ls' if name in _LISTING_MAGICS else name} {line}")
     elif name in ("cd", "pushd"):
-        yield Escape(_interpolated(f"cd {line}").command, "cd")
+        yield ShellEscape(_interpolated(f"cd {line}").command, "cd")
     elif name in magic_syntax.WRAPPERS:
         if name != "capture":
             yield from escapes_in(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), depth + 1)
         yield from escapes_in(body or "", depth + 1)
 
 
-def _script(line: str, body: str) -> Escape:
+def _script(line: str, body: str) -> ShellEscape:
     program = re.sub(r"--(out|err|proc)[ =]\S+|--(bg|no-raise-error)", "", line).strip()
     if program in ("bash", "sh"):
-        return Escape(body)
-    return Escape(f"{_interpolated(program).command} <<< {shlex.quote(body)}", "filled in")
+        return ShellEscape(body)
+    return ShellEscape(f"{_interpolated(program).command} <<< {shlex.quote(body)}", "filled in")
 
 
-def _interpolated(command: str) -> Escape:
+def _interpolated(command: str) -> ShellEscape:
     """IPython puts Python's values in place of `{name}` and `$name`, even between quotes."""
     known = _FIELD.sub(UNKNOWN, command.replace("{sys.executable}", "python"))
-    return Escape(known.strip(), "filled in" if re.search(f"[{{${UNKNOWN}]", command) else "exact")
+    return ShellEscape(known.strip(), "filled in" if re.search(f"[{{${UNKNOWN}]", command) else "exact")
 
 
 def _command(node: ast.expr) -> str:

@@ -1,5 +1,7 @@
 """Following a shell command to every program that it starts and every file that it redirects."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,15 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ipy_agent.safety.commands import launchers
-from ipy_agent.safety.commands.expansion import Expander
-from ipy_agent.safety.commands.files import Use, uses_of, uses_of_redirect
-from ipy_agent.safety.commands.syntax import parse, text_of
-from ipy_agent.safety.commands.words import UNKNOWN, Call, Unreadable, is_wild, literal, located, matches
+from ipy_agent.safety import shell_programs
 from ipy_agent.safety.paths import resolve
+from ipy_agent.safety.python_commands import ShellEscape, escapes_in
+from ipy_agent.safety.shell_programs import FileUse, Invocation, uses_of, uses_of_redirect
+from ipy_agent.safety.shell_words import UNKNOWN, Expander, Unreadable, is_wild, literal, located, matches, text_of
 
 if TYPE_CHECKING:
-    from tree_sitter import Node
+    from tree_sitter import Language, Node
 
 MAX_LENGTH = 130_000  # about the most that Linux passes to `bash -c`
 MAX_DEPTH = 24
@@ -24,12 +25,29 @@ _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _WORDS = ("word", "string", "concatenation", "expansion", "command_substitution", "process_substitution")
 
 
+def commands_in(command: str, code: str, folder: Path | None = None) -> "ParsedCommands":
+    """What the shell `command`, and the commands in the Python `code`, visibly do when they start in `folder`."""
+    escapes = [ShellEscape(command)] if command else []
+    escapes += escapes_in(code) if code else []
+    parsed = ParsedCommands()
+    if escapes:  # The current folder may have been deleted, which must not stop code that starts no command.
+        folder = folder or Path.cwd()
+    for escape in escapes:
+        last_folder = parsed.read(escape.command, folder)
+        if escape.kind == "cd":
+            folder = last_folder
+        elif escape.kind != "writefile":
+            parsed.commands.append((escape, folder))
+    return parsed
+
+
 @dataclass
-class Reading:
+class ParsedCommands:
     """All that was seen in the commands read so far."""
 
-    calls: list[Call] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
+    commands: list[tuple[ShellEscape, Path | None]] = field(default_factory=list)  # each with its starting folder
+    calls: list[Invocation] = field(default_factory=list)
+    uses: list[FileUse] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # each completes "because …"
     fork_bomb: bool = False
     _depth: int = 0
@@ -138,7 +156,7 @@ class Reading:
             else:
                 written.append(part)
         words = [word for group in _touching(written) for word in shell.words(group)]
-        output = self._call(Call(words, shell.folder, stdin), shell, inside) if words else stdin or UNKNOWN
+        output = self._call(Invocation(words, shell.folder, stdin), shell, inside) if words else stdin or UNKNOWN
         for statement in following:
             output = self._visit(statement, shell, output if statement.type == "pipeline" else None)
         return output
@@ -152,28 +170,28 @@ class Reading:
                 self.uses += uses_of_redirect(operator, word, shell.folder)
         return [part for group in groups for part in group]
 
-    def _call(self, call: Call, shell: Expander, inside: Expander) -> str:
+    def _call(self, call: Invocation, shell: Expander, inside: Expander) -> str:
         if is_wild(call.words[0]):
-            call = Call([*matches(call.words[0], call.folder), *call.arguments], call.folder, call.stdin)
+            call = Invocation([*matches(call.words[0], call.folder), *call.arguments], call.folder, call.stdin)
         if UNKNOWN in call.program:
             self.doubts.append("what it runs is only known once it runs")
         self.calls.append(call)
         self.uses += uses_of(call)
         _change_state(call, shell)
         with self._deeper():
-            for started in launchers.started_by(call):
+            for started in shell_programs.started_by(call):
                 same_shell = call.program in ("eval", "command", "builtin", "time")
                 inner = shell if same_shell else inside.subshell()
-                if isinstance(started, Call):
+                if isinstance(started, Invocation):
                     self._call(started, inner, inside)
                 else:
                     inner.folder = call.folder
-                    inner.variables |= launchers.parameters(call)
+                    inner.variables |= shell_programs.parameters(call)
                     self._script(started, inner)
-        return launchers.printed_by(call)
+        return shell_programs.printed_by(call)
 
 
-def _change_state(call: Call, shell: Expander) -> None:
+def _change_state(call: Invocation, shell: Expander) -> None:
     if call.program == "read":
         shell.variables |= {name: [UNKNOWN] for name in call.operands()}
     elif call.program in ("cd", "pushd", "popd"):
@@ -210,3 +228,67 @@ def _gap(left: "Node", right: "Node") -> bytes | None:
     if width not in (0, 2) or parent is None or parent.start_byte > left.end_byte:
         return None
     return (parent.text or b"")[left.end_byte - parent.start_byte :][:width]
+
+
+# tree-sitter's Bash grammar, with the places where it and Bash disagree mended or flagged.
+
+
+# To Bash these are parts of a word, and to the grammar white space, after which `#` would hide the rest.
+_FALSE_SPACE = re.compile(r"[\x00-\x08\x0b-\x1f]")
+_TRUE_SPACE = re.compile(rb"(?:[ \t\n]|\\\n)*")
+_HOLDS_TEXT = ("string", "heredoc_body", "heredoc_redirect", "expansion")
+
+
+@functools.cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def parse(command: str) -> tuple["Node", bool]:
+    """The tree, and whether Bash can be trusted to read the command the same way."""
+    from tree_sitter import Parser
+
+    parser = Parser(_bash())
+    source = command.encode("utf-8", "replace")
+    root = parser.parse(source).root_node
+    if cuts := sorted(cut for node in _all(root) for cut in _stumbles(node, source)):
+        source = b"''".join(source[a:b] for a, b in zip([0, *cuts], [*cuts, len(source)], strict=True))
+        root = parser.parse(source).root_node
+    sound = not (root.has_error or _FALSE_SPACE.search(command) or any(_misread(n, source) for n in _all(root)))
+    return root, sound and bool(_TRUE_SPACE.fullmatch(source[: root.start_byte] + source[root.end_byte :]))
+
+
+def _all(root: "Node") -> Iterator["Node"]:
+    waiting = [root]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += node.children[::-1]
+
+
+def _stumbles(node: "Node", source: bytes) -> Iterator[int]:
+    """Where empty quotes, which mean nothing to Bash, set the grammar right."""
+    if node.type == "word" and re.match(r"\n\s*\\", text_of(node)):
+        yield source.index(b"\\", node.start_byte)  # It joins a line that starts with a backslash to the one before.
+    elif node.type == "redirected_statement":
+        for before, after in itertools.pairwise(node.children):
+            if source[before.end_byte : after.start_byte].strip() == b"-":  # It drops the dash in `python - <<END`.
+                yield source.index(b"-", before.end_byte)
+
+
+def _misread(node: "Node", source: bytes) -> bool:
+    if node.type == "``" or (node.type == "simple_expansion" and "\n" in text_of(node).strip()):
+        return True
+    if node.type == "word":
+        return bool(re.search(r"(?<!\\)\n", text_of(node)))
+    if node.type == "comment":
+        before = source[max(node.start_byte - 200, 0) : node.start_byte].replace(b"\\\n", b"")
+        return not re.search(rb"(?:\A|(?<!\\)[ \t\n;&|(])\Z", before)
+    if node.type in _HOLDS_TEXT:
+        return False
+    gaps = [source[a.end_byte : b.start_byte] for a, b in itertools.pairwise(node.children)]
+    if node.type in ("command", "file_redirect") and any(b"\n" in gap.replace(b"\\\n", b"") for gap in gaps):
+        return True
+    return not all(map(_TRUE_SPACE.fullmatch, gaps))

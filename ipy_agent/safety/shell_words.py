@@ -1,5 +1,6 @@
-"""From a word as it is written to what the program would get, as far as that shows without running anything."""
+"""Shell words, held as glob patterns so that a wildcard stays distinct from a quoted star."""
 
+import glob
 import itertools
 import math
 import os
@@ -9,11 +10,64 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ipy_agent.safety.commands.syntax import text_of
-from ipy_agent.safety.commands.words import MAX_SPELLINGS, UNKNOWN, Unreadable, literal, quoted, without_braces
-
 if TYPE_CHECKING:
     from tree_sitter import Node
+
+UNKNOWN = "…"  # stands for whatever only running the command would tell
+MAX_SPELLINGS = 1_000  # of one word, through braces and loop variables
+MAX_MATCHES = 10_000
+_MAX_WILD_LEVELS = 3  # Deeper patterns can take minutes to match nothing.
+_ESCAPED = re.compile(r"\[([*?[])\]")
+_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
+
+
+class Unreadable(Exception):
+    """The command cannot be followed any further. The message completes "because …"."""
+
+
+def quoted(text: str) -> str:
+    return glob.escape(text)
+
+
+def literal(word: str) -> str:
+    return _ESCAPED.sub(r"\1", word)
+
+
+def is_wild(word: str) -> bool:
+    return bool(re.search(r"[*?]|\[.+\]", _ESCAPED.sub("", word)))
+
+
+def without_braces(word: str) -> list[str]:
+    """`a{b,c}` as `ab` and `ac`."""
+    done, waiting = [], [word]
+    while waiting:
+        word = waiting.pop()
+        if found := _BRACES.search(word):
+            waiting += [word[: found.start()] + choice + word[found.end() :] for choice in found[1].split(",")[::-1]]
+        else:
+            done.append(word)
+        if len(done) + len(waiting) > MAX_SPELLINGS:
+            raise Unreadable(f"one word has over {MAX_SPELLINGS:,} expansions")
+    return done
+
+
+def matches(word: str, folder: Path | None) -> list[str]:
+    """What the shell would hand the program for `word`."""
+    if 0 < sum(map(is_wild, word.split("/"))) <= _MAX_WILD_LEVELS and (folder or word.startswith("/")):
+        found = sorted(itertools.islice(glob.iglob(word, root_dir=folder), MAX_MATCHES))  # noqa: PTH207  (Path's matches dot files.)
+        return found or [literal(word)]
+    return [literal(word)]
+
+
+def located(name: str, folder: Path | None) -> Path | None:
+    """`name` as an absolute path with its links still in it, or None if its start is unknown."""
+    if name.startswith("/"):
+        return Path(name)
+    return folder / name if folder and name and not name.startswith(UNKNOWN) else None
+
+
+# From a word as it is written to what the program would get, as far as that shows without running anything.
+
 
 _BREAK = "\0"  # where an unquoted value falls apart into words
 _QUOTED_COMMA = "\1"
@@ -144,3 +198,7 @@ def _ansi_c(text: str) -> str:
         return chr(code) if 0 < code < 0xD800 else UNKNOWN
 
     return re.sub(r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4})|([0-7]{1,3})|(.))", character, text)
+
+
+def text_of(node: "Node") -> str:
+    return (node.text or b"").decode("utf-8", "replace")
