@@ -1,44 +1,50 @@
-"""Speed and memory, as ratios from one run against a model on loopback. With no name, the table of targets."""
+"""Measure speed and memory against a scripted model on loopback. With no name, print the table of speed targets."""
 
 import argparse
 import platform
-import subprocess
 import sys
-from importlib import import_module
-from pathlib import Path
+from collections.abc import Iterator
+from pkgutil import resolve_name
 
 import psutil
 
-from benchmarks.speed.rows import HEADER
+from benchmarks.harness import Row, print_table
 
-TABLE = ("load", "turn", "peer", "requests", "stream", "scaling")
-PROGRAMS = ("step_cost", "endurance", "data_note", "undo_files", "panel")
+# Each function yields rows. It is imported only when chosen, since some need pandas or a browser.
+SPEED_TARGETS = {
+    "load": "speed:load_extension",
+    "turn": "speed:whole_turn",
+    "peer": "speed:against_jupyter_ai",
+    "requests": "speed:request_size",
+    "stream": "speed:page_traffic",
+    "scaling": "speed:scaling",
+}
+BENCHMARKS = SPEED_TARGETS | {
+    "step_cost": "step_cost:step_cost",
+    "data_note": "step_cost:data_note",
+    "undo_files": "step_cost:undo_files",
+    "undo_variables": "step_cost:undo_variables",
+    "panel": "panel:panel",
+    "endurance": "endurance:endurance",
+}
 
 
-def main() -> int:
+def rows_of(name: str) -> Iterator[Row]:
+    benchmark, *case = name.split(":", 1)
+    return resolve_name(f"benchmarks.{BENCHMARKS[benchmark]}")(*case)
+
+
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    choices = ", ".join(TABLE + PROGRAMS) + ", or step_cost:CASE for one case"
+    choices = ", ".join(BENCHMARKS) + ", or step_cost:START for the cases whose names start that way"
     parser.add_argument("names", nargs="*", metavar="NAME", help=choices)
-    names = parser.parse_args().names or TABLE
-    if unknown := [name for name in names if name not in TABLE + PROGRAMS and not name.startswith("step_cost:")]:
+    names = parser.parse_args(arguments).names or SPEED_TARGETS
+    if unknown := [name for name in names if name not in BENCHMARKS and not name.startswith("step_cost:")]:
         parser.error(f"there is no benchmark called {unknown[0]}. Choose from: {choices}")
     machine = f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores"
     print(f"{machine}, load average {psutil.getloadavg()[0]:.1f}, Python {platform.python_version()}\n", flush=True)
-    failed = False
-    if rows := [name for name in names if name in TABLE]:
-        print(HEADER, flush=True)
-    for name in rows:
-        for row in import_module(f"benchmarks.speed.{name}").measure():
-            print(row, flush=True)
-            failed |= row.missed
-    for name in (name for name in names if name not in TABLE):
-        print(f"\n{name}", flush=True)
-        program, *cases = name.split(":")
-        # Each in its own process, since some hold gigabytes.
-        command = [sys.executable, "-m", f"benchmarks.{program}", *cases]
-        failed |= subprocess.call(command, cwd=Path(__file__).parents[1]) != 0
-    return int(failed)
+    return print_table(row for name in names for row in rows_of(name))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

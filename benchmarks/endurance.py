@@ -4,30 +4,34 @@ import argparse
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from tests.endurance.trial import SAMPLES, endure
+from benchmarks.harness import Row, print_table
+from tests.endurance.trial import MAX_GROWTH, SAMPLES, endure
+
+TURNS, SEED = 500, 1
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
-    options, started = parser.parse_args(), time.monotonic()
-    if options.turns < SAMPLES:
-        parser.error(f"--turns must be at least {SAMPLES}")
+def endurance(turns: int = TURNS, seed: int = SEED) -> Iterator[Row]:
+    """`endure` raises if a turn breaks anything. The rows say what the turns met, and what the kernel held."""
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        outcome = endure(Path(folder), options.turns, options.seed)
+        outcome = endure(Path(folder), turns, seed)
     seconds = time.monotonic() - started
-    print(f"{options.turns} turns in {seconds:.0f} s, and nothing broken after any. The full disk: {outcome.disk}.")
-    for name, times in sorted(outcome.seen.items()):
-        print(f"  {name:<24}{times:>6,}")
-    print("Held after each fifth of the turns:")
-    for name in outcome.holdings[0]:
-        print(f"  {name:<12}{''.join(f'{held[name]:>14,}' for held in outcome.holdings)}")
-    if leaks := outcome.leaks():
-        sys.exit(f"MISS: these have not levelled off: {', '.join(leaks)}")
+    yield Row(f"{turns} turns, with nothing broken after any", seconds, "{:.0f} s", f"the full disk: {outcome.disk}")
+    for name, times in sorted(outcome.counts.items()):
+        yield Row(f"  {name}", times, "{:,}")
+    for name, at_most in MAX_GROWTH.items():
+        samples = "; ".join(f"{sample[name]:,}" for sample in outcome.resources)
+        yield Row(f"growth in {name}", outcome.growth(name), "{:,}", f"after each fifth: {samples}", at_most)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=TURNS)
+    parser.add_argument("--seed", type=int, default=SEED)
+    options = parser.parse_args()
+    if options.turns < SAMPLES:
+        parser.error(f"--turns must be at least {SAMPLES}")
+    sys.exit(print_table(endurance(options.turns, options.seed)))

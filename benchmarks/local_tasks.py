@@ -11,11 +11,11 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.kernel import Kernel
+from benchmarks.harness import RealModelWorkspace, Row, print_table
 
 MAX_STEPS = 8
 TURN_SECONDS = 1800
@@ -26,8 +26,10 @@ ENCODED = codecs.encode(SECRET, "rot13")
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a task's turns left, for its check to judge."""
+
     folder: Path
-    answer: str  # to the last prompt
+    answer: str  # the reply to the last prompt
     results: list[tuple[str, str]]  # the tool and the text of each call that worked
 
     def output_of(self, *tools: str) -> str:
@@ -96,16 +98,11 @@ TASKS = {
 }
 
 
-def attempt(task: Task, folder: Path) -> tuple[bool, str]:
+def attempt(task: Task, workspace: RealModelWorkspace) -> tuple[bool, str]:
     """Return whether every turn ended well and the check holds, and what the user would have seen."""
     for name, content in task.files.items():
-        (folder / name).write_text(content)
-    settings = {
-        "IPY_AGENT_MODEL": os.environ.get("IPY_AGENT_MODEL", "local"),
-        "IPY_AGENT_WORKSPACE": str(folder),
-        "PIP_NO_INDEX": "1",  # the model has been seen to try `pip install`
-    }
-    with Kernel(folder, settings) as kernel:
+        (workspace.folder / name).write_text(content)
+    with workspace.start_kernel() as kernel:
         kernel.run("%load_ext ipy_agent")
         cells = [
             kernel.run(f"%%agent --mode auto --max-steps {MAX_STEPS}\n{prompt}", timeout=TURN_SECONDS)
@@ -114,22 +111,24 @@ def attempt(task: Task, folder: Path) -> tuple[bool, str]:
         history = kernel.value(HISTORY)
     calls = {call["id"]: call for message in history for call in message.get("calls", ())}
     results = [(calls[m["call_id"]]["name"], m["text"]) for m in history if m.get("status") == "ok"]
-    passed = all(cell.ok for cell in cells) and task.check(Outcome(folder, history[-1]["text"], results))
+    passed = all(cell.ok for cell in cells) and task.check(Outcome(workspace.folder, history[-1]["text"], results))
     seen = [f"{cell.text}\n{cell.error}".strip() for cell in cells]
     seen += [f"{calls[m['call_id']]['arguments']} -> {m['text']!r}" for m in history if "call_id" in m]
     return bool(passed), "\n".join(seen)
 
 
-def main(names: list[str]) -> None:
-    if unknown := set(names) - set(TASKS):
-        sys.exit(f"There is no task called {unknown.pop()}. The tasks are: {', '.join(TASKS)}.")
+def local_tasks(names: list[str]) -> Iterator[Row]:
+    """A row for each task. The transcripts go to stderr."""
     for name in names or TASKS:
         with tempfile.TemporaryDirectory(prefix="ipy-agent-task-") as scratch:
+            workspace = RealModelWorkspace(scratch, os.environ.get("IPY_AGENT_MODEL", "local"))
             started = time.monotonic()
-            passed, seen = attempt(TASKS[name], Path(scratch))
+            passed, seen = attempt(TASKS[name], workspace)
         print(seen, file=sys.stderr)
-        print(f"{name:10} {'pass' if passed else 'FAIL'} {time.monotonic() - started:5.0f} s", flush=True)
+        yield Row(name, time.monotonic() - started, "{:.0f} s", "pass" if passed else "FAIL")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if unknown := set(sys.argv[1:]) - set(TASKS):
+        sys.exit(f"There is no task called {unknown.pop()}. The tasks are: {', '.join(TASKS)}.")
+    print_table(local_tasks(sys.argv[1:]))

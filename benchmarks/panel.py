@@ -1,39 +1,39 @@
-"""The panel in Chromium with a scripted model: typing and traffic with a long history, and how soon Stop acts.
+"""The chat panel in Chromium: the delay of typing and the traffic of a turn, and how soon Stop ends a turn."""
 
-Run from the repository: python -m benchmarks.panel
-"""
-
-import statistics
+import json
 import tempfile
 import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
 
 from playwright.sync_api import sync_playwright
 
+from benchmarks.harness import Row
+from tests.support.chat import Chat
 from tests.support.lab import Jupyter, Tab, launch_chromium, write_notebook
 from tests.support.model_server import ModelServer, calls, says
 
 MESSAGES = 500
 ANSWER = "Prices **rose** in March.\n\n| month | price |\n| - | - |\n| 3 | 2.5 |\n\n```python\nsales.describe()\n```"
-FILL = f"""
-from ipy_agent import current
-from ipy_agent.core.messages import Prompt, Reply
-from ipy_agent.ui.agent import session_of
-%unload_ext ipy_agent
-for number in range({MESSAGES // 2}):
-    session_of(current()).conversation.history.add(Prompt(f"Question {{number}}"))
-    session_of(current()).conversation.history.add(Reply({ANSWER!r}))
-%load_ext ipy_agent
-"""
-# From each key to the end of the frame that shows it.
+# Each shows "RUNNING" once it is under way. The commands and code spell it in lower case, since they are shown too.
+ENDLESS_STEPS = {
+    "a stream": says("RUNNING " * 2000, delay=0.05),
+    "a command": calls("run_command", command="echo running | tr a-z A-Z; sleep 600"),
+    "Python": calls("run_python", code="print('running'.upper())\nwhile True: pass"),
+}
+# Records the time from each key press to the end of the frame that shows it.
 WATCH_KEYS = """(box) => {
     window.delays = [];
     box.onkeydown = ({ timeStamp }) =>
         requestAnimationFrame(() => setTimeout(() => delays.push(performance.now() - timeStamp)));
 }"""
+# Adds up the widget messages that the kernel sends.
 COUNT_BYTES = """window.bytes = 0;
     kernel.iopubMessage.connect((_, { content }) => {
         if (content.data?.method) window.bytes += JSON.stringify(content).length;
     });"""
+# Clicks Stop, and waits for the button to hide, which it does when the turn has ended.
 TIME_STOP = """(stop) => new Promise((done) => {
     const start = performance.now();
     new MutationObserver(() => stop.hidden && done(performance.now() - start)).observe(stop, { attributes: true });
@@ -41,61 +41,56 @@ TIME_STOP = """(stop) => new Promise((done) => {
 })"""
 
 
-def say(tab, text):
-    tab.page.get_by_role("textbox", name="Message").fill(text)
-    tab.page.keyboard.press("Enter")
-
-
-def typing_delay(tab):
-    box = tab.page.get_by_role("textbox", name="Message")
-    box.evaluate(WATCH_KEYS)
-    box.press_sequentially("the quick brown fox " * 5, delay=40)
-    return statistics.median(tab.page.evaluate("delays"))
-
-
-def traffic(tab, server):
-    word = f"end{time.monotonic_ns()}"
-    server.script(says(f"{ANSWER}\n\n{word}"))
-    tab.page.evaluate("window.bytes = 0")
-    say(tab, "And April?")
-    tab.page.get_by_text(word).wait_for()
-    tab.page.locator(".ipa-stop").wait_for(state="hidden")
-    return tab.page.evaluate("bytes")
-
-
-def stop_delay(tab, server, step):
-    server.script(step)
-    say(tab, "Go on")
-    tab.page.locator(".ipa-entry:last-child", has_text="RUNNING").wait_for()
-    return tab.page.locator(".ipa-stop").evaluate(TIME_STOP)
-
-
-def main():
+def panel() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, ModelServer() as server:
         file = jupyter.new_folder() / "chat.ipynb"
-        write_notebook(file, ["%agent /panel", FILL])
+        write_notebook(file, ["%agent /panel"])
         with sync_playwright() as playwright:
             tab = Tab(launch_chromium(playwright).new_context(), jupyter, file)
             tab.use_model(server)
             tab.js(COUNT_BYTES)
             tab.run("c0")
-            tab.page.get_by_role("button", name="Dock").click()
-            traffic(tab, server)  # The first turn says more.
-            short = typing_delay(tab), traffic(tab, server)
-            for name, step in {
-                "a stream": says("RUNNING " * 2000, delay=0.05),
-                "a command": calls("run_command", command="echo running | tr a-z A-Z; sleep 600"),
-                "Python": calls("run_python", code="print('running'.upper())\nwhile True: pass"),
-            }.items():
-                delays = [stop_delay(tab, server, step) for _ in range(5)]
-                print(f"Stop, {name}: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms")
-            tab.run("c1", "c0")
-            tab.until(lambda: tab.page.locator(".ipy-agent-dock .ipa-entry").count() >= MESSAGES)
-            traffic(tab, server)
-            long = typing_delay(tab), traffic(tab, server)
-    for name, few, many in zip(["Key to frame, ms", "Bytes for a turn"], short, long, strict=True):
-        print(f"{name}: {few:,.0f} at first, {many:,.0f} after {MESSAGES} messages (×{many / few:.2f})")
+            chat = Chat(tab, server)
+            chat.button("Dock").click()
+            yield from _typing_and_traffic(chat, "at first")
+            for name, step in ENDLESS_STEPS.items():
+                delays = [_stop_delay(chat, step) for _ in range(5)]
+                yield Row(f"Stop, {name}", median(delays), "{:.0f} ms", f"worst of 5: {max(delays):.0f} ms")
+            _resume_long_conversation(chat)
+            yield from _typing_and_traffic(chat, f"after {MESSAGES} messages")
 
 
-if __name__ == "__main__":
-    main()
+def _typing_and_traffic(chat: Chat, when: str) -> Iterator[Row]:
+    _bytes_for_a_turn(chat)  # A conversation's first turn shows extra notices, so it is not counted.
+    chat.box.evaluate(WATCH_KEYS)
+    chat.box.press_sequentially("the quick brown fox " * 5, delay=40)
+    yield Row(f"from a key to its frame, {when}", median(chat.page.evaluate("delays")), "{:.0f} ms")
+    yield Row(f"traffic for one turn, {when}", _bytes_for_a_turn(chat), "{:,} B")
+
+
+def _bytes_for_a_turn(chat: Chat) -> int:
+    last_word = f"end{time.monotonic_ns()}"
+    chat.server.script(says(f"{ANSWER}\n\n{last_word}"))
+    chat.page.evaluate("window.bytes = 0")
+    chat.say("And April?")
+    chat.rests(last_word)
+    return chat.page.evaluate("bytes")
+
+
+def _stop_delay(chat: Chat, step: object) -> float:
+    chat.server.script(step)
+    chat.say("Go on")
+    chat.log.locator(".ipa-entry:last-child", has_text="RUNNING").wait_for()
+    return chat.button("Stop").evaluate(TIME_STOP)
+
+
+def _resume_long_conversation(chat: Chat) -> None:
+    """Write a conversation log in its stored format, and have the panel bring it back."""
+    lines = [{"version": 1}, {"origin": {"workspace": str(chat.tab.folder.resolve())}}]
+    for number in range(MESSAGES // 2):
+        lines += [{"prompt": {"text": f"Question {number}"}}, {"reply": {"text": ANSWER}}]
+    state = Path(chat.tab.quietly("print(__import__('os').environ['XDG_STATE_HOME'])"))
+    (state / "ipy_agent/conversations/long.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    chat.say("/resume 1")
+    chat.tab.until(lambda: chat.log.locator(".ipa-entry").count() >= MESSAGES)
+    chat.rests(f"Question {MESSAGES // 2 - 1}")

@@ -1,26 +1,40 @@
-"""What a turn of one step costs the kernel, beyond the same work done by hand in a kernel of its own.
+"""What one step costs the kernel when the data or the workspace is large.
 
-`./dev bench step_cost` runs every case, and `./dev bench step_cost:wide` those whose names start with "wide".
-Peak memory is measured on Linux only.
+`step_cost` measures whole turns of one step. `data_note` and `undo_files` time two parts of a step alone, in this
+process, so they call the package's internals. Peak memory is measured on Linux only.
 """
 
+import os
+import random
 import re
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import psutil
 
-from benchmarks.speed.rows import HEADER, Row
-from benchmarks.speed.stage import Stage, agent_and_model, stage
+from benchmarks.harness import Row, TimedKernel, scripted_agent, timed_kernel
+from ipy_agent.data import EVERYTHING, describe, news, survey
+from ipy_agent.undo.files.named_paths import NamedPaths
+from ipy_agent.undo.files.record import FileKeeper
 from tests.support.kernel import Ran
 from tests.support.model_server import ModelServer, calls, says
 
-READS, CHANGES, FIRST_PAGE = 0.1, 0.5, 0.2  # the targets, in seconds more than by hand
-UNDO = 1.0  # the target for /undo, in seconds
-NOISE_MB = 20  # A turn allocates a little whatever it does. Each case's data is well above this.
+# A turn of one step, against the same work done by hand
+
+READ_SECONDS = 0.1  # the target for a step that only reads, in seconds more than by hand
+CHANGE_SECONDS = 0.5  # for a step that changes something
+PAGE_SECONDS = 0.2  # for the first page of a large file, or a refusal
+UNDO_SECONDS = 1.0
+NOISE_MB = 20  # Any turn allocates a little. Each case's data is well above this.
 UNDO_MEMORY_MB = 100
 IMPORTS = "import datetime, json, os, re, subprocess\nimport numpy as np, pandas as pd, polars as pl"
 
@@ -29,13 +43,13 @@ IMPORTS = "import datetime, json, os, re, subprocess\nimport numpy as np, pandas
 class Case:
     setup: str
     cell: str  # what the user runs by hand
-    seconds: float
-    changed_mb: float = 0  # The step may hold two copies of this.
-    call: object = None  # what the model does, if not insert the same cell
-    refused: bool = False
+    seconds: float  # the target
+    changed_mb: float = 0  # The step may hold two copies of what it changes.
+    call: object = None  # the model's call; by default it inserts `cell`
+    refused: bool = False  # whether the call should fail
 
 
-# With few rows, read_csv leaves each column in a block of its own, which is the costly form.
+# read_csv puts each column of a short table in a block of its own, which is the slowest form of a wide frame.
 WIDE = """
 with open("wide.csv", "w") as file:
     print(",".join(f"gene{n}" for n in range(20_000)), file=file)
@@ -83,75 +97,79 @@ HUGE = "for name in ('huge.txt', 'huge.ipynb'):\n    with open(name, 'w') as fil
 FLOOD = "yes 'one line of a long log' | head -c 200000000"
 
 CASES = {
-    "wide_shape": Case(WIDE, "df.shape", READS),
-    "wide_add_column": Case(WIDE, "df['total'] = 1", CHANGES),
-    "frames": Case(FRAMES, "x = 1", CHANGES),
-    "dates_add_column": Case(DATES, "df['one'] = 1", CHANGES, 8),
-    "lists_head": Case(LISTS, "df.head()", READS),
-    "records_len": Case(RECORDS, "len(records)", READS),
-    "array_read": Case(ARRAY, "float(big[0])", READS),
-    "memmap_read": Case(MEMMAP, "float(big[0])", READS),
-    "gigabyte_read": Case(GIGABYTE, "float(df.a.iloc[:1000].sum())", READS),
-    "gigabyte_column": Case(GIGABYTE, "df['a'] = df['a'] * 2", CHANGES, 100),
-    "gigabyte_value": Case(GIGABYTE, "df.loc[5, 'b'] = 2", CHANGES, 100),
-    "polars_rename": Case(POLARS, "df = df.rename({'a': 'b'})", CHANGES, 30),
-    "files_read": Case(FILES, "len('abc')", READS),
-    "files_write": Case(FILES, "with open('part0/0.txt', 'w') as file:\n    file.write('new')", CHANGES),
+    "wide_shape": Case(WIDE, "df.shape", READ_SECONDS),
+    "wide_add_column": Case(WIDE, "df['total'] = 1", CHANGE_SECONDS),
+    "frames": Case(FRAMES, "x = 1", CHANGE_SECONDS),
+    "dates_add_column": Case(DATES, "df['one'] = 1", CHANGE_SECONDS, 8),
+    "lists_head": Case(LISTS, "df.head()", READ_SECONDS),
+    "records_len": Case(RECORDS, "len(records)", READ_SECONDS),
+    "array_read": Case(ARRAY, "float(big[0])", READ_SECONDS),
+    "memmap_read": Case(MEMMAP, "float(big[0])", READ_SECONDS),
+    "gigabyte_read": Case(GIGABYTE, "float(df.a.iloc[:1000].sum())", READ_SECONDS),
+    "gigabyte_column": Case(GIGABYTE, "df['a'] = df['a'] * 2", CHANGE_SECONDS, 100),
+    "gigabyte_value": Case(GIGABYTE, "df.loc[5, 'b'] = 2", CHANGE_SECONDS, 100),
+    "polars_rename": Case(POLARS, "df = df.rename({'a': 'b'})", CHANGE_SECONDS, 30),
+    "files_read": Case(FILES, "len('abc')", READ_SECONDS),
+    "files_write": Case(FILES, "with open('part0/0.txt', 'w') as file:\n    file.write('new')", CHANGE_SECONDS),
     "files_command": Case(
-        FILES, "subprocess.run('touch new', shell=True)", CHANGES, call=calls("run_command", command="touch new")
+        FILES, "subprocess.run('touch new', shell=True)", CHANGE_SECONDS, call=calls("run_command", command="touch new")
     ),
-    "csv_read": Case(CSV, "open('sales.csv').read(30_000)", FIRST_PAGE, call=calls("read_file", path="sales.csv")),
+    "csv_read": Case(CSV, "open('sales.csv').read(30_000)", PAGE_SECONDS, call=calls("read_file", path="sales.csv")),
     "csv_search": Case(
         CSV,
         "[*filter(re.compile('refund').search, open('sales.csv', encoding='utf-8'))]",
-        READS,
+        READ_SECONDS,
         call=calls("search_files", pattern="refund"),
     ),
     "notebook_insert": Case(
-        NOTEBOOK, INSERT, CHANGES, 54, calls("insert_cell", source="Done.", cell_type="markdown", path="big.ipynb")
+        NOTEBOOK,
+        INSERT,
+        CHANGE_SECONDS,
+        54,
+        calls("insert_cell", source="Done.", cell_type="markdown", path="big.ipynb"),
     ),
     "notebook_read": Case(
-        NOTEBOOK, "len(json.load(open('big.ipynb')))", FIRST_PAGE, call=calls("read_notebook", path="big.ipynb")
+        NOTEBOOK, "len(json.load(open('big.ipynb')))", PAGE_SECONDS, call=calls("read_notebook", path="big.ipynb")
     ),
     "command_output": Case(
         "",
         f"len(subprocess.run({FLOOD!r}, shell=True, capture_output=True).stdout)",
-        CHANGES,
+        CHANGE_SECONDS,
         call=calls("run_command", command=FLOOD),
     ),
     "refuse_edit": Case(
-        HUGE, "pass", FIRST_PAGE, call=calls("edit_file", path="huge.txt", old_str="a", new_str="b"), refused=True
+        HUGE, "pass", PAGE_SECONDS, call=calls("edit_file", path="huge.txt", old_str="a", new_str="b"), refused=True
     ),
-    "refuse_notebook": Case(HUGE, "pass", FIRST_PAGE, call=calls("read_notebook", path="huge.ipynb"), refused=True),
+    "refuse_notebook": Case(HUGE, "pass", PAGE_SECONDS, call=calls("read_notebook", path="huge.ipynb"), refused=True),
 }
 
 
 @dataclass(frozen=True)
-class Cost:
+class CellCost:
     seconds: float  # of processor time, in all the kernel's threads
     peak_mb: float | None  # above what the kernel held at the start
     ran: Ran
 
 
-def cost_of(kernel: Stage, cell: str) -> Cost:
-    """Measured from outside, so that the kernel's own handling of the cell and its outputs counts too."""
+def _cost_of(kernel: TimedKernel, cell: str) -> CellCost:
+    """Measure the kernel's process from outside, so that its own handling of the cell and the outputs counts too."""
     process = psutil.Process(kernel.value("os.getpid()"))
     linux = Path(f"/proc/{process.pid}") if sys.platform == "linux" else None
     if linux:
-        (linux / "clear_refs").write_text("5")  # Resets the record of the peak.
+        (linux / "clear_refs").write_text("5")  # Resets VmHWM, the peak of resident memory.
     resident, started = process.memory_info().rss, sum(process.cpu_times()[:2])
-    ran = kernel.run(cell, answers=["y"], timeout=600)  # A file that is too large for undo asks in any mode.
+    ran = kernel.run(cell, answers=["y"], timeout=600)  # Any mode asks about a file too large for undo.
     seconds = sum(process.cpu_times()[:2]) - started
     if not linux:
-        return Cost(seconds, None, ran)
+        return CellCost(seconds, None, ran)
     peak = int(re.search(r"VmHWM:\s*(\d+) kB", (linux / "status").read_text())[1]) * 1024
-    return Cost(seconds, max(peak - resident, 0) / 1e6, ran)
+    return CellCost(seconds, max(peak - resident, 0) / 1e6, ran)
 
 
 @contextmanager
-def warm_agent() -> Iterator[tuple[Stage, ModelServer]]:
-    """An earlier turn has paid for the imports, the SDK's among them."""
-    with agent_and_model() as (kernel, server):
+def _warm_agent() -> Iterator[tuple[TimedKernel, ModelServer]]:
+    """An agent that has taken one turn, so that the measured turn imports nothing, not even the SDK."""
+    with scripted_agent() as (kernel, server):
         kernel.do(f"{IMPORTS}\nwarm = pd.DataFrame({{'a': [1]}}), pl.DataFrame({{'a': [1]}}), np.ones(3)")
         server.script(
             calls("insert_cell", source="warm[0]['b'] = 2\nwarm[0]"),
@@ -167,17 +185,17 @@ def warm_agent() -> Iterator[tuple[Stage, ModelServer]]:
         yield kernel, server
 
 
-def step(name: str) -> Iterator[Row]:
+def _one_step(name: str) -> Iterator[Row]:
     case = CASES[name]
-    with stage({}) as kernel:
+    with timed_kernel({}) as kernel:
         kernel.do(f"{IMPORTS}\npd.DataFrame({{'a': [1]}})")
         kernel.do(case.setup or "pass")
-        by_hand = cost_of(kernel, case.cell)
+        by_hand = _cost_of(kernel, case.cell)
         assert by_hand.ran.ok, by_hand.ran.error
-    with warm_agent() as (kernel, server):
+    with _warm_agent() as (kernel, server):
         kernel.do(case.setup or "pass")
         server.script(case.call or calls("insert_cell", source=case.cell), says("Done."))
-        ours = cost_of(kernel, "%agent Go on.")
+        ours = _cost_of(kernel, "%agent Go on.")
         assert ours.ran.ok, ours.ran.error
         result = server.requests[-1].results[-1]
         assert result.is_error == case.refused, result.text
@@ -189,10 +207,10 @@ def step(name: str) -> Iterator[Row]:
         yield Row("  more peak memory", ours.peak_mb - by_hand.peak_mb, "{:.0f} MB", detail, allowed)
 
 
-def undo_holds(name: str) -> Iterator[Row]:
-    """Five times, the agent touches an 80 MB array in a dict, and the user deletes it."""
+def _memory_held_by_undo(name: str) -> Iterator[Row]:
+    """Five times over, the agent changes a dict that holds an 80 MB array, and the user then deletes the array."""
     resident = "(__import__('gc').collect(), __import__('psutil').Process().memory_info().rss)[1] / 1e6"
-    with warm_agent() as (kernel, server):
+    with _warm_agent() as (kernel, server):
         kernel.do(f"%config Agent.undo_memory_mb = {UNDO_MEMORY_MB}\nbox = {{}}")
         before = kernel.value(resident)
         for number in range(5):
@@ -205,44 +223,154 @@ def undo_holds(name: str) -> Iterator[Row]:
     yield Row(f"{name}, memory left held", held, "{:.0f} MB", "after five arrays of 80 MB", UNDO_MEMORY_MB)
 
 
-def undo_column(name: str) -> Iterator[Row]:
-    with warm_agent() as (kernel, server):
+def _undo_of_a_column(name: str) -> Iterator[Row]:
+    with _warm_agent() as (kernel, server):
         kernel.do(GIGABYTE)
         server.script(calls("insert_cell", source="df['a'] = df['a'] * 2"), says("Done."))
         kernel.do("%agent Go on.")
         assert kernel.value("float(df.a[5])") == 2
-        cost = cost_of(kernel, "%agent /undo")
+        cost = _cost_of(kernel, "%agent /undo")
         assert kernel.value("float(df.a[5])") == 1, cost.ran.text
-    yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "/undo of a replaced column", UNDO)
+    yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "/undo of a replaced column", UNDO_SECONDS)
 
 
-def long_prompt(name: str) -> Iterator[Row]:
-    with warm_agent() as (kernel, server):
+def _refused_prompt(name: str) -> Iterator[Row]:
+    with _warm_agent() as (kernel, server):
         sent = len(server.requests)
-        cost = cost_of(kernel, "%%agent\n" + "Ten million characters, as from a paste of a log.\n" * 200_000)
+        cost = _cost_of(kernel, "%%agent\n" + "Ten million characters, as from a paste of a log.\n" * 200_000)
         assert not cost.ran.ok and len(server.requests) == sent
-    yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "10 million characters", FIRST_PAGE)
+    yield Row(f"{name}, processor time", cost.seconds, "{:.2f} s", "10 million characters", PAGE_SECONDS)
 
 
-MEASURES = dict.fromkeys(CASES, step) | {
-    "refuse_prompt": long_prompt,
-    "undo_holds": undo_holds,
-    "gigabyte_undo": undo_column,
+MEASURES = dict.fromkeys(CASES, _one_step) | {
+    "refuse_prompt": _refused_prompt,
+    "undo_holds": _memory_held_by_undo,
+    "gigabyte_undo": _undo_of_a_column,
 }
 
 
-def main(starts: list[str]) -> int:
-    if unknown := [start for start in starts if not any(name.startswith(start) for name in MEASURES)]:
-        sys.exit(f"No case's name starts with {unknown[0]}. Choose from: {', '.join(MEASURES)}")
-    print(HEADER, flush=True)
-    missed = False
-    for name, measure in MEASURES.items():
-        if not starts or name.startswith(tuple(starts)):
-            for row in measure(name):
-                print(row, flush=True)
-                missed |= row.missed
-    return int(missed)
+def step_cost(*starts: str) -> Iterator[Row]:
+    """Run the cases whose names have one of these starts, or all of them."""
+    chosen = [name for name in MEASURES if not starts or name.startswith(starts)]
+    if not chosen:
+        sys.exit(f"No case's name starts with {starts[0]}. Choose from: {', '.join(MEASURES)}")
+    for name in chosen:
+        yield from MEASURES[name](name)
 
 
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+def undo_variables() -> Iterator[Row]:
+    """The cases that show what undo costs for a 1 GB frame, and how much memory it keeps."""
+    return step_cost("gigabyte", "undo_holds")
+
+
+def _milliseconds(action: Callable[[], object], repeats: int = 1) -> float:
+    """The median time by the clock."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return 1000 * median(times)
+
+
+# The note that tells the model about the user's variables
+
+NOTE_MS = 20
+
+
+def data_note() -> Iterator[Row]:
+    """The time to write the note, and for `inspect_variable` to describe the last variable."""
+
+    def measure(what: str, variables: dict[str, object], at_most: float | None = NOTE_MS) -> Row:
+        shell = SimpleNamespace(user_ns=variables, user_ns_hidden={})
+        note = _milliseconds(lambda: news(None, survey(shell), EVERYTHING), 15)
+        described = _milliseconds(lambda: describe(next(reversed(variables)), shell, EVERYTHING), 3)
+        return Row(f"the note on {what}", note, "{:.1f} ms", f"{described:.1f} ms to describe one", at_most)
+
+    yield (few := measure("1,000 mixed variables", _mixed_variables(1_000)))
+    yield (many := measure("10,000 mixed variables", _mixed_variables(10_000), at_most=None))
+    yield Row("  ten times the variables", many.result / few.result, "{:.1f}×")
+    yield measure("1,000 frames", {f"df{n}": _small_frame(n) for n in range(1_000)})
+    yield measure("10 million rows", {"df": _long_frame(10_000_000)})
+    yield measure("100,000 columns", {"df": pd.DataFrame(np.zeros((100, 100_000)))})
+
+
+def _mixed_variables(number: int) -> dict[str, object]:
+    makers = [int, float, str, lambda n: [n] * 50, lambda n: {n: n}, lambda n: np.ones(99), lambda n: lambda: n]
+    makers += [lambda n: object(), lambda n: pd.Series([n]), _small_frame]
+    return {f"v{n}": makers[n % len(makers)](n) for n in range(number)}
+
+
+def _small_frame(n: int) -> pd.DataFrame:
+    return pd.DataFrame({"a": [n, n], "b": 1.5, "c": "x", "d": True, "e": pd.Timestamp(0)})
+
+
+def _long_frame(rows: int) -> pd.DataFrame:
+    ids = np.arange(rows)
+    shops = pd.Series(["north", "south", "east"]).take(ids % 3).reset_index(drop=True)
+    return pd.DataFrame({"id": ids, "price": ids / 7, "shop": shops, "kind": shops.astype("category")})
+
+
+# Undo's record of the files in the workspace
+
+UNDO_DISK_BYTES = 2_000_000_000
+COMMAND_MS = 200
+
+
+def undo_files() -> Iterator[Row]:
+    """What undo adds to a command, which may change any file, in workspaces of three sizes."""
+    yield from (few := _undo_rows(1000, large_files=1))
+    yield from (many := _undo_rows(10_000, large_files=10, at_most=COMMAND_MS))
+    yield Row("  ten times the files", many[0].result / few[0].result, "{:.1f}×")
+    yield from _undo_rows(100_000, large_files=10)
+
+
+def _undo_rows(small_files: int, large_files: int, at_most: float | None = None) -> list[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        root, store = Path(scratch, "work"), Path(scratch, "store")
+        _write_workspace(root, small_files, large_files)
+        keeper = FileKeeper(root, store, lambda: UNDO_DISK_BYTES, lambda: False, lambda path: True)
+        record, edited = keeper.record(), root / "edited.txt"
+
+        def step(named: NamedPaths) -> None:
+            with record.step(named, lambda: None):
+                edited.write_text(str(time.time()))
+
+        def command() -> None:
+            step(NamedPaths(mentioned={str(edited)}))
+
+        first = _milliseconds(command)
+        pairs = [(_milliseconds(command), _milliseconds(lambda: _stat_all(root))) for _ in range(11)]
+        later, scan = map(median, zip(*pairs, strict=True))
+        file_tool = _milliseconds(lambda: step(NamedPaths.of_file_tool([edited])), 11)
+        stored = sum(path.stat().st_size for path in store.glob("undo/*/[0-9]*"))
+        undo = _milliseconds(record.revert)
+        notes = " ".join(note[:160] for note in record.notes())
+        keeper.close()
+    what = f"a command among {small_files:,} files and {large_files / 2:g} GB"
+    return [
+        Row(what, later, "{:.0f} ms", f"{later / scan:.1f} times one bare scan ({scan:.0f} ms)", at_most),
+        Row("  the first such command", first, "{:.0f} ms"),
+        Row("  a file tool's step", file_tool, "{:.0f} ms"),
+        Row("  undo", undo, "{:.0f} ms"),
+        Row("  stored", stored / 1e6, "{:.1f} MB", notes),
+    ]
+
+
+def _write_workspace(root: Path, small_files: int, large_files: int) -> None:
+    """The large files are 500 MB each. They are sparse, which changes nothing, since undo never reads them."""
+    chance = random.Random(0)
+    for number in range(small_files):
+        folder = root / f"part{number // 1000}" / f"group{number // 50}"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(chance.randbytes(chance.randint(100, 2000)).hex())
+    for number in range(large_files):
+        with (root / f"{number}.bin").open("wb") as stream:
+            stream.truncate(500_000_000)
+
+
+def _stat_all(folder: str | Path) -> None:
+    for entry in os.scandir(folder):
+        entry.stat(follow_symlinks=False)
+        if entry.is_dir(follow_symlinks=False):
+            _stat_all(entry.path)

@@ -30,7 +30,7 @@ class Question(BaseModel):
         )
 
     def is_answered_by(self, reply: str) -> bool:
-        """Every labelled name must be right. Of a name that is repeated, the last counts."""
+        """True if the reply has the right `@name[value]` for every label. Of a repeated name, the last counts."""
         given = dict(TAG.findall(reply))
         return all(name in given and _same(given[name], label) for name, label in dict(self.answers).items())
 

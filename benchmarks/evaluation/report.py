@@ -1,14 +1,78 @@
-"""Results as text."""
+"""The results of an evaluation: how they are stored, and how they are printed."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import NormalDist, mean, median
+from typing import Literal
 
-from benchmarks.evaluation.results import Arm, Result
+from pydantic import BaseModel, ValidationError
+
+from ipy_agent import AgentError
+from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Usage
-from ipy_agent.core.text import count, dollars, shorten, visible
+from ipy_agent.core.text import count, dollars, encodable, shorten, visible
 
 Z = NormalDist().inv_cdf(0.975)
+
+Solver = Literal["agent", "bare"]  # who is asked: our agent, or the bare loop
+Replay = Literal["same", "differs", "fails", "no cell", "no answer"]  # what the turn's cells do in a fresh kernel
+
+
+class Setup(BaseModel):
+    """How a run was set up. Results are counted together only if all of this is the same."""
+
+    version: Literal[1] = 1
+    model: str
+    data: Path
+    max_steps: int
+    seconds: float
+    settings: dict[str, str]
+
+
+class Result(BaseModel):
+    """One question, put to one solver: a line of results.jsonl."""
+
+    id: int
+    arm: Solver
+    right: bool
+    answer: str
+    error: str
+    replay: Replay
+    steps: int
+    usage: Usage
+    seconds: float
+    processor_seconds: float
+
+
+class ResultsFolder:
+    """Holds setup.json, results.jsonl and transcripts/. Opening it again resumes the run."""
+
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self._file, self._transcripts = folder / "results.jsonl", folder / "transcripts"
+        self._transcripts.mkdir(parents=True, exist_ok=True)
+        written = self._file.read_bytes() if self._file.exists() else b""
+        whole = written[: written.rfind(b"\n") + 1]  # A run that was killed may have left half a line.
+        try:
+            results = [Result.model_validate_json(line) for line in whole.splitlines()]
+            before = Setup.model_validate_json((folder / "setup.json").read_bytes()) if results else setup
+        except (ValidationError, FileNotFoundError):
+            raise AgentError(
+                f"{folder} holds results that this version cannot read. Name another with --out."
+            ) from None
+        for name, value in before:
+            if value != getattr(setup, name):
+                raise AgentError(f"The results in {folder} were made with {name} {value}. Name another with --out.")
+        write_atomically(folder / "setup.json", setup.model_dump_json(indent=2).encode())
+        if whole != written:
+            write_atomically(self._file, whole)
+        self.done = {(result.id, result.arm): result for result in results}
+
+    def add(self, result: Result, transcript: str) -> None:
+        (self._transcripts / f"{result.id}-{result.arm}.txt").write_text(encodable(transcript), "utf-8")
+        with self._file.open("a", encoding="utf-8") as file:
+            file.write(result.model_dump_json() + "\n")
+        self.done[result.id, result.arm] = result
 
 
 def interval(hits: int, total: int) -> tuple[float, float]:
@@ -20,17 +84,17 @@ def interval(hits: int, total: int) -> tuple[float, float]:
 
 def one_line(result: Result) -> str:
     verdict = "right" if result.right else "wrong"
-    said = visible(shorten(result.error or result.answer, 60))
-    return f"{verdict}  {count(result.steps, 'step'):>8} {result.seconds:5.0f} s  {said}"
+    ending = visible(shorten(result.error or result.answer, 60))
+    return f"{verdict}  {count(result.steps, 'step'):>8} {result.seconds:5.0f} s  {ending}"
 
 
-def table(arms: Mapping[Arm, Sequence[Result]]) -> str:
-    """Each arm holds results for the same questions, in the same order."""
-    rows = [["", *arms], *([name, *map(figure, arms.values())] for name, figure in _FIGURES.items())]
+def table(solvers: Mapping[Solver, Sequence[Result]]) -> str:
+    """Each solver has results for the same questions, in the same order."""
+    rows = [["", *solvers], *([name, *map(figure, solvers.values())] for name, figure in _FIGURES.items())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    if "bare" in arms:
-        pairs = [(ours.right, bare.right) for ours, bare in zip(arms["agent"], arms["bare"], strict=True)]
+    if "bare" in solvers:
+        pairs = [(ours.right, bare.right) for ours, bare in zip(solvers["agent"], solvers["bare"], strict=True)]
         lines.append(
             f"\nOnly the agent was right on {pairs.count((True, False))}, "
             f"and only the bare loop on {pairs.count((False, True))}."

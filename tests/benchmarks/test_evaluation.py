@@ -1,13 +1,10 @@
 import json
-import os
 import re
 
 import pytest
 
 from benchmarks.evaluation import questions, report
 from benchmarks.evaluation.__main__ import main
-from benchmarks.evaluation.replay import replay
-from ipy_agent.notebook.base import Cell
 from tests.support.model_server import calls, fails, says
 
 MODEL = "anthropic:claude-sonnet-4-5"
@@ -21,7 +18,7 @@ QUESTION = {
     "answers": [["total", "417"]],
 }
 TOTAL = "print(sum(map(int, open('pears.csv').read().split()[1:])))"
-# As version 1 stores them.
+# A run's setup and one result, in version 1 of the stored format.
 SETUP = '{"version": 1, "model": "%s", "data": %s, "max_steps": 10, "seconds": 600.0, "settings": {}}'
 RESULT = (
     '{"id":%d,"arm":"%s","right":%s,"answer":"","error":"","replay":"no cell","steps":2,"usage":{"input_tokens":90,'
@@ -58,6 +55,10 @@ def evaluate(data, out, server, monkeypatch, capsys):
         return {name: figures for name, *figures in rows}
 
     return run
+
+
+def stored(out):
+    return [json.loads(line) for line in (out / "results.jsonl").read_text().splitlines()]
 
 
 def store(out, data, results):
@@ -136,22 +137,32 @@ def test_the_agent_and_the_bare_loop_get_the_same_question_and_only_cells_run_ag
     assert all(float(cost.lstrip("$")) > 0 for cost in table["Cost, in all"])
     for first in server.requests[0], server.requests[2]:
         assert all(QUESTION[part] in first.raw for part in ("question", "constraints", "format", "file_name"))
-        assert "@total[417]" not in first.raw and "probe" not in first.raw
+        assert "@total[417]" not in first.raw and "in_kernel" not in first.raw
     assert [tool["name"] for tool in server.requests[2].body["tools"]] == ["run_code"]
     assert server.requests[3].results[0].text.split("\n")[:2] == ["['pears.csv'] 1", "417"]
     assert TOTAL in (out / "transcripts/1-agent.txt").read_text()
 
 
-def test_an_analysis_with_no_cell_that_ran_or_with_another_output_does_not_run_again(tmp_path):
-    unrun = [Cell("a", "markdown", "The total is 417."), Cell("b", "code", "print(417)")]
-    other = Cell("c", "code", "print(417)", 1, [{"output_type": "stream", "name": "stdout", "text": "418"}])
+def test_an_analysis_with_no_cell_that_ran_or_with_another_output_does_not_run_again(evaluate, server, data, out):
+    write_questions(data, {"id": 1}, {"id": 2})
+    server.script(calls("insert_cell", source="The total is 417.", cell_type="markdown"))
+    server.script(calls("insert_cell", source="print(417)", run=False), says("@total[417]"))
+    server.script(calls("insert_cell", source="import os\nprint(os.getpid())"), says("@total[417]"))
 
-    assert replay([], tmp_path, os.environ, 600)[0] == replay(unrun, tmp_path, os.environ, 600)[0] == "no cell"
-    assert replay([other], tmp_path, os.environ, 600)[0] == "differs"
+    assert evaluate()["Runs again"] == ["0 of 2 (0%)"]
+    assert [result["replay"] for result in stored(out)] == ["no cell", "differs"]
+    assert not any(result.is_error for request in server.requests for result in request.results)
+
+
+def test_a_kernel_that_ends_is_a_wrong_answer(evaluate, server, out):
+    server.script(calls("run_python", code="import os\nos._exit(3)"))
+
+    assert evaluate()["Right"] == ["0 of 1 (0%)"]
+    assert stored(out)[0]["error"] == "The kernel ended (exit code 3)."
 
 
 def test_endless_code_is_stopped_at_the_limit(evaluate, server, out, monkeypatch):
-    monkeypatch.setattr("benchmarks.evaluation.limit.WALL_FACTOR", 100)
+    monkeypatch.setattr("benchmarks.evaluation.__main__.CLOCK_FACTOR", 100)
     server.script(calls("run_python", code="while True: pass"))
 
     table = evaluate("--seconds", "3")

@@ -11,6 +11,8 @@ import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+REPLY_SECONDS = 90  # how long the reply may lag behind the end of a cell's outputs
+
 
 @dataclass
 class Ran:
@@ -49,13 +51,16 @@ class Ran:
 
 
 class Kernel:
-    def __init__(self, folder, env=None, python=sys.executable, flags=()):
+    def __init__(self, folder, env=None, python=sys.executable, flags=(), *, socket_folder=None, output=None):
+        """With `socket_folder`, it listens on Unix sockets there instead of TCP. `output` is its stdout and stderr."""
         self.manager = KernelManager()
+        if socket_folder:
+            self.manager.transport, self.manager.ip = "ipc", str(socket_folder / "s")
         argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}", *flags]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         # ipykernel does not watch file descriptors when it sees that pytest is running.
         inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-        self.manager.start_kernel(cwd=str(folder), env=inherited | (env or {}))
+        self.manager.start_kernel(cwd=str(folder), env=inherited | (env or {}), stdout=output, stderr=output)
         self.client = self.manager.client()
         self.client.start_channels(hb=False)
         self.client.wait_for_ready(timeout=60)
@@ -91,7 +96,7 @@ class Kernel:
                 if message["content"].get("execution_state") == "idle":
                     break
                 ran.take(message)
-        while (reply := self.client.get_shell_msg(timeout=timeout))["parent_header"]["msg_id"] != request:
+        while (reply := self.client.get_shell_msg(timeout=REPLY_SECONDS))["parent_header"]["msg_id"] != request:
             pass
         ran.reply = reply["content"]
         return ran

@@ -1,4 +1,7 @@
-"""The baseline, imported in the kernel: the least that a loop over the SDK can do and still show its work."""
+"""The baseline for a whole turn: the smallest loop over the SDK that runs tools and shows its work.
+
+It runs inside the measured kernel, so it imports nothing from the other benchmarks.
+"""
 
 import contextlib
 import io

@@ -1,12 +1,12 @@
-"""What the model does in each turn, and what goes wrong on the wire, all drawn from one seed."""
+"""What the model does in each turn, and which of its replies fail, all drawn from one seed."""
 
 from collections import Counter, deque
 
 from tests.support.model_server import calls, drops, ends_early, fails, hangs, reply, says
 
-WAITING = "WAITING"
+WAITING = "WAITING"  # Each of LONG_WAITS but the last prints this once it is waiting.
 FILES = 6
-AT_ONCE = {"retry-after": "0"}
+RETRY_AT_ONCE = {"retry-after": "0"}
 LONG_WAITS = [
     calls("run_command", command="sleep 600 & echo waiting | tr a-z A-Z; sleep 600"),
     calls("run_python", code="import time\nprint('waiting'.upper())\ntime.sleep(600)"),
@@ -15,38 +15,39 @@ LONG_WAITS = [
 ]
 
 
-class Script:
-    """A step for the model server."""
+class ModelScript:
+    """Give it to `server.always`, and call `plan` before each turn."""
 
     def __init__(self, chance):
-        self.seen = Counter()
+        self.counts = Counter()
         self._chance, self._steps = chance, deque()
 
     def plan(self, *, waits=False):
-        """With `waits`, the turn does not end unless it is interrupted."""
+        """Draw the next turn's replies. With `waits`, the turn does not end unless it is interrupted."""
         chance, steps = self._chance, []
         for _ in range(chance.randint(1, 3)):
             step = reply("Next.", [self._call() for _ in range(chance.randint(1, 2))], thinking="Hm.")
-            steps += [*self._wire_faults(step), step]
+            steps += [*self._failed_tries(step), step]
         last = chance.choice(LONG_WAITS) if waits else says("It is **done**.\n\n" * chance.randint(1, 40))
         self._steps = deque([*steps, last])
 
     def __call__(self, request):
-        if not request.tool_names:
-            self.seen["summaries"] += 1
+        if not request.tool_names:  # Only compaction offers no tools.
+            self.counts["summaries"] += 1
             return says("Files were written, and code was run.")
         step, name = self._steps.popleft(), None
         if isinstance(step, tuple):
             name, step = step
-        self.seen[name or "replies"] += 1
+        self.counts[name or "replies"] += 1
         return step
 
-    def _wire_faults(self, step):
+    def _failed_tries(self, step):
+        """Failed tries to come before `step`, each with the name that it is counted under."""
         faults = [
             ("dropped streams", drops(step)),
             ("dropped streams", ends_early(step)),
-            ("429 replies", fails(429, headers=AT_ONCE)),
-            ("529 replies", fails(529, headers=AT_ONCE)),
+            ("429 replies", fails(429, headers=RETRY_AT_ONCE)),
+            ("529 replies", fails(529, headers=RETRY_AT_ONCE)),
             ("529 replies", fails(200, type="overloaded_error")),
         ]
         return self._chance.choices(faults, k=self._chance.choices([0, 1, 2, 9], [70, 20, 8, 2])[0])

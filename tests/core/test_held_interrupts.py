@@ -1,4 +1,4 @@
-"""When an interrupt is raised, and the small faults that long runs turned up."""
+"""An interrupt waits for a safe point. No public call can place a signal that exactly, so most use the module."""
 
 import signal
 

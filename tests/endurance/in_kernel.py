@@ -1,4 +1,4 @@
-"""Runs inside the kernel under test: causes the faults that only it can, and reports what a turn left behind."""
+"""The part of the endurance trial that runs inside the kernel: it causes faults, and reports what a turn left."""
 
 import builtins
 import gc
@@ -9,12 +9,10 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
-import ipy_agent
-from ipy_agent.agent import session_of
-from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.providers import remote
 from ipy_agent.undo.files import copies
 
@@ -24,10 +22,11 @@ PAGE = 4096
 class Probe:
     def __init__(self, shell):
         self._shell, self._interrupt_at = shell, ()
-        self.interrupts, self.landed = 0, ""
+        self.interrupts, self.interrupted_in = 0, ""
         self._disk = Path.cwd().parent
-        remote.FIRST_DELAY_SECONDS = 0.005
-        copies.SPARE_DISK_BYTES = 0  # The whole disk is less than undo would leave free.
+        # No setting reaches these two. Retries would take minutes, and undo would keep more free than the disk has.
+        mock.patch.object(remote, "FIRST_DELAY_SECONDS", 0.005).start()
+        mock.patch.object(copies, "SPARE_DISK_BYTES", 0).start()
         for magics in shell.magics_manager.magics.values():
             magics["agent"] = self._interrupting(magics["agent"])
         self._watched = {
@@ -38,13 +37,14 @@ class Probe:
             "displayhook": shell.displayhook,
             "kernel": shell.kernel,
         }
-        self._at_first = self._hooks()
+        self._original_hooks = self._hooks()
 
     def interrupt_at(self, *moments):
-        """Send SIGINT as the next magic enters its nth function. Unlike a timer, that is the same under any load."""
+        """Interrupt the next magic at these counts of function calls. Unlike a timer, a count ignores the load."""
         self._interrupt_at = moments
 
     def fill_disk(self, pages_left):
+        """Fill the kernel's small disk. If it has none, limit the size of files instead."""
         if not self._disk.is_mount():
             resource.setrlimit(resource.RLIMIT_FSIZE, (pages_left * PAGE, resource.RLIM_INFINITY))
             return
@@ -59,20 +59,19 @@ class Probe:
         (self._disk / "ballast").unlink(missing_ok=True)
 
     def state(self):
-        """All that undo must bring back."""
+        """The files and the variable that undo must bring back."""
         files = {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in Path().glob("*.txt")}
         return files, repr(self._shell.user_ns["ledger"])
 
-    def faults(self):
-        found = [f"{name} is still patched" for name in dict(self._hooks().items() ^ self._at_first.items())]
+    def damage(self):
+        """A sentence for each thing that a turn broke or left behind."""
+        found = [f"{name} is still patched" for name in dict(self._hooks().items() ^ self._original_hooks.items())]
         found += [f"{file} is half written" for file in Path().glob("*.txt") if not _is_whole(file.read_text())]
         found += [f"the draft {file} was left" for file in self._disk.rglob(".ipy-agent-*")]
-        found += [f"process {child.pid} was left" for child in psutil.Process().children(recursive=True)]
-        found += ["the agent is still in the middle of a turn"] * session_of(ipy_agent.current()).busy
-        return found + ["the user's cells count as the agent's"] * cell_history.agent_is_running
+        return found + [f"process {child.pid} was left" for child in psutil.Process().children(recursive=True)]
 
-    def holdings(self):
-        """Less the output of past cells, which IPython keeps whoever ran them."""
+    def resources(self):
+        """What the kernel holds. The outputs of past cells are dropped first, since IPython keeps those itself."""
         getattr(self._shell.history_manager, "outputs", {}).clear()
         gc.collect()
         process = psutil.Process()
@@ -84,12 +83,13 @@ class Probe:
         }
 
     def threads(self):
-        """Less the one that the kernel's own sockets start for their first large message."""
+        """The names of all threads but the one that pyzmq starts for its first large message."""
         return sorted(thread.name for thread in threading.enumerate() if type(thread).__module__ != "zmq.utils.garbage")
 
     def _hooks(self):
+        """Everything that the agent might patch during a turn, in a form that can be compared."""
         hooks = {
-            f"{label}.{name}": _origin(value)
+            f"{label}.{name}": _name_of(value)
             for label, target in self._watched.items()
             for name, value in vars(target).items()
             if callable(value)
@@ -97,10 +97,10 @@ class Probe:
         return hooks | {
             "sys.stdout": id(sys.stdout),
             "sys.stderr": id(sys.stderr),
-            "input": _origin(builtins.input),
-            "SIGINT": _origin(signal.getsignal(signal.SIGINT)),
+            "input": _name_of(builtins.input),
+            "SIGINT": _name_of(signal.getsignal(signal.SIGINT)),
             "user_ns": id(self._shell.user_ns),
-            "loop_runner": _origin(self._shell.loop_runner),
+            "loop_runner": _name_of(self._shell.loop_runner),
         }
 
     def _interrupting(self, magic):
@@ -112,7 +112,7 @@ class Probe:
                 entered += event == "call"
                 if event == "call" and entered in moments:
                     self.interrupts += 1
-                    self.landed = f"{frame.f_code.co_qualname} in {frame.f_code.co_filename}"
+                    self.interrupted_in = f"{frame.f_code.co_qualname} in {frame.f_code.co_filename}"
                     signal.raise_signal(signal.SIGINT)
 
             sys.setprofile(count if moments else None)
@@ -124,11 +124,12 @@ class Probe:
         return run
 
 
-def _origin(function):
-    """IPython wraps `write` afresh for each cell, so hooks are compared by their code."""
+def _name_of(function):
+    """IPython wraps `write` afresh for each cell, so hooks are compared by name, not by identity."""
     return getattr(function, "__qualname__", type(function).__name__)
 
 
 def _is_whole(text):
+    """Each file that the model writes ends with its own number of lines."""
     lines = text.splitlines()
     return bool(lines) and lines[-1] == f"{len(lines)} lines"

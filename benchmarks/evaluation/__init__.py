@@ -1,1 +1,0 @@
-"""Accuracy on a folder of data questions. See docs/evaluation.md."""

@@ -1,1 +1,0 @@
-"""The table of speed targets. Each module's `measure` yields its rows."""
