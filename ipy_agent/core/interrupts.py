@@ -1,7 +1,7 @@
-"""An interrupt can land between any two calls, such as a patch and its undoing. So ours wait for a safe point.
+"""Putting off a KeyboardInterrupt until a safe point, so that it cannot land between a patch and its undoing.
 
-While they are `held()`, one is raised only by `deliver()` or where they are `allowed()`. Work that reaches neither
-can still be stopped, by a second interrupt. All of this concerns the main thread, which alone gets signals.
+Inside `held()`, an interrupt is raised only by `deliver()` or inside `allowed()`. Work that reaches neither can still
+be stopped by a second interrupt. Only the main thread gets signals, so on other threads all of this does nothing.
 """
 
 import signal
@@ -11,36 +11,41 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
-SAME_PRESS_SECONDS = 1.0  # A double click must not break into the tidying up after its first half.
+SAME_PRESS_SECONDS = 1.0  # Two interrupts this close are a double click, which must not abort the clean-up.
 
 
 class _Handler:
-    def __init__(self, usual: Callable[[int, FrameType | None], object]) -> None:
-        self.usual = usual
+    """The SIGINT handler inside `held()`. It calls the original handler when an interrupt may be raised."""
+
+    def __init__(self, original: Callable[[int, FrameType | None], object]) -> None:
+        self.original = original
         self.allowed = True
-        self.waiting = False
+        self.pending = False
         self.raised = 0
-        self._deaf_until = 0.0
+        self._ignore_until = 0.0
 
     def __call__(self, _number: int, frame: FrameType | None) -> None:
-        if (now := time.monotonic()) >= self._deaf_until:
-            self._deaf_until = now + SAME_PRESS_SECONDS
-            insists, self.waiting = self.waiting, True
-            if self.allowed or insists:
+        if (now := time.monotonic()) >= self._ignore_until:
+            self._ignore_until = now + SAME_PRESS_SECONDS
+            is_second, self.pending = self.pending, True
+            if self.allowed or is_second:
                 self.deliver(frame)
 
     def deliver(self, frame: FrameType | None = None) -> None:
-        if self.waiting:
-            self.waiting = False
+        if self.pending:
+            self.pending = False
             self.raised += 1
-            self.usual(signal.SIGINT, frame)
+            self.original(signal.SIGINT, frame)
 
 
 _handler: _Handler | None = None
 
 
 class _Section:
-    """Not a generator: one that an interrupt left suspended would finish at some later collection."""
+    """A block in which interrupts are allowed or held.
+
+    It is a class because a `@contextmanager` that an interrupt left suspended would exit at a later garbage collection.
+    """
 
     def __init__(self, handler: _Handler, *, allowed: bool) -> None:
         self._handler, self._inside, self._outside = handler, allowed, handler.allowed
@@ -69,7 +74,7 @@ class _Stoppable(_Section):
     def __exit__(self, *failure: object) -> None:
         self._handler.allowed = False
         if self._handler.raised > self._raised_before and not isinstance(failure[1], KeyboardInterrupt):
-            self._handler.waiting = True
+            self._handler.pending = True
         super().__exit__()
 
 
@@ -82,48 +87,49 @@ class _Outermost(_Section):
 
     def __exit__(self, *_: object) -> None:
         global _handler
-        _handler, usual = None, self._handler.usual
+        _handler, original = None, self._handler.original
         if signal.getsignal(signal.SIGINT) is self._handler:  # The user's code may have set its own.
-            signal.signal(signal.SIGINT, usual)
+            signal.signal(signal.SIGINT, original)
         super().__exit__()
 
 
 def held() -> AbstractContextManager[None]:
+    """Put off interrupts inside the block. One that is still pending is raised at the end of the outermost block."""
     if not _on_main_thread():
         return nullcontext()
     if _handler:
         return _Section(_handler, allowed=False)
-    usual = signal.getsignal(signal.SIGINT)
-    return _Outermost(_Handler(usual), allowed=False) if callable(usual) else nullcontext()
+    original = signal.getsignal(signal.SIGINT)
+    return _Outermost(_Handler(original), allowed=False) if callable(original) else nullcontext()
 
 
 def allowed() -> AbstractContextManager[None]:
-    """For code that is not ours, and for waits that never call `deliver`."""
+    """Let interrupts through again, for the user's or the model's code and for waits that never call `deliver`."""
     return _Section(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
 
 
 def stoppable() -> AbstractContextManager[None]:
-    """Like `allowed`, but one that was swallowed inside, by a finaliser or an `except`, waits to be raised again."""
+    """Like `allowed`, but an interrupt that a finaliser or an `except` swallows inside is raised again later."""
     return _Stoppable(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
 
 
 @contextmanager
 def diverted(stop: Callable[[], bool]) -> Iterator[None]:
-    """An interrupt calls `stop`, and is raised only if that returns False."""
+    """Inside the block an interrupt calls `stop`, and is raised only if that returns False."""
     if not (_handler and _on_main_thread()):
         yield
         return
-    handler, usual = _handler, _handler.usual
+    handler, original = _handler, _handler.original
     try:
-        handler.usual = lambda number, frame: stop() or usual(number, frame)
+        handler.original = lambda number, frame: stop() or original(number, frame)
         yield
     finally:
-        handler.usual = usual
+        handler.original = original
 
 
 @contextmanager
 def ignored() -> Iterator[None]:
-    """For work that is short and must not stop halfway, even at a second interrupt."""
+    """Drop all interrupts, even a second one, during short work that must not stop halfway."""
     if not _on_main_thread():
         yield
         return
@@ -135,12 +141,13 @@ def ignored() -> Iterator[None]:
 
 
 def deliver() -> None:
+    """Raise the pending interrupt, if there is one."""
     if _handler and _on_main_thread():
         _handler.deliver()
 
 
 def delivered() -> int:
-    """A number that rises with each interrupt, within one outermost `held`."""
+    """How many interrupts have been raised since the outermost `held` began."""
     return _handler.raised if _handler else 0
 
 

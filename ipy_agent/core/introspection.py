@@ -1,6 +1,7 @@
-"""Looking at objects through the interpreter's own descriptors, which no class or metaclass can override.
+"""Inspecting the user's objects without running any of their code.
 
-Its users avoid even `isinstance`, `==` and hashing a class on the user's objects: each can run their code.
+These functions use the interpreter's own descriptors, which no class or metaclass can override. For the same reason,
+their callers avoid `isinstance`, `==` and hashing on the user's objects and classes.
 """
 
 import gc
@@ -17,7 +18,7 @@ _MRO, _NAME, _MODULE, _MEMBERS = (
 
 
 def class_field(cls: type, name: str) -> Any:
-    """Such as `__flags__`, without asking the metaclass."""
+    """A field that every class has, such as `__flags__`, read without asking the metaclass."""
     return vars(type)[name].__get__(cls)
 
 
@@ -84,7 +85,7 @@ def public_attributes(value: object) -> dict[str, Any]:
 
 
 def as_base(value: object, base: type) -> Any:
-    """An instance of a library's own class over the same data, free of whatever a subclass overrides."""
+    """An instance of `base` that shares the value's data, so that no method of a subclass is called."""
     if type(value) is base:
         return value
     plain: object = object.__new__(base)
@@ -95,12 +96,9 @@ def as_base(value: object, base: type) -> Any:
     return plain
 
 
-# Keeping Python's garbage collector out of short work on the user's data.
-
-
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A full collection goes through every object in the kernel, which can take a second."""
+    """Pause the garbage collector for short work: a full collection in a large kernel can take a second."""
     was_on = gc.isenabled()
     try:
         gc.disable()

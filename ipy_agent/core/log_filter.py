@@ -6,38 +6,39 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-# Tasks inherit this, so it also holds in the requests that we hand to another thread's event loop.
+# True while the agent's own code runs. asyncio tasks inherit it, also on another thread's event loop.
 _ours = ContextVar("ipy_agent_ours", default=False)
 
 
 class _RecordFactory:
-    """The one hook that sees every record, whichever loggers and handlers are added later."""
+    """Mutes our records. A record factory sees every record, whichever loggers and handlers are added later."""
 
-    def __init__(self, usual: Callable[..., logging.LogRecord]) -> None:
-        self.usual = usual
+    def __init__(self, original: Callable[..., logging.LogRecord]) -> None:
+        self.original = original
 
     def __call__(self, *arguments: Any, **options: Any) -> logging.LogRecord:
-        record = self.usual(*arguments, **options)
-        # A level set on the library's own logger, as by ANTHROPIC_LOG, asks for its records.
+        record = self.original(*arguments, **options)
+        # A user who set a level on the library's own logger, as ANTHROPIC_LOG does, wants its records.
         if _ours.get() and record.name and not _has_own_level(record.name.partition(".")[0]):
             record.levelno = logging.NOTSET - 1  # below every handler's level
         return record
 
 
 def our_work() -> AbstractContextManager[None]:
+    """Mute what libraries log inside the block."""
     if not isinstance(factory := logging.getLogRecordFactory(), _RecordFactory):
         logging.setLogRecordFactory(_RecordFactory(factory))
     return _marked(ours=True)
 
 
 def users_code() -> AbstractContextManager[None]:
-    """Inside `our_work`, for code that logs as if the user had run it."""
+    """Unmute inside `our_work`, for a cell, which logs as if the user had run it."""
     return _marked(ours=False)
 
 
 def uninstall() -> None:
     if isinstance(factory := logging.getLogRecordFactory(), _RecordFactory):
-        logging.setLogRecordFactory(factory.usual)
+        logging.setLogRecordFactory(factory.original)
 
 
 @contextmanager

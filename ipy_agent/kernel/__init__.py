@@ -1,1 +1,1 @@
-"""Running code and commands, describing variables, and reaching the notebook."""
+"""Running code and commands in the user's kernel, collecting their outputs, and analysing a cell before it runs."""

@@ -1,4 +1,7 @@
-"""Just enough of IPython's syntax to take a cell apart without moving any of its lines."""
+"""Parsing a cell, magics included, and telling from its source alone which global names it defines, reads and changes.
+
+A step asks about the same cell many times, so `analyse` parses it once. `effects.py` adds what the variables tell.
+"""
 
 import ast
 import builtins
@@ -12,9 +15,87 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from ipy_agent.core import magic_syntax
 
+_PREDEFINED = frozenset({*vars(builtins), "display", "get_ipython", "exit", "quit", "In", "Out"})
+_HISTORY = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|__\w+__")
+_MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
+_EXPANDED = re.compile(r"[${]([^\W\d]\w*)")  # as in `!ls $folder`
+_OUTPUT_OPTION = re.compile(r"--(?:out|err|proc)[ =](\w+)")  # as in `%%bash --out listing`
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+
+
+@dataclass(frozen=True)
+class Names:
+    defines: frozenset[str] = frozenset()
+    uses: frozenset[str] = frozenset()  # read before the cell binds them; built-in names are left out
+    mutates: frozenset[str] = frozenset()
+    deletes: frozenset[str] = frozenset()
+    deferred: frozenset[str] = frozenset()  # the uses that wait until one of the cell's functions is called
+    optional: frozenset[str] = frozenset()  # read, but no error if no cell defines them: `sum`, `_`, `!ls $folder`
+    functions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the globals each def or class reads
+    opaque: bool = False  # it may define more than can be seen, as `import *` and `%run` do
+
+
+class CellAnalysis:
+    """All that a cell's source tells, each part worked out once. It is shared between callers: do not change it."""
+
+    def __init__(self, source: str) -> None:
+        try:
+            self.tree = parse_python(_as_python(source))
+        except Exception:  # IPython's tokenizer fails in many ways on broken code.
+            self.tree = None
+
+    @functools.cached_property
+    def statements(self) -> list[tuple[ast.stmt, "NameTracker"]]:
+        """Each top-level statement, with the names that it reads and binds. Raises RecursionError if too deep."""
+        return [(statement, NameTracker().visit_all(statement)) for statement in (self.tree.body if self.tree else ())]
+
+    @functools.cached_property
+    def names(self) -> Names:
+        try:
+            found = NameTracker().visit_all(self.tree)
+        except RecursionError:
+            return Names()
+        deferred = found.later - found.bound - found.free
+        read = found.free | deferred
+        predefined = set(filter(is_predefined, read))
+        return Names(
+            frozenset(found.bound | found.bound_later),
+            frozenset(read - predefined),
+            frozenset(found.mutated),
+            frozenset(found.deleted),
+            frozenset(deferred - predefined),
+            frozenset(predefined | found.optional),
+            found.functions,
+            found.opaque,
+        )
+
+
+analyse = functools.lru_cache(maxsize=16)(CellAnalysis)
+
+
+def parse_cell(source: str) -> ast.Module | None:
+    """A cell's syntax tree, with magics as calls. None if it cannot run. The tree is shared: do not change it."""
+    return analyse(source).tree
+
+
+def names_in(source: str) -> Names:
+    """The global names of a cell. Code that cannot be parsed has none."""
+    return analyse(source).names
+
+
+def is_predefined(name: str) -> bool:
+    """Whether Python or IPython provides the name."""
+    return name in _PREDEFINED or bool(_HISTORY.fullmatch(name))
+
+
+# From IPython's syntax to Python's.
+
 _ESCAPED = re.compile(r"[ \t]*+(?:(?:[\w.,*()\[\] \t]++=[ \t]*)?(?:%(?=[a-zA-Z_%])|!(?!=))|\?|[\w.*]+\?+\s*$)")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_PIECE = re.compile(
+# The tokens that decide where a statement ends: comments, strings, line continuations, brackets and line ends.
+_TOKEN = re.compile(
     r"""
     \#[^\n]*
     | \"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\\?\Z) | '''(?:\\.|[^\\])*?(?:'''|\\?\Z)
@@ -23,6 +104,20 @@ _PIECE = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+
+
+def _as_python(source: str) -> str:
+    transform = TransformerManager().transform_cell
+    if source.lstrip().startswith("%%"):
+        return transform(source)
+    lines = []
+    for line, escaped in logical_lines(source):
+        if magic_syntax.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
+            line = f"{indentation(line)}pass\n"
+        elif escaped:  # Line by line, because IPython would tokenize the whole cell again for each magic.
+            line = indentation(line) + transform(line.lstrip())
+        lines.append(line)
+    return transform("".join(lines))
 
 
 def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
@@ -41,7 +136,7 @@ def logical_lines(source: str) -> Iterator[tuple[str, bool]]:
 
 def _end_of_statement(source: str, start: int) -> int:
     depth = 0
-    for piece in _PIECE.finditer(source, start):
+    for piece in _TOKEN.finditer(source, start):
         depth += (piece[0] in "([{") - (piece[0] in ")]}")
         if piece[0] == "\n" and depth <= 0:
             return piece.end()
@@ -52,91 +147,16 @@ def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def parsed(python: str) -> ast.Module | None:
+def parse_python(python: str) -> ast.Module | None:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Such as for an invalid escape: the user has seen it already.
+        warnings.simplefilter("ignore")  # Running the cell gives its warnings, such as for an invalid escape.
         try:
             return ast.parse(python)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
 
-@functools.lru_cache(maxsize=16)
-def parse_cell(source: str) -> ast.Module | None:
-    """A cell's syntax tree, with magics as calls. None if it cannot run. The tree is shared: do not change it."""
-    try:
-        return parsed(_as_python(source))
-    except Exception:  # IPython's tokenizer fails in many ways on broken code.
-        return None
-
-
-def _as_python(source: str) -> str:
-    transform = TransformerManager().transform_cell
-    if source.lstrip().startswith("%%"):
-        return transform(source)
-    lines = []
-    for line, escaped in logical_lines(source):
-        if magic_syntax.LINE.match(line):  # IPython would take one that ends in `?` for a call for help.
-            line = f"{indentation(line)}pass\n"
-        elif escaped:  # One at a time, or IPython reads the whole cell again for each.
-            line = indentation(line) + transform(line.lstrip())
-        lines.append(line)
-    return transform("".join(lines))
-
-
-# Which global names a cell defines, reads and changes, told from its source alone.
-
-# Python and IPython provide these.
-_GIVEN = frozenset({*vars(builtins), "display", "get_ipython", "exit", "quit", "In", "Out"})
-_HISTORY = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|__\w+__")
-
-
-@dataclass(frozen=True)
-class Names:
-    defines: frozenset[str] = frozenset()
-    uses: frozenset[str] = frozenset()  # read before the cell binds them; built-in names are left out
-    mutates: frozenset[str] = frozenset()
-    deletes: frozenset[str] = frozenset()
-    deferred: frozenset[str] = frozenset()  # the uses that wait until one of the cell's functions is called
-    optional: frozenset[str] = frozenset()  # read, but no error if no cell defines them: `sum`, `_`, `!ls $folder`
-    functions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # and classes: the globals that each reads
-    opaque: bool = False  # it may define more than can be seen, as `import *` and `%run` do
-
-
-def names_in(source: str) -> Names:
-    """Code that cannot be parsed has no names."""
-    scope = NameTracker()
-    try:
-        scope.read_cell(source)
-    except RecursionError:
-        return Names()
-    deferred = scope.later - scope.bound - scope.free
-    read = scope.free | deferred
-    given = set(filter(is_given, read))
-    return Names(
-        frozenset(scope.bound | scope.bound_later),
-        frozenset(read - given),
-        frozenset(scope.mutated),
-        frozenset(scope.deleted),
-        frozenset(deferred - given),
-        frozenset(given | scope.optional),
-        scope.functions,
-        scope.opaque,
-    )
-
-
-def is_given(name: str) -> bool:
-    return name in _GIVEN or bool(_HISTORY.fullmatch(name))
-
-
-# Following names through code in the order in which it runs.
-
-_MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
-_EXPANDED = re.compile(r"[${]([^\W\d]\w*)")
-_OUTPUT_OPTION = re.compile(r"--(?:out|err|proc)[ =](\w+)")
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+# Following names through a syntax tree.
 
 
 def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
@@ -151,7 +171,7 @@ def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
 
 
 def magic_in(call: ast.Call) -> list[str]:
-    """The name, the line and any body, if IPython made this call of a magic or a shell command."""
+    """If `call` is IPython's translation of a magic or a `!` command: its name, its line and any body."""
     match call.func:
         case ast.Attribute(ast.Call(ast.Name("get_ipython")), method):
             texts = [str(argument.value) for argument in call.args if isinstance(argument, ast.Constant)]
@@ -163,11 +183,13 @@ def magic_in(call: ast.Call) -> list[str]:
 
 
 class NameTracker(ast.NodeVisitor):
+    """Follows the names of one scope, visiting code in the order in which it runs."""
+
     def __init__(self, bound: Iterable[str] = ()) -> None:
         self.bound = set(bound)
         self.free: set[str] = set()  # read while not bound
-        self.later: set[str] = set()  # read from outside by the functions made here
-        self.bound_later: set[str] = set()  # by those functions, with `global`
+        self.later: set[str] = set()  # globals that the functions defined here read when they are called
+        self.bound_later: set[str] = set()  # globals that those functions bind, with `global`
         self.optional: set[str] = set()
         self.mutated: set[str] = set()
         self.deleted: set[str] = set()
@@ -176,13 +198,10 @@ class NameTracker(ast.NodeVisitor):
         self._globals: set[str] = set()
         self._walruses: set[str] = set()
 
-    def read_cell(self, source: str) -> None:
-        if tree := parse_cell(source):
-            self.visit(tree)
-
-    def _all(self, *nodes: ast.AST | None) -> None:
+    def visit_all(self, *nodes: ast.AST | None) -> "NameTracker":
         for node in filter(None, nodes):
             self.visit(node)
+        return self
 
     def _read(self, name: str) -> None:
         if name not in self.bound:
@@ -198,7 +217,7 @@ class NameTracker(ast.NodeVisitor):
             self.mutated.add(name)
 
     def _absorb(self, inner: "NameTracker") -> None:
-        """Take in a scope that runs at once and keeps its bindings to itself."""
+        """Add the reads of an inner scope that runs at once, such as a class body. Its bindings stay inside it."""
         self.free |= inner.free - self.bound
         self.later |= inner.later
         self.bound_later |= inner.bound_later
@@ -222,22 +241,22 @@ class NameTracker(ast.NodeVisitor):
     visit_Subscript = visit_Attribute
 
     def visit_Assign(self, node: ast.Assign) -> None:
-        self._all(node.value, *node.targets)
+        self.visit_all(node.value, *node.targets)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        self._all(node.value, node.annotation, node.target if node.value else None)
+        self.visit_all(node.value, node.annotation, node.target if node.value else None)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
             self._read(node.target.id)
-        self._all(node.value, node.target)
+        self.visit_all(node.value, node.target)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
-        self._all(node.value, node.target)
+        self.visit_all(node.value, node.target)
         self._walruses.add(node.target.id)
 
     def visit_For(self, node: ast.For | ast.AsyncFor) -> None:
-        self._all(node.iter, node.target, *node.body, *node.orelse)
+        self.visit_all(node.iter, node.target, *node.body, *node.orelse)
 
     visit_AsyncFor = visit_For
 
@@ -251,9 +270,9 @@ class NameTracker(ast.NodeVisitor):
         self._globals.update(node.names)
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
-        self._all(node.type)
+        self.visit_all(node.type)
         self._bind(node.name)
-        self._all(*node.body)
+        self.visit_all(*node.body)
         self.bound.discard(node.name or "")
 
     def visit_MatchAs(self, node: ast.MatchAs | ast.MatchStar | ast.MatchMapping) -> None:
@@ -265,8 +284,8 @@ class NameTracker(ast.NodeVisitor):
     def visit_ListComp(self, node: Comprehension) -> None:
         inner = NameTracker()
         for loop in node.generators:
-            inner._all(loop.iter, loop.target, *loop.ifs)
-        inner._all(*([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]))
+            inner.visit_all(loop.iter, loop.target, *loop.ifs)
+        inner.visit_all(*([node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]))
         inner.later -= inner.bound
         self._absorb(inner)
         self.bound |= inner._walruses
@@ -275,15 +294,15 @@ class NameTracker(ast.NodeVisitor):
 
     def visit_FunctionDef(self, node: Function) -> None:
         parameters = [child for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg)]
-        self._all(*node.args.defaults, *node.args.kw_defaults)
+        self.visit_all(*node.args.defaults, *node.args.kw_defaults)
         inner = NameTracker(parameter.arg for parameter in parameters)
-        inner._all(*([node.body] if isinstance(node, ast.Lambda) else node.body))
+        inner.visit_all(*([node.body] if isinstance(node, ast.Lambda) else node.body))
         outer = (inner.free | inner.later) - ((inner.bound | inner.deleted) - inner._globals)
         self.later |= outer
         self.bound_later |= inner.bound_later | (inner.bound & inner._globals)
         if not isinstance(node, ast.Lambda):
             hints = NameTracker(parameter.name for parameter in getattr(node, "type_params", ()))
-            hints._all(*node.decorator_list, node.returns, *(parameter.annotation for parameter in parameters))
+            hints.visit_all(*node.decorator_list, node.returns, *(parameter.annotation for parameter in parameters))
             self._absorb(hints)
             self._bind(node.name)
             self.functions[node.name] = frozenset(outer)
@@ -292,7 +311,7 @@ class NameTracker(ast.NodeVisitor):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         inner = NameTracker(parameter.name for parameter in getattr(node, "type_params", ()))
-        inner._all(*node.decorator_list, *node.bases, *node.keywords, *node.body)
+        inner.visit_all(*node.decorator_list, *node.bases, *node.keywords, *node.body)
         self._absorb(inner)
         self._bind(node.name)
         self.functions[node.name] = frozenset(inner.later)
@@ -315,14 +334,14 @@ class NameTracker(ast.NodeVisitor):
     def _magic(self, name: str, line: str, body: str = "") -> None:
         words = [word for word in line.split() if word.isidentifier()]
         if name == "capture":
-            self.read_cell(body)
+            self.visit_all(parse_cell(body))
             self.bound.update(words)
         elif name in magic_syntax.WRAPPERS:
-            scope = NameTracker() if name == "timeit" else self
-            scope.read_cell(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1))
-            scope.read_cell(body)
-            if scope is not self:
-                self._absorb(scope)
+            trees = parse_cell(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1)), parse_cell(body)
+            if name == "timeit":  # It runs its code inside a function.
+                self._absorb(NameTracker().visit_all(*trees))
+            else:
+                self.visit_all(*trees)
         elif name == "store" and "-r" in line.split():
             self.bound.update(words)
             self.opaque |= not words

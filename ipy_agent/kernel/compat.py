@@ -1,4 +1,4 @@
-"""Every use of the private parts of IPython, ipykernel and others, so that a new release can break this file alone."""
+"""Every use of a private API of IPython, ipykernel or asyncio, so that a new release can break this file alone."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from ipy_agent.kernel.shell import Shell, in_kernel, patched
 ShowTraceback = Callable[[type[BaseException], BaseException, list[str]], None]
 RunUntil = Callable[["asyncio.Task[Any]"], object]
 
-# Before this release a cell's number was used up only when the cell ended.
+# Before IPython 9.7, the execution count rose when a cell ended. Since then it rises when the cell starts.
 COUNTS_AFTERWARDS = IPython.version_info < (9, 7)
 
 
@@ -29,13 +29,14 @@ def descriptor_watcher(stream: object) -> threading.Thread | None:
 
 
 def publishing_at_once(shell: Shell) -> AbstractContextManager[None]:
-    """Before each display, ipykernel waits twice for its output thread, even if no text is there to go first."""
+    """Skip the two slow flushes that ipykernel makes before each display, if no text is waiting to be sent."""
     idle = all(getattr(stream, "_flush_pending", True) is False for stream in (sys.stdout, sys.stderr))
     alone = threading.current_thread() is threading.main_thread()
     return patched(shell.display_pub, "_flush_streams", lambda: None) if idle and alone else nullcontext()
 
 
 def traceback_display(shell: Shell) -> ShowTraceback:
+    """The function with which the shell shows a traceback. `showing_tracebacks` replaces it."""
     show: ShowTraceback = shell._showtraceback
     return show
 
@@ -45,7 +46,7 @@ def showing_tracebacks(shell: Shell, show: ShowTraceback) -> AbstractContextMana
 
 
 def forget_display_error(shell: Shell) -> None:
-    """After a nested cell's `__repr__` has failed, ipykernel would fail the outer cell and all queued behind it."""
+    """Clear the flag by which a failed `__repr__` in a nested cell would fail the outer cell and those queued."""
     if hasattr(shell, "_last_traceback_during_displayhook"):
         shell._last_traceback_during_displayhook = False
 
@@ -55,7 +56,7 @@ def keep_execution_count(shell: Shell, number: int) -> None:
     if not in_kernel(shell) or "finish_metadata" in vars(shell.kernel):
         return
     kernel = shell.kernel
-    request_id = running_request(shell)["msg_id"]  # Unlike the header, `answering` leaves this as it is.
+    request_id = running_request(shell)["msg_id"]  # Not the header's id, which `answering` replaces.
     finish = kernel.finish_metadata
 
     def finish_once(parent: Any, metadata: Any, reply: dict[str, Any]) -> Any:
@@ -74,7 +75,7 @@ def running_request(shell: Shell) -> dict[str, Any]:
 
 
 def tell_pages(shell: Shell, channel: str, data: dict[str, Any]) -> None:
-    """A comm message with no comm behind it: nothing to lose in a reload, and other front ends ignore it."""
+    """Send a comm message without opening a comm, so a page reload loses nothing. Other front ends ignore it."""
     kernel = shell.kernel
     kernel.session.send(kernel.iopub_socket, "comm_msg", {"comm_id": channel, "data": data}, running_request(shell))
 
@@ -97,7 +98,7 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
     def switch(to_address: Any, request: dict[str, Any]) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
-        with _sparing_threads(shell):
+        with _keeping_thread_output(shell):
             kernel.set_parent(to_address, request, "shell")
 
     switch(address, {**outer, "header": header, "metadata": {}})
@@ -109,14 +110,14 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
 
 
 def _senders(shell: Shell) -> list[Any]:
-    """The objects that send output. Each has a request for the current context, and one for all other threads."""
+    """The objects that send output. Each holds a parent request for the current context, and one for other threads."""
     senders = sys.stdout, sys.stderr, shell.display_pub, shell.displayhook
     return [sender for sender in senders if hasattr(sender, "_parent_header_global")]
 
 
 @contextmanager
-def _sparing_threads(shell: Shell) -> Iterator[None]:
-    """Whatever request is set inside, the output of other threads keeps going where it went."""
+def _keeping_thread_output(shell: Shell) -> Iterator[None]:
+    """Keep the output of other threads going to the same cell, whatever parent request is set inside the block."""
     kept = [(sender, sender._parent_header_global) for sender in _senders(shell)]
     try:
         yield
@@ -126,11 +127,14 @@ def _sparing_threads(shell: Shell) -> Iterator[None]:
 
 
 def leave_threads_alone(shell: Shell, is_ours: Callable[[dict[str, Any]], bool]) -> Callable[[], None]:
-    """Threads print to the latest request, and no cell shows one of ours. Returns the function that ends this."""
+    """Keep the output of the user's threads in its cell, until the function returned is called.
+
+    ipykernel sends that output to the latest request. If that request `is_ours`, no cell would show it.
+    """
     set_parent, stack = shell.set_parent, ExitStack()
 
     def set_unless_ours(request: dict[str, Any]) -> None:
-        with _sparing_threads(shell) if is_ours(request) else nullcontext():
+        with _keeping_thread_output(shell) if is_ours(request) else nullcontext():
             set_parent(request)
 
     stack.enter_context(patched(shell, "set_parent", set_unless_ours))
@@ -153,7 +157,7 @@ def output_route(shell: Shell) -> Callable[[], AbstractContextManager[None]]:
 
 
 def _other_threads() -> dict[int, FrameType]:
-    """Each one's innermost frame. Keeping our own would make a cycle, and so keep the user's objects alive."""
+    """The innermost frame of each other thread. Our own frame would form a cycle that keeps the user's data alive."""
     frames = sys._current_frames()
     del frames[threading.get_ident()]
     return frames
@@ -173,7 +177,7 @@ def runs_on_another_thread(namespace: dict[str, Any]) -> bool:
 
 
 def autoreload(shell: Shell) -> None:
-    """What `%autoreload` does before each cell, if it is on."""
+    """Reload changed modules as `%autoreload` does before each cell, if it is on."""
     reloader = getattr(shell.magics_manager.registry.get("AutoreloadMagics"), "_reloader", None)
     if reloader and reloader.enabled:
         with suppress(Exception):
@@ -206,10 +210,11 @@ def nested_loop() -> Iterator[tuple[asyncio.AbstractEventLoop, RunUntil]]:
 
 
 def _run_from_within(loop: Any, task: "asyncio.Task[Any]") -> None:
+    """Turn a loop that is already running, further up this thread's stack, until `task` is done."""
     ready, held, counted = loop._ready, [], len(loop._ready)
     try:
         while not task.done():
-            # ipykernel 7 serves every request in the context that this thread is in, so those must wait.
+            # ipykernel 7 serves all requests in the context that we are in. It cannot be entered twice, so they wait.
             for handle in list(ready):
                 try:
                     handle._context.run(int)
@@ -219,7 +224,7 @@ def _run_from_within(loop: Any, task: "asyncio.Task[Any]") -> None:
             loop._run_once()
     finally:
         ready.extendleft(reversed(held))
-        while len(ready) < counted:  # The round that we are inside expects that many callbacks.
+        while len(ready) < counted:  # The outer `_run_once` will pop as many callbacks as it counted.
             loop.call_soon(int)
 
 
@@ -234,7 +239,7 @@ def handle_requests(
 
 @contextmanager
 def as_request(shell: Shell) -> Iterator[None]:
-    """What the kernel does around a cell: input() never reads the process's stdin, and no payload is left over."""
+    """Do what the kernel does around a cell: keep input() off the process's stdin, and clear payloads afterwards."""
     shell.kernel._forward_input(False)
     try:
         yield

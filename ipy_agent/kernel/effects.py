@@ -1,7 +1,8 @@
-"""What a cell may do to the variables and the files, told before it runs.
+"""What a cell may do to variables and files, judged before it runs from its source and its variables' types.
 
-Code is *plain* if all that it calls is known: built-in functions, and the data libraries on their own types. Then
-it changes only what it visibly writes to. Any doubt makes it not plain, which costs a snapshot and nothing else.
+Undo uses this to choose what to snapshot. Code is *plain* if everything that it calls is known: built-in functions,
+and the data libraries on their own types. Plain code changes only what it visibly writes to. Any doubt makes code
+not plain, which costs a larger snapshot and nothing else.
 """
 
 import ast
@@ -20,11 +21,11 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.introspection import ABSENT, class_attribute, class_name, members, module_name, package
-from ipy_agent.kernel.analysis import NameTracker, magic_in, parse_cell, root_of
+from ipy_agent.kernel.analysis import analyse, magic_in, parse_cell, root_of
 
-MAX_CODE = 200_000  # characters; longer code is taken to touch everything
+_MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
-_SCANNED_ITEMS = 20_000  # of which only the type is looked at
+_SCANNED_ITEMS = 20_000  # items whose type alone is looked at
 _SAMPLED_TABLES = 10
 _SAMPLED_COLUMNS = 20
 
@@ -42,7 +43,7 @@ _BUILTINS = _words("""
     frozenset hasattr hash hex id int isinstance issubclass iter len list map max min next oct ord pow print range repr
     reversed round set slice sorted str sum tuple type zip
 """)
-# A method that none of these has may belong to anything, such as a model in a cell of a table.
+# A method is known if one of these types has it. Any other may belong to anything, such as a model stored in a table.
 _DATA_TYPES = _words("""
     builtins.str builtins.bytes builtins.float builtins.int builtins.list builtins.dict builtins.set collections.Counter
     datetime.datetime datetime.timedelta re.Pattern re.Match numpy.ndarray pandas.DataFrame pandas.Series
@@ -57,8 +58,9 @@ _MUTATOR = re.compile(
     r"|subtract|\w+_update|move_to_end|fill|put|resize|partition|set(field|flags|diag)|byteswap|isetitem|scatter"
     r"|insert_column|replace_column|drop_in_place|(partial_)?fit(_transform|_predict)?|__(set|del|i)\w+"
 )
-_ALSO_READS = _words("add subtract sort partition clear scatter")  # as methods of a frame or a plot
-_MUTABLE_LIBRARIES = _words("builtins collections numpy")  # where they do not
+# These methods surely change a list, a set or an array. On a frame or a plot they may only read.
+_AMBIGUOUS_MUTATORS = _words("add subtract sort partition clear scatter")
+_MUTABLE_LIBRARIES = _words("builtins collections numpy")
 _TORCH_MUTATOR = re.compile(r"[a-z]\w*[a-z]_")
 _WRITES_FIRST_ARGUMENT = re.compile(
     r"shuffle|copyto|put(mask|_along_axis)?|place|fill_diagonal|at|heap(ify|push|pop)|insort|setattr|delattr"
@@ -74,12 +76,12 @@ _SQL_WRITE = re.compile(
     r"|(?:create|drop|alter)\s+(?:\w+\s+){0,3}(?:table|view|index|schema|database|trigger)|truncate\s)",
     re.IGNORECASE,
 )
-_SENDERS = _words("write writelines truncate commit executemany sendall")
-_READERS = _words("send throw close __next__ get_chunk read readline readlines")
+_SENDING_METHODS = _words("write writelines truncate commit executemany sendall")
+_ADVANCING_METHODS = _words("send throw close __next__ get_chunk read readline readlines")
 _CONSUMERS = _words("next list tuple set dict sorted sum min max any all deque Counter enumerate zip map filter islice")
-_ANY_NAME = re.compile(r"globals|locals|vars|eval|exec|get_ipython|__main__|Out|_oh|_{1,3}|_\d+")
-_MAGIC_ON_NAMES = re.compile(r"run|reset\w*|xdel|store|rerun")
-_FRESH = ast.Constant | ast.JoinedStr | ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
+_REACHES_ANY_VARIABLE = re.compile(r"globals|locals|vars|eval|exec|get_ipython|__main__|Out|_oh|_{1,3}|_\d+")
+_MAGIC_ON_ANY_VARIABLE = re.compile(r"run|reset\w*|xdel|store|rerun")
+_NEW_VALUE = ast.Constant | ast.JoinedStr | ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ class Use:
 
 @dataclass
 class Effects:
-    """The names are global ones."""
+    """What a piece of code may do. The names are those of global variables."""
 
-    reads: set[str] = field(default_factory=set)  # as they were before the code ran
-    binds: set[str] = field(default_factory=set)  # or deletes
+    reads: set[str] = field(default_factory=set)  # read before the code has bound them
+    binds: set[str] = field(default_factory=set)  # bound or deleted
     uses: list[Use] = field(default_factory=list)
     shallow: set[str] = field(default_factory=set)  # the object may change, but nothing inside it
     deep: set[str] = field(default_factory=set)  # anything inside may change
@@ -110,7 +112,7 @@ class Effects:
 
     @property
     def raw(self) -> bool:
-        """Whether it may get at a frame's arrays, behind the back of copy-on-write."""
+        """Whether the code may reach a frame's arrays directly, which bypasses pandas' copy-on-write."""
         return not self.words.isdisjoint(_RAW_ACCESS)
 
     def written(self) -> set[str]:
@@ -121,15 +123,13 @@ class Effects:
 
 
 def effects_of(code: str, namespace: Mapping[str, Any]) -> Effects:
-    """Looks at the types of the variables that the code names, and runs nothing of theirs."""
-    if len(code) > MAX_CODE:
+    """The effects of a cell. It looks at the types of the variables that the cell names, and runs no user's code."""
+    if len(code) > _MAX_CODE:
         return Effects(plain=False, anything=True)
-    reader = _Reader(namespace)
     try:
-        reader.read_cell(code)
+        return _EffectsVisitor(namespace).effects_of_cell(code)
     except RecursionError:
         return Effects(plain=False, anything=True)
-    return reader.finish()
 
 
 def only_reads_files(code: str, namespace: Mapping[str, Any]) -> bool:
@@ -141,7 +141,7 @@ def only_reads_files(code: str, namespace: Mapping[str, Any]) -> bool:
 
 @functools.lru_cache(maxsize=2048)
 def effects_of_function(code: types.CodeType) -> Effects:
-    """A function may have no source, so this reads its compiled form. The result is shared: do not change it."""
+    """The effects of a function, from its bytecode, since it may have no source. Do not change the shared result."""
     effects = Effects(plain=False, words=set(code.co_names))
     writes = any(_MUTATOR.fullmatch(word) for word in code.co_names)
     for step in dis.get_instructions(code):
@@ -158,58 +158,64 @@ def effects_of_function(code: types.CodeType) -> Effects:
             effects.words |= inner.words
             effects.uses += inner.uses
             writes |= inner.writes
-        writes |= isinstance(constant, tuple) and "inplace" in constant  # A call's keywords are stored so.
+        writes |= isinstance(constant, tuple) and "inplace" in constant  # Bytecode holds keyword names as a tuple.
     effects.uses += [Use(name, "binds", at_once=False) for name in effects.binds]
     effects.uses += [Use(name, "writes", direct=False, at_once=False) for name in effects.reads if writes]
     effects.writes = writes
-    effects.deep, effects.anything = effects.reads, any(map(_ANY_NAME.fullmatch, effects.reads - {"vars", "locals"}))
+    effects.deep, effects.anything = (
+        effects.reads,
+        any(map(_REACHES_ANY_VARIABLE.fullmatch, effects.reads - {"vars", "locals"})),
+    )
     return effects
 
 
 @dataclass(frozen=True)
 class _Write:
+    """A place where the code changes an object."""
+
     root: str  # the `a` of `a.b[0]`; empty for the result of a call
     shallow: bool  # nothing inside the root changes
     direct: bool  # to the root itself
 
 
-class _Reader(ast.NodeVisitor):
+class _EffectsVisitor(ast.NodeVisitor):
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace, self._effects = namespace, Effects()
-        self._own: set[str] = set()  # bound by the code for certain, so far
+        self._surely_bound: set[str] = set()  # by the statements visited so far
         self._aliases: set[str] = set()  # bound by the code to what may be part of an older variable
         self._imports: dict[str, str] = {}  # the dotted path of each name that the code imports
-        self._functions: set[str] = set()
-        self._methods: set[str] = set()
+        self._functions: set[str] = set()  # that the code defines
+        self._methods: set[str] = set()  # that the code calls
         self._indirect_methods: set[str] = set()  # called on something other than a variable
         self._written: list[_Write] = []
         self._called: set[ast.expr] = set()
         self._at_once = True
 
-    def read_cell(self, code: str) -> None:
-        if (tree := parse_cell(code)) is None:
-            self._unread(code)
-        effects = self._effects
-        for statement in tree.body if tree else ():
-            scope = NameTracker()
-            scope.visit(statement)
-            effects.reads |= (scope.free | scope.later | scope.optional) - self._own
+    def effects_of_cell(self, code: str) -> Effects:
+        cell, effects = analyse(code), self._effects
+        if cell.tree is None:
+            self._note_unknown_code(code)
+        for statement, scope in cell.statements:
+            effects.reads |= (scope.free | scope.later | scope.optional) - self._surely_bound
             effects.binds |= scope.bound | scope.bound_later | scope.deleted
             effects.anything |= scope.opaque
             known = len(effects.uses)
             self.visit(statement)
+            # Only the uses of older global variables count, not those of locals or of the cell's own new values.
             effects.uses[known:] = [
                 use
                 for use in effects.uses[known:]
-                if use.name not in self._own and use.name in scope.free | scope.later
+                if use.name not in self._surely_bound and use.name in scope.free | scope.later
             ]
-            effects.uses += [Use(name, "binds") for name in sorted((scope.bound | scope.deleted) - self._own)]
+            effects.uses += [Use(name, "binds") for name in sorted((scope.bound | scope.deleted) - self._surely_bound)]
             if not isinstance(statement, ast.If | ast.Try | ast.While | ast.Match):
-                self._own |= scope.bound
+                self._surely_bound |= scope.bound
+        return self._conclude()
 
-    def finish(self) -> Effects:
+    def _conclude(self) -> Effects:
+        """Decide whether the code is plain, and how deeply each variable may change."""
         effects = self._effects
-        effects.anything |= any(map(_ANY_NAME.fullmatch, effects.reads))
+        effects.anything |= any(map(_REACHES_ANY_VARIABLE.fullmatch, effects.reads))
         values = [self._namespace.get(name, vars(builtins).get(name)) for name in effects.reads]
         effects.plain = effects.plain and not effects.anything and self._knows_methods() and all(map(_is_data, values))
         effects.writes = bool(self._written)
@@ -230,19 +236,19 @@ class _Reader(ast.NodeVisitor):
         # The code may first have put that variable inside the root, by binding the root or by another write.
         return write.root in self._effects.binds or (not write.direct and len(self._written) > 1)
 
-    def _unread(self, text: str) -> None:
+    def _note_unknown_code(self, text: str) -> None:
+        """Code that cannot be followed may read any variable whose name is a word in it."""
         self._effects.plain = False
         self._effects.reads.update(re.findall(r"[^\W\d]\w*", text))
 
     def _knows_methods(self) -> bool:
-        if not self._methods:
-            return True
-        known = [cls for cls in map(_found, _DATA_TYPES) if isinstance(cls, type)]
-        classes = [value for value in list(self._namespace.values()) if issubclass(type(value), type)]
-        users = [cls for cls in classes if package(cls) not in _LIBRARIES and package(cls) != "collections"]
-        if any(method in members(cls) for cls in users for method in self._indirect_methods):
-            return False
-        return all(any(class_attribute(cls, method) is not ABSENT for cls in known) for method in self._methods)
+        """Whether each method that the code calls is a data library's, and could not be one of a user's class."""
+        if self._indirect_methods:
+            classes = [value for value in list(self._namespace.values()) if issubclass(type(value), type)]
+            users = [cls for cls in classes if package(cls) not in _LIBRARIES and package(cls) != "collections"]
+            if any(method in members(cls) for cls in users for method in self._indirect_methods):
+                return False
+        return all(map(_is_data_method, self._methods))
 
     def _use(self, target: ast.AST, how: str, method: str = "") -> None:
         if name := root_of(target, through_calls=how == "sends"):
@@ -253,7 +259,9 @@ class _Reader(ast.NodeVisitor):
         if not name:  # The result of a call may be part of any of its arguments.
             self._aliases.add(name)
         value = self._namespace.get(name, ABSENT)
-        if method not in _ALSO_READS or (isinstance(target, ast.Name) and package(type(value)) in _MUTABLE_LIBRARIES):
+        if method not in _AMBIGUOUS_MUTATORS or (
+            isinstance(target, ast.Name) and package(type(value)) in _MUTABLE_LIBRARIES
+        ):
             self._use(target, "writes", method)
         is_frame = package(type(value)) == "pandas" and class_name(type(value)) == "DataFrame"
         is_whole = _is_container(value) or (is_frame and to_columns) or name not in self._effects.reads
@@ -261,7 +269,7 @@ class _Reader(ast.NodeVisitor):
         self._written.append(_Write(name, is_direct and is_whole, is_direct))
 
     def _path(self, node: ast.AST) -> str:
-        """`numpy.random.seed` for `np.random.seed`. Nothing unless it starts at a module or a library's function."""
+        """`numpy.random.seed` for `np.random.seed`. Empty unless it starts at a module or a library's function."""
         if isinstance(node, ast.Attribute):
             return f"{start}.{node.attr}" if (start := self._path(node.value)) else ""
         if not isinstance(node, ast.Name) or node.id in self._aliases:
@@ -276,7 +284,7 @@ class _Reader(ast.NodeVisitor):
             self._note_passed_on(node)
 
     def _note_passed_on(self, node: ast.Name | ast.Attribute) -> None:
-        """In `map(np.random.shuffle, rows)`, what the function writes to is out of sight."""
+        """Code that passes a writing function on, as in `map(np.random.shuffle, rows)`, is not plain."""
         name = self._path(node).rpartition(".")[2] or getattr(node, "attr", "")
         if node not in self._called and _writes_first_argument(name, is_method=not self._path(node)):
             self._effects.plain = False
@@ -287,7 +295,7 @@ class _Reader(ast.NodeVisitor):
     def visit_Assign(self, node: ast.Assign) -> None:
         self.visit(node.value)
         for target in node.targets:
-            if not (isinstance(target, ast.Name) and isinstance(node.value, _FRESH)):
+            if not (isinstance(target, ast.Name) and isinstance(node.value, _NEW_VALUE)):
                 self.visit(target)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
@@ -303,7 +311,7 @@ class _Reader(ast.NodeVisitor):
             self._write(node.value, to_columns=node.attr in ("columns", "index"))
         elif _MUTATOR.fullmatch(node.attr) and not self._path(node.value):
             self._write(node.value, node.attr)
-        elif _MUTATOR.fullmatch(node.attr) and isinstance(_found(self._path(node.value)), type):
+        elif _MUTATOR.fullmatch(node.attr) and isinstance(_resolve(self._path(node.value)), type):
             self._effects.plain = False  # as in `list.append(rows, 1)`
         self.visit(node.value)
 
@@ -348,7 +356,7 @@ class _Reader(ast.NodeVisitor):
     visit_comprehension = visit_Starred = visit_For
 
     def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> None:
-        """The loops come first, since their names may hide a module's."""
+        """Visit the `for` clauses first, since their variables may shadow a module's name."""
         for part in sorted(ast.iter_child_nodes(node), key=lambda part: part not in node.generators):
             self.visit(part)
 
@@ -385,14 +393,15 @@ class _Reader(ast.NodeVisitor):
             return
         is_method = name in ("apply", "agg", "aggregate") and _MUTATOR.fullmatch(text)
         if is_method or (name in ("eval", "query") and re.search(r"@[\w.]+[(\[]", text)):
-            self._unread(text)
+            self._note_unknown_code(text)
 
     def _note_streams(self, node: ast.Call, name: str) -> None:
+        """Note what undo cannot take back: a write through a file or a connection, and a read from an iterator."""
         if isinstance(node.func, ast.Attribute):
             constants = (part for first in node.args[:1] for part in ast.walk(first) if isinstance(part, ast.Constant))
-            if name in _SENDERS or _SQL_WRITE.search(" x ".join(str(constant.value) for constant in constants)):
+            if name in _SENDING_METHODS or _SQL_WRITE.search(" x ".join(str(constant.value) for constant in constants)):
                 self._use(node.func.value, "sends")
-            elif name in _READERS:
+            elif name in _ADVANCING_METHODS:
                 self._use(node.func.value, "advances")
         for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
             if name in ("to_sql", "write_database"):
@@ -401,10 +410,10 @@ class _Reader(ast.NodeVisitor):
                 self._use(argument, "advances")
 
     def _magic(self, name: str, line: str, body: str = "") -> None:
-        self._effects.anything |= bool(_MAGIC_ON_NAMES.fullmatch(name))
+        self._effects.anything |= bool(_MAGIC_ON_ANY_VARIABLE.fullmatch(name))
         self._effects.plain &= name in ("time", "timeit", "capture")
         if name not in magic_syntax.WRAPPERS:
-            self._unread(f"{line} {body}")
+            self._note_unknown_code(f"{line} {body}")
             return
         for code in ("" if name == "capture" else magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), body):
             if tree := parse_cell(code):
@@ -412,11 +421,12 @@ class _Reader(ast.NodeVisitor):
 
 
 def _writes_first_argument(name: str, *, is_method: bool) -> bool:
-    """Of the methods only a random generator's does: `array.put` writes to the array, and `df.at` is no call."""
+    """Among methods only `rng.shuffle` writes to its argument: `array.put`, for one, writes to the array itself."""
     return name == "shuffle" if is_method else bool(_WRITES_FIRST_ARGUMENT.fullmatch(name))
 
 
 def _written_arguments(call: ast.Call, path: str, name: str) -> Iterator[ast.expr]:
+    """The operands that a call may change, through `out=`, `inplace=`, `copy=False` or by its nature."""
     receiver = [call.func.value] if isinstance(call.func, ast.Attribute) and not path else []
     by_keyword = [keyword.value for keyword in call.keywords if not isinstance(keyword.value, ast.Constant)]
     for option, value in _options(call, receiver, path, name):
@@ -434,7 +444,7 @@ def _options(call: ast.Call, receiver: list[ast.expr], path: str, name: str) -> 
     yield from ((keyword.arg, keyword.value) for keyword in call.keywords)
     has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
     if (receiver or path.startswith("numpy.")) and (len(call.args) > 1 or has_star):
-        names = _positional_names(_found(f"numpy.ndarray.{name}" if receiver else path))
+        names = _positional_names(_resolve(f"numpy.ndarray.{name}" if receiver else path))
         if has_star and "out" in names:  # Any of them may be in that place.
             yield from (("out", argument) for argument in call.args)
         yield from zip(names, [*receiver, *call.args], strict=False)
@@ -450,7 +460,7 @@ def _positional_names(function: Any) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
-def _found(path: str) -> Any:
+def _resolve(path: str) -> Any:
     """What a dotted path stands for, if its library is loaded."""
     first, *rest = path.split(".")
     found = sys.modules.get(first)
@@ -460,6 +470,7 @@ def _found(path: str) -> Any:
 
 
 def _path_of(value: object) -> str:
+    """The dotted path of a module, a class or a function. Empty for any other value."""
     cls = type(value)
     if cls is types.ModuleType:
         return str(vars(value).get("__name__"))
@@ -478,18 +489,26 @@ def _is_known(path: str) -> bool:
     return top in _LIBRARIES or (top in ("builtins", "IPython") and name in _BUILTINS) or path == "collections.Counter"
 
 
+def _is_data_method(name: str) -> bool:
+    classes = (cls for cls in map(_resolve, _DATA_TYPES) if isinstance(cls, type))
+    return any(class_attribute(cls, name) is not ABSENT for cls in classes)
+
+
+# Telling plain data from objects that may run the user's code.
+
+
 def _is_container(value: object) -> bool:
     return any(type(value) is container for container in _CONTAINERS)
 
 
 def _is_data(value: object) -> bool:
-    """Whether using it runs only known code, as far as a sample shows."""
+    """Whether using the value runs only known code, as far as a sample of its contents shows."""
     level: list[Any] = [value, *_one_of_each_type(value)]
     room, tables_left = _SAMPLED_ITEMS, _SAMPLED_TABLES
     while level and room > 0:
         room -= len(level)
         containers = list(filter(_is_container, level))
-        if not all(_is_inert(item) for item in level if not _is_container(item)):
+        if not all(_runs_no_unknown_code(item) for item in level if not _is_container(item)):
             return False
         share = max(room // (2 * len(containers) or 1), 1)
         tables = [item for item in level if _is_table(item)][:tables_left]
@@ -500,7 +519,7 @@ def _is_data(value: object) -> bool:
 
 
 def _one_of_each_type(value: object) -> Iterable[Any]:
-    """Of a container's items, so that the sample does not miss the odd one out."""
+    """One item of each type in a container, so that the sample does not miss a rare one."""
     items = list(itertools.islice(_items(value), _SCANNED_ITEMS)) if _is_container(value) else []
     return dict(zip(map(id, map(type, items)), items, strict=True)).values()
 
@@ -520,7 +539,7 @@ def _some_objects_in(table: Any) -> list[Any]:
         return [table.iat[0], table.iat[-1]] if table.dtype == object else []
     if table.shape[1] > _SAMPLED_ITEMS:  # Merely listing so many dtypes takes longer than the step.
         return [table.iat[row, column] for column in (0, -1) for row in (0, -1)]
-    objects = _found("numpy.object_")
+    objects = _resolve("numpy.object_")
     columns = (position for position, dtype in enumerate(table.dtypes) if dtype.type is objects)
     return [table.iat[row, column] for column in itertools.islice(columns, _SAMPLED_COLUMNS) for row in (0, -1)]
 
@@ -529,7 +548,7 @@ def _items(container: Any) -> Iterable[Any]:
     return dict.values(container) if isinstance(container, dict) else container
 
 
-def _is_inert(value: object) -> bool:
+def _runs_no_unknown_code(value: object) -> bool:
     cls = type(value)
     if path := _path_of(value):
         return _is_known(path)

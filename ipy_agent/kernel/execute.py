@@ -1,9 +1,11 @@
-"""Running a cell from inside the cell that is already running."""
+"""Running the agent's cell from inside the user's cell, the prompt, which is itself still running."""
 
 import asyncio
+import signal
 import sys
+import threading
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,7 +15,12 @@ from ipy_agent.kernel import compat
 from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.effects import effects_of
-from ipy_agent.kernel.shell import Shell, in_kernel, keeping_interrupts, patched, show_pages, without_pdb
+from ipy_agent.kernel.shell import Shell, in_kernel, patched
+
+T = TypeVar("T")
+
+_PENDING_ROUNDS = 20
+_PENDING_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,12 @@ class Execution:
     count: int | None
     outputs: list[CellOutput]
     interrupted: bool
-    caveat: str = ""
+    caveat: str = ""  # a note for the model, added to the outputs
     next_input: NextInput | None = None
 
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
-    """Run as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
+    """Run a cell as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
     capture = Capture(shell, lambda filename: shell.compile.format_code_name(filename) is not None)
     run_code = shell.run_code
     next_input = None
@@ -50,15 +57,12 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
             return await run_code(*arguments, **options)
 
     with (
-        capture.active(native=not effects_of(source, shell.user_ns).plain),
+        capture.active(may_write_descriptors=not effects_of(source, shell.user_ns).plain),
         catching_figures(capture, close=False),
-        _nested(shell),
-        keeping_interrupts(shell),
+        _keeping_outer_cell(shell),
+        unattended(shell, set_next_input),
         patched(cell_history, "agent_is_running", True),
         patched(shell, "loop_runner", run_nested) if uses_asyncio else nullcontext(),
-        patched(shell, "set_next_input", set_next_input),  # The front end would give the text to the prompt's cell.
-        without_pdb(shell),
-        patched(shell, "ask_exit", sys.exit),
         patched(shell, "run_code", run_interruptibly),
     ):
         result = shell.run_cell(source, store_history=True, cell_id=cell_id)
@@ -66,14 +70,14 @@ def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     error = result.error_before_exec or result.error_in_exec
     if error is not None:
         capture.add_error(error)
-    # An interrupt cancels a cell that awaits. So does awaiting a cancelled task, which is only an error.
+    # CancelledError means an interrupt only if one came: awaiting a cancelled task raises it too.
     cancelled = isinstance(error, asyncio.CancelledError) and interrupts.delivered() > interrupts_before
     interrupted = cancelled or isinstance(error, KeyboardInterrupt)
     return Execution(result.execution_count, capture.outputs(), interrupted, next_input=next_input)
 
 
 def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:
-    """Run with the output under the running cell."""
+    """Run a cell with its output under the prompt, for front ends where the agent cannot add cells."""
 
     def show_as_text(_kind: object, _error: object, lines: list[str]) -> None:
         # papermill fails a notebook for any error output, even one that the agent went on to mend.
@@ -84,7 +88,34 @@ def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:
 
 
 @contextmanager
-def _nested(shell: Shell) -> Iterator[None]:
+def unattended(shell: Shell, on_next_input: Callable[..., None]) -> Iterator[None]:
+    """Keep the agent's code from holding up the turn, ending the kernel, or rewriting the prompt's cell."""
+    debugger, interrupt_handler = shell.debugger, signal.getsignal(signal.SIGINT)
+    try:
+        with (
+            # With `%pdb on`, an error would wait at `ipdb>`.
+            patched(shell, "debugger", lambda force=False: None if shell.call_pdb else debugger(force)),
+            patched(shell, "ask_exit", sys.exit),
+            patched(shell, "set_next_input", on_next_input),  # The front end would put %load's text in the prompt.
+        ):
+            yield
+    finally:
+        # A kernel resets the SIGINT handler after each cell. If the code's handler stayed, Stop would not work.
+        if interrupt_handler and in_kernel(shell) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, interrupt_handler)
+
+
+def show_pages(shell: Shell) -> None:
+    """Display the help that `len?` leaves as a pager payload, which would otherwise open on the prompt's cell."""
+    payloads = shell.payload_manager.read_payload()
+    for page in [payload for payload in payloads if payload.get("source") == "page"]:
+        payloads.remove(page)
+        shell.display_pub.publish(page["data"])
+
+
+@contextmanager
+def _keeping_outer_cell(shell: Shell) -> Iterator[None]:
+    """Keep the prompt's own execution count and result, which IPython would overwrite with the inner cell's."""
     outer = shell.displayhook.exec_result
     numbered = outer is not None and outer.info.store_history and not outer.info.silent
     if numbered:
@@ -99,25 +130,18 @@ def _nested(shell: Shell) -> Iterator[None]:
         compat.forget_display_error(shell)
 
 
-# Top-level `await` in the agent's code, on the event loop that the user's own cells use.
-#
-# A task or a connection belongs to one loop. In a kernel that loop is busy with the prompt, so it is run from within.
-
-T = TypeVar("T")
-
-_PENDING_ROUNDS = 20
-_PENDING_SECONDS = 0.01
-
-
 def run_nested(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run on this thread, beside the user's tasks. An interrupt stops this coroutine and spares them."""
+    """Run a top-level `await` on the event loop of the user's cells. An interrupt cancels it and spares their tasks.
+
+    A task or a connection works on one loop only. In a kernel that loop is busy with the prompt, so it is re-entered.
+    """
     with compat.nested_loop() as (loop, run_until):
         task = loop.create_task(coroutine)
         stopped = False
 
         def cancel() -> bool:
             nonlocal stopped
-            if stopped or asyncio.current_task(loop) is task:  # Code that blocks never sees a cancellation.
+            if stopped or asyncio.current_task(loop) is task:  # Blocking code needs a real KeyboardInterrupt.
                 return False
             stopped = True
             loop.call_soon_threadsafe(task.cancel)
@@ -131,14 +155,14 @@ def run_nested(coroutine: Coroutine[Any, Any, T]) -> T:
                 with suppress(asyncio.CancelledError):
                     run_until(task)
             if task.done() and not task.cancelled():
-                task.exception()  # Or asyncio would log an interrupt as an error that nobody retrieved.
+                task.exception()  # Otherwise asyncio logs "exception was never retrieved".
         if stopped and task.cancelled():
             raise KeyboardInterrupt
         return task.result()
 
 
 def run_pending() -> None:
-    """Give the loop's tasks and connections a moment, as they get between two cells."""
+    """Let the user's asyncio tasks run for a moment, as they do between two cells."""
 
     async def give_way() -> None:
         deadline = time.monotonic() + _PENDING_SECONDS

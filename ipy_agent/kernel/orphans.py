@@ -10,13 +10,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-# The pipe closes with no line only if the kernel has died.
+# Waits for a line from the kernel. If the pipe closes first, the kernel has died: it kills the group, then the rest.
 _WATCHDOG = 'read line || { kill -9 "-$1"; shift; exec "$@"; }'
 
 
 @contextmanager
 def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Iterator[None]:
-    """Do as `kill_tree` does if this process dies inside the block."""
+    """Start a watchdog that does what `kill_tree` does if the kernel dies inside the block."""
     if os.name != "posix":
         yield
         return
@@ -35,7 +35,7 @@ def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Ite
 
 
 def kill_tree(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> None:
-    """`process` leads a group, and was started with `variable` set to `mark`."""
+    """Kill `process` and its descendants. It must lead a process group, and have `variable` set to `mark`."""
     if os.name == "posix":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -45,7 +45,7 @@ def kill_tree(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> N
 
 
 def _kill_marked(variable: str, mark: str) -> None:
-    """Children that left the group still carry the mark."""
+    """Children that left the process group are found by the environment variable that they inherited."""
     import psutil
 
     for other in psutil.process_iter():

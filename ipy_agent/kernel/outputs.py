@@ -1,4 +1,4 @@
-"""A cell's outputs as the model reads them: plain text, and plots as images."""
+"""A cell's outputs as the model reads them: plain text, short tracebacks, and images that suit every provider."""
 
 import base64
 import io
@@ -16,9 +16,16 @@ from ipy_agent.core.text import as_on_screen
 
 MAX_IMAGES = 4
 _MAX_STORED = 1_000_000
+_MAX_FRAMES = 8
+# An image stays in the conversation for good, so it must be within the limits of every provider.
+_MAX_SIDE = 1568
+_MAX_BYTES = 1_000_000
+_MAX_PIXELS = 100_000_000
+_PNG = b"\x89PNG\r\n\x1a\n"
+_LIBRARY_FOLDER = re.compile(r".*[/\\](site|dist)-packages[/\\]")
 _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]{40,}")
-_BARE_OBJECT = re.compile(r"<[\w.]+ (object|at 0x\w+)>|<IPython\.[\w.]+.*>|")
+_DEFAULT_REPR = re.compile(r"<[\w.]+ (object|at 0x\w+)>|<IPython\.[\w.]+.*>|")
 _TAG = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
@@ -31,7 +38,7 @@ def error_name(outputs: Iterable[Mapping[str, Any]]) -> str:
 
 
 def without_values(outputs: Iterable[Mapping[str, Any]]) -> str:
-    """What kinds of output there were, and where an error arose: nothing that the data could have shaped."""
+    """The outputs for `share = "schema"`: only their kinds, and where an error arose."""
     parts: list[str] = []
     for output in outputs:
         if output["output_type"] == "error":
@@ -60,6 +67,7 @@ def for_notebook(outputs: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMAGES) -> tuple[str, list[Image]]:
+    """The text and the images of outputs, whether just captured or stored in a notebook."""
     parts: list[str] = []
     pictures: list[Image] = []
     for output in outputs:
@@ -70,7 +78,7 @@ def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMA
         elif output["output_type"] == "error":
             parts.append("\n".join(output["traceback"]) or f"{output['ename']}: {output.get('evalue', '')}")
         elif kind is None:
-            parts.append(_text_of(data))
+            parts.append(text_of_display(data))
         elif len(pictures) >= max_images:
             parts.append("[image, not sent]")
         else:
@@ -84,11 +92,12 @@ def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMA
     return without_blobs(as_on_screen(text)), pictures
 
 
-def _text_of(data: Mapping[str, Any]) -> str:
+def text_of_display(data: Mapping[str, Any]) -> str:
+    """The plain text of a MIME bundle, or a richer form where the plain one is only `<Thing object>`."""
     plain = _joined(data.get("text/plain", ""))
     if drawn := next((kind for kind in data if kind.startswith(("application/vnd.", "image/"))), None):
         return f"[shown to the user as {drawn}] {plain[:2000]}"
-    if _BARE_OBJECT.fullmatch(plain):
+    if _DEFAULT_REPR.fullmatch(plain):
         for kind in ("text/markdown", "text/latex"):
             if kind in data:
                 return _joined(data[kind])
@@ -104,37 +113,23 @@ def _joined(text: str | list[str]) -> str:
     return text if isinstance(text, str) else "".join(text)
 
 
-# Where an error arose, in few tokens.
-
-_MAX_FRAMES = 8
-_LIBRARY_FOLDER = re.compile(r".*[/\\](site|dist)-packages[/\\]")
-
-
 def format_frames(frames: Sequence[FrameSummary]) -> str:
-    """Of the frames in installed packages only the last is kept, since the others seldom bear on the mending."""
+    """A short traceback. Frames in installed packages seldom help to mend an error, so only a final one is kept."""
     kept = [frame for frame in frames[:-1] if not _LIBRARY_FOLDER.match(frame.filename)] + list(frames[-1:])
     if len(kept) > _MAX_FRAMES:
         kept = kept[: _MAX_FRAMES // 2] + kept[-_MAX_FRAMES // 2 :]
-    return "".join(map(_entry, kept))
+    return "".join(map(_format_frame, kept))
 
 
-def _entry(frame: FrameSummary) -> str:
+def _format_frame(frame: FrameSummary) -> str:
     place = f'  File "{_LIBRARY_FOLDER.sub("", frame.filename)}", line {frame.lineno}, in {frame.name}\n'
     return place + (f"    {frame.line}\n" if frame.line else "")
 
 
-# Making a picture fit to send. It stays in the history for good, so it must suit every provider.
-
-MAX_SIDE = 1568
-MAX_BYTES = 1_000_000
-MAX_PIXELS = 100_000_000
-_PNG = b"\x89PNG\r\n\x1a\n"
-
-
 def prepare_image(data: bytes) -> Image:
-    """Raises ToolError with the reason if the picture cannot be sent."""
+    """Convert and shrink an image as needed. Raises ToolError with the reason if it cannot be sent."""
     whole_png = data.startswith(_PNG) and data.endswith(b"IEND\xaeB`\x82") and len(data) > 24
-    if whole_png and len(data) <= MAX_BYTES and max(struct.unpack(">II", data[16:24])) <= MAX_SIDE:
+    if whole_png and len(data) <= _MAX_BYTES and max(struct.unpack(">II", data[16:24])) <= _MAX_SIDE:
         return _image("png", data)
     if not find_spec("PIL"):
         raise ToolError("This image must be converted before it is sent, which needs the pillow package.")
@@ -147,21 +142,21 @@ def _shrink(data: bytes) -> Image:
 
     try:
         original = PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])
-        if original.width * original.height > MAX_PIXELS:
-            raise ToolError(f"This image has over {MAX_PIXELS:,} pixels. Make a smaller copy.")
+        if original.width * original.height > _MAX_PIXELS:
+            raise ToolError(f"This image has over {_MAX_PIXELS:,} pixels. Make a smaller copy.")
         picture = PIL.ImageOps.exif_transpose(original)
-        if picture.mode.startswith(("I", "F")):  # Deep greys, as instruments save them, would be clipped to white.
+        if picture.mode.startswith(("I", "F")):  # 16-bit and float greys would be clipped to white.
             picture = picture.convert("F")
             low, high = cast(tuple[float, float], picture.getextrema())
             picture = picture.point(lambda value: (value - low) * (255 / (high - low or 1)))
         picture = picture.convert("RGBA")
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         raise ToolError(f"This image cannot be read ({type(error).__name__}): it may be damaged.") from None
-    picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    picture.thumbnail((_MAX_SIDE, _MAX_SIDE))
     on_white = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
     for kind in ("png", "jpeg"):
         on_white.save(encoded := io.BytesIO(), kind)
-        if encoded.tell() <= MAX_BYTES:
+        if encoded.tell() <= _MAX_BYTES:
             break
     return _image(kind, encoded.getvalue())
 

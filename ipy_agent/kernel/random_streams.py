@@ -12,12 +12,12 @@ from ipy_agent.kernel import compat
 
 @dataclass(frozen=True)
 class GlobalGenerator:
-    """The one behind a module's functions, such as `random.random`. Each function is given that module."""
+    """The generator behind a module's functions, such as `random.random`. Each callable takes that module."""
 
     title: str
     module: str
     instance: Callable[[Any], object]
-    read: Callable[[Any], dict[str, Any]]  # its states by device, "" for the processor, in a form that can be compared
+    read: Callable[[Any], dict[str, Any]]  # its states by device ("" is the CPU), comparable with ==
     write: Callable[[Any, str, Any], object]  # one device's state
 
 
@@ -55,14 +55,14 @@ GENERATORS = (
 
 
 def global_generators() -> Iterator[object]:
-    """Of the modules that are loaded."""
+    """The generator objects of the modules that are loaded."""
     for generator in GENERATORS:
         with suppress(AttributeError):
             yield generator.instance(sys.modules.get(generator.module))
 
 
 class RandomStreams:
-    """Each branches off the user's, and goes on from one use to the next until the user's has moved."""
+    """Private branches of the global generators. Each starts from the user's state, and again whenever that changes."""
 
     def __init__(self, user_ns: dict[str, Any]) -> None:
         self._user_ns = user_ns
@@ -71,7 +71,7 @@ class RandomStreams:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if not compat.runs_on_another_thread(self._user_ns):  # That thread would get the same numbers twice.
+            if not compat.runs_on_another_thread(self._user_ns):  # Rewinding would repeat that thread's numbers.
                 for generator in GENERATORS:
                     stack.enter_context(self._branch(generator))
             yield
@@ -81,7 +81,7 @@ class RandomStreams:
         module = sys.modules.get(generator.module)
         try:
             users = generator.read(module)
-        except AttributeError:  # It is not loaded, is still being imported, or is the user's own torch.py.
+        except AttributeError:  # The module is not loaded, is half imported, or is the user's own torch.py.
             users = {}
         origin, ours = self._branches.get(generator.module, (None, {}))
         if origin == users:

@@ -1,4 +1,4 @@
-"""Running code that sees the user's variables and leaves no names among them."""
+"""Running `run_python`'s scratch code, which sees the user's variables but adds no cell and no name to them."""
 
 import ast
 import builtins
@@ -6,18 +6,19 @@ import inspect
 import linecache
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ipy_agent.core import interrupts
+from ipy_agent.core.introspection import ABSENT
 from ipy_agent.kernel import compat
-from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures, keeping_backend
-from ipy_agent.kernel.execute import run_nested
+from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures
+from ipy_agent.kernel.execute import run_nested, show_pages, unattended
 from ipy_agent.kernel.random_streams import RandomStreams
-from ipy_agent.kernel.shell import Shell, keeping_interrupts, patched, show_pages, without_pdb
+from ipy_agent.kernel.shell import Shell, patched
 
 _FILENAME = "<scratch>"
-_ABSENT = object()
 _BUILTINS = vars(builtins)
 _EXITS = {"exit": sys.exit, "quit": sys.exit}
 
@@ -29,17 +30,17 @@ def run_unrecorded(
     on_text: Callable[[str], None],
     namespace: dict[str, Any],
 ) -> list[CellOutput]:
-    """The outputs of code that is no cell. A traceback starts in `filename`, and `exit()` spares the kernel."""
+    """Run `job` outside any cell, off the screen, and return its outputs. A traceback starts in `filename`."""
     capture = Capture(shell, lambda name: name == filename, on_text)
-    with capture.active(), without_pdb(shell), keeping_backend(shell), catching_figures(capture, close=True):
+    with (
+        capture.active(),
+        unattended(shell, lambda text, replace=False: print(text)),
+        _keeping_backend(shell),
+        catching_figures(capture, close=True),
+    ):
         try:
-            with (
-                patched(shell, "user_ns", namespace),  # Magics such as %time and %%capture bind names through it.
-                patched(shell, "ask_exit", sys.exit),
-                patched(shell, "set_next_input", lambda text, replace=False: print(text)),  # as for %load
-                keeping_interrupts(shell),
-                interrupts.allowed(),
-            ):
+            # Magics such as %time and %%capture bind names through `user_ns`.
+            with patched(shell, "user_ns", namespace), interrupts.allowed():
                 job(capture)
         except KeyboardInterrupt:
             raise
@@ -50,10 +51,26 @@ def run_unrecorded(
     return capture.outputs()
 
 
-class _Namespace(dict[str, Any]):
-    """Scratch code's globals: its own names, over the user's variables as they are at that moment.
+@contextmanager
+def _keeping_backend(shell: Shell) -> Iterator[None]:
+    """Take back a `matplotlib.use("Agg")` or a `%matplotlib`, which would silently stop the user's plots."""
+    before, hooks = compat.matplotlib_backend(), list(shell.events.callbacks["post_execute"])
+    try:
+        yield
+    finally:
+        if before and compat.matplotlib_backend() != before:
+            sys.modules["matplotlib"].rcParams["backend"] = before
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                with suppress(ImportError):  # A broken backend is reported by the user's next plot.
+                    pyplot.switch_backend(before)
+            for hook in hooks:  # `%matplotlib` removes the hook that draws inline figures.
+                shell.events.register("post_execute", hook)
 
-    While code runs the dictionary also holds a copy of those, for whatever lists it, as `%who` and `df.query` do.
+
+class _Namespace(dict[str, Any]):
+    """Scratch code's globals: its own names first, then the user's variables as they are at that moment.
+
+    While code runs, the dictionary also holds the user's variables (`borrowed`), because `%who` and `df.query` list it.
     """
 
     __slots__ = ("borrowed", "users")
@@ -63,50 +80,53 @@ class _Namespace(dict[str, Any]):
         self.borrowed: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        value = self.get(name, _ABSENT)
-        if value is self.borrowed.get(name, _ABSENT):  # One of the user's functions or threads may have set it since.
-            value = self.users.get(name, _ABSENT)
-        return _BUILTINS[name] if value is _ABSENT else value  # A KeyError for each `len` would be far slower.
+        value = self.get(name, ABSENT)
+        if value is self.borrowed.get(name, ABSENT):  # One of the user's functions or threads may have set it since.
+            value = self.users.get(name, ABSENT)
+        return _BUILTINS[name] if value is ABSENT else value  # Quicker than raising KeyError for each built-in.
 
 
 class Scratch:
-    """The names that its code binds last as long as this object does, which is one turn."""
+    """Runs one turn's scratch code. The names that the code binds last as long as this object."""
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._namespace = _Namespace(shell.user_ns)
         self._random = RandomStreams(shell.user_ns)
-        self._hides: dict[str, int] = {}  # for each of its own names, the id of the user's value
-        weakref.finalize(self, self._namespace.clear)  # Its functions refer to it, and would wait for a collection.
+        self._shadowed: dict[str, int] = {}  # for each scratch name, the id of the user's value of that name
+        # Scratch functions and their globals form a cycle, which would hold data until the next garbage collection.
+        weakref.finalize(self, self._namespace.clear)
 
     @property
     def names(self) -> set[str]:
-        return set(self._hides)
+        return set(self._shadowed)
 
     @property
     def values(self) -> dict[str, object]:
         """The live values that `run_python` has bound in this turn."""
-        return {name: value for name, value in self._namespace.items() if name in self._hides}
+        return {name: value for name, value in self._namespace.items() if name in self._shadowed}
 
     def run(self, code: str, on_text: Callable[[str], None]) -> list[CellOutput]:
         namespace, users = self._namespace, self._shell.user_ns
         with interrupts.allowed():
             compat.autoreload(self._shell)
-        # A name that the user or a cell has bound since is theirs again.
-        own = {name: value for name, value in self.values.items() if id(users.get(name, _ABSENT)) == self._hides[name]}
+        # A scratch name is dropped once a cell has bound that name.
+        own = {
+            name: value for name, value in self.values.items() if id(users.get(name, ABSENT)) == self._shadowed[name]
+        }
         namespace.clear()
         namespace.borrowed = {name: value for name, value in users.items() if name not in own}
         namespace.update({**namespace.borrowed, **_EXITS, **own})
-        del own  # What the code lets go of must be freed at once.
+        del own  # So that a value which the code deletes is freed at once.
         try:
             with self._random.in_use():
                 return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)
         finally:
             borrowed, namespace.borrowed = namespace.borrowed | _EXITS, {}
             for name, value in borrowed.items():  # Holding the user's objects would keep deleted data alive.
-                if namespace.get(name, _ABSENT) is value:
+                if namespace.get(name, ABSENT) is value:
                     del namespace[name]
-            self._hides = {name: id(users.get(name, _ABSENT)) for name in namespace}
+            self._shadowed = {name: id(users.get(name, ABSENT)) for name in namespace}
 
     def _execute(self, code: str) -> None:
         source = self._shell.transform_cell(code)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.text import lines_of
-from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, parsed, root_of
+from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, parse_python, root_of
 
 PACKAGE = "ipy_agent"
 
@@ -68,7 +68,7 @@ class Stripper:
                 needs.add(PACKAGE)
 
         finder = Finder(self._names)
-        if finder.search(parsed("".join(python))):
+        if finder.search(parse_python("".join(python))):
             for node, replacement in reversed(finder.changes):
                 _replace(lines, python, node, replacement)
             needs |= finder.needs
@@ -90,7 +90,7 @@ def _stand_in(magic: str) -> str:
     timed = _TIMED.match(magic)
     if any(ours.match(timed[1] if timed else magic) for ours in (magic_syntax.LINE, SET_UP)):
         return PACKAGE  # A statement that the finder will take for ours.
-    if timed and (tree := parsed(timed[1])) and len(tree.body) == 1:
+    if timed and (tree := parse_python(timed[1])) and len(tree.body) == 1:
         return timed[1].strip()
     return "pass"
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 
 from ipy_agent.core.text import as_on_screen, clip, inline_code, shorten, some
-from ipy_agent.kernel.analysis import Names, is_given, names_in
+from ipy_agent.kernel.analysis import Names, is_predefined, names_in
 from ipy_agent.kernel.outputs import without_blobs
 from ipy_agent.notebook.agent_code import Stripper
 from ipy_agent.notebook.base import Cell
@@ -129,7 +129,9 @@ class HiddenState:
             )
         if self._live and fresh is not None:
             extra = self._live.difference(fresh, self._definers, named)
-            if names := [inline_code(shorten(name)) for name in sorted(extra) if not is_given(name) and name[0] != "_"]:
+            if names := [
+                inline_code(shorten(name)) for name in sorted(extra) if not is_predefined(name) and name[0] != "_"
+            ]:
                 text = f"In the kernel but defined by no cell, so gone after a restart: {some(names, _MAX_NAMED)}."
                 yield Finding("leftover", text)
 
