@@ -1,22 +1,27 @@
-"""The public Agent: its settings, and a session that is made on first use so that loading stays light."""
+"""The public `Agent`, through which every front end sends what the user typed.
+
+`%load_ext` imports this file, so everything heavy is imported on first use.
+"""
 
 from __future__ import annotations
 
 import functools
 import random
-import sys
 from typing import TYPE_CHECKING, Any
 
 from ipy_agent.core import log_filter
+from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import find_shell, in_kernel
-from ipy_agent.settings import Settings
+from ipy_agent.settings import Options, Settings
 
 if TYPE_CHECKING:
-    from ipy_agent.core.events import Turn
+    from ipy_agent.core.events import Host, Turn
     from ipy_agent.core.messages import Message
     from ipy_agent.kernel.shell import Shell
+    from ipy_agent.message_queue import MessageQueue
     from ipy_agent.safety.secrets import Secrets
     from ipy_agent.session import Session
+    from ipy_agent.ui.panel.panel import Panel
     from ipy_agent.ui.view import View
 
 
@@ -25,44 +30,79 @@ class Agent(Settings):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(find_shell(), **settings)
+        self._panel: Panel | None = None
 
     def ask(
         self, prompt: str, *, model: str | None = None, mode: str | None = None, max_steps: int | None = None
     ) -> Turn:
-        """Take one turn, shown as it happens. The keywords apply to this turn only. Raises AgentError."""
-        from ipy_agent.core import interrupts
+        """Take one turn, or run one /command, shown as it happens. The keywords apply to this turn only.
+
+        Raises AgentError.
+        """
+        return self.submit(prompt, default_view(self.parent), Options(model, mode, max_steps))
+
+    def submit(self, text: str, frontend: Host, options: Options) -> Turn:
+        """Run a prompt or a /command on this thread, and show it in `frontend`. `queue` does so on another thread."""
+        from ipy_agent.core.events import Turn
         from ipy_agent.notebook.frontends import frontend_of_request
         from ipy_agent.session import Caller
-        from ipy_agent.settings import Options
-        from ipy_agent.turn import take_turn
+        from ipy_agent.submit import submit
 
-        caller = Caller(view_for(self.parent), frontend_of_request(self.parent), Options(model, mode, max_steps))
-        with interrupts.held(), log_filter.our_work():
-            return take_turn(session_of(self), prompt, session_of(self).relayed(caller))
+        if text.strip() == "/panel":
+            self.panel()
+            return Turn()
+        return submit(self.session, text, Caller(frontend, frontend_of_request(self.parent), options))
 
     def panel(self) -> None:
-        """Show the chat panel, which shares this agent's conversation."""
-        from ipy_agent.ui.panel import show_panel
-
+        """Show the chat panel, which shares this agent's conversation. There is one, however often it is shown."""
+        if not in_kernel(self.parent):
+            raise AgentError("The panel needs a notebook. In a terminal, use %agent, or run `ipy-agent` for a chat.")
         with log_filter.our_work():
-            show_panel(self)
+            from ipy_agent.ui.panel.panel import Panel
+
+            if self._panel and self._panel.closed:  # as by ipywidgets.Widget.close_all()
+                self._close_panel()
+            self._panel = self._panel or Panel(self.session, self.queue)
+            self._panel.display()
 
     @property
     def history(self) -> list[Message]:
         """The conversation so far: prompts, replies and tool results."""
-        return list(session_of(self).conversation.history.messages)
+        return list(self.session.conversation.history.messages)
+
+    def close(self) -> None:
+        """End this agent's threads and processes. The conversation stays, and the next turn starts what it needs."""
+        self._close_panel()
+        if "session" in vars(self):
+            self.session.disconnect()
 
     @functools.cached_property
-    def _session(self) -> Session:
+    def session(self) -> Session:
+        """All that lasts from one turn to the next."""
         from ipy_agent.session import Session
 
-        return Session(self, self.parent, self.panel, self._secrets)
+        return Session(self, self.parent, self.secrets)
 
     @functools.cached_property
-    def _secrets(self) -> Secrets:
+    def queue(self) -> MessageQueue:
+        """Runs messages in order on a thread of its own, so that a turn needs no cell and leaves the kernel free."""
+        from ipy_agent.message_queue import MessageQueue
+
+        return MessageQueue(self.session)
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        """The values to mask. They are collected from the first cell on, before there is a session."""
         from ipy_agent.safety.secrets import Secrets
 
         return Secrets()
+
+    def _close_panel(self) -> None:
+        if queue := vars(self).pop("queue", None):
+            queue.close()
+        if self._panel:
+            self._panel.close()
+        self._panel = None
 
 
 @functools.cache
@@ -71,34 +111,14 @@ def current() -> Agent:
     return Agent()
 
 
-def session_of(agent: Agent) -> Session:
-    return agent._session
-
-
-def learn_secrets(result: Any) -> None:
-    """After each cell, since a password may be deleted before the first turn and live on in another string."""
-    secrets = current()._secrets
-    if result is not None and result.info is not None:
-        secrets.learn_cell(result.info.raw_cell)
-    secrets.learn_kernel(find_shell().user_ns)
-
-
-def release(agent: Agent) -> None:
-    """Let go of threads and processes. The conversation stays, and the next turn opens what it needs."""
-    if panel := sys.modules.get("ipy_agent.ui.panel"):
-        panel.close_panel(agent)
-    if "_session" in vars(agent):
-        session_of(agent).mcp.close()
-        session_of(agent).model.close()
-
-
-def view_for(shell: Shell, *, runs_tasks: bool = False) -> View:
+def default_view(shell: Shell, *, runs_tasks: bool = False) -> View:
+    """A view that draws in the running cell's output or, outside a kernel, in the terminal."""
     if in_kernel(shell):
         from ipy_agent.ui.notebook_view import NotebookView
 
         return NotebookView(shell, runs_tasks=runs_tasks)
-    users_stream = random.getstate()  # Importing rich draws a random number.
+    random_state = random.getstate()  # Importing rich draws a random number, which would shift the user's sequence.
     from ipy_agent.ui.terminal_view import TerminalView
 
-    random.setstate(users_stream)
+    random.setstate(random_state)
     return TerminalView()

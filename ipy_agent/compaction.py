@@ -1,4 +1,4 @@
-"""Making a conversation short enough to send. Sizes are in characters."""
+"""Compaction: shortening a conversation to a summary and its latest steps. All sizes are in characters."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -8,8 +8,9 @@ from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import clip
 
 _IMAGE = 5000  # about as many tokens as the largest image that we send
-_FRAMING = 80
+_FRAMING = 80  # what the wire format adds to a message or a call
 _MAX_SUMMARY = 20_000
+_SUMMARY_TAG = "<summary>"
 
 Summarise = Callable[[str, int], str]  # takes a transcript and the most characters wanted; "" if it cannot
 
@@ -25,6 +26,10 @@ def size_of(messages: Sequence[Message]) -> int:
     return total
 
 
+def is_summary(prompt: Prompt) -> bool:
+    return prompt.context.startswith(_SUMMARY_TAG)
+
+
 def compacted(messages: Sequence[Message], room: int, summarise: Summarise, reminder: str = "") -> list[Message]:
     """A summary, the user's latest prompt word for word, and the latest whole steps, in about half of `room`."""
     start, size = len(messages), 0
@@ -34,47 +39,50 @@ def compacted(messages: Sequence[Message], room: int, summarise: Summarise, remi
             if size > room // 4 and start < len(messages):
                 break
             start = position
-    recent = _squeezed(messages[start:], room // 4)
-    latest = next((n for n in reversed(range(len(messages))) if _typed(messages[n])), start)
-    prompt = _squeezed(messages[latest : latest + 1], room // 4) if latest < start else []
+    recent = _fitted(messages[start:], room // 4)
+    latest = next((n for n in reversed(range(len(messages))) if _is_from_user(messages[n])), start)
+    prompt = _fitted(messages[latest : latest + 1], room // 4) if latest < start else []
     older = [message for position, message in enumerate(messages[:start]) if position != latest]
     if not older:
         return [*prompt, *recent]
     most = min(room // 6, _MAX_SUMMARY)
     summary = summarise(transcript(messages[:start], room * 3 // 4), most) or transcript(older, most)
-    note = f"<summary>\nEarlier parts of this conversation, shortened:\n{clip(summary, most)}\n{reminder}</summary>"
+    note = (
+        f"{_SUMMARY_TAG}\nEarlier parts of this conversation, shortened:\n{clip(summary, most)}\n{reminder}</summary>"
+    )
     return [Prompt("", note), *prompt, *recent]
 
 
 def transcript(messages: Sequence[Message], limit: int) -> str:
-    """Tool traffic gives way first, then the middle. What the user said, and an earlier summary, give way last."""
+    """The messages as text within `limit`. Calls and results are shortened first, and then the middle is cut."""
     for width in (3000, 600, 150, 40):
-        text = "\n".join(filter(None, (_told(message, width, limit // 3) for message in messages)))
+        text = "\n".join(filter(None, (_as_text(message, width, limit // 3) for message in messages)))
         if len(text) <= limit:
             break
     return clip(text, limit)
 
 
-def _told(message: Message, width: int, most: int) -> str:
+def _as_text(message: Message, width: int, most: int) -> str:
     if isinstance(message, ToolResult):
         return f"Result ({message.status}): {_cut(message.text, width)}"
     if isinstance(message, Prompt):
-        context = message.context if message.context.startswith("<summary>") else _cut(message.context, width)
+        context = message.context if is_summary(message) else _cut(message.context, width)
         return clip(f"{context}\nUser: {message.text}".strip() if message.text else context, most)
     calls = [f"Call {c.name} {_cut(json.dumps(c.arguments, ensure_ascii=False), width)}" for c in message.calls]
-    return "\n".join([f"Agent: {_cut(message.text, 4 * width)}"] * bool(message.text) + calls)
+    text = f"Agent: {_cut(message.text, 4 * width)}" if message.text else ""
+    return "\n".join(filter(None, [text, *calls]))
 
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width * 2 // 3]}…{text[-width // 3 :]}"
 
 
-def _typed(message: Message) -> bool:
+def _is_from_user(message: Message) -> bool:
     return isinstance(message, Prompt) and bool(message.text)
 
 
-def _squeezed(messages: Sequence[Message], room: int) -> list[Message]:
-    """One step may be too long by itself. Only what the user typed is never cut."""
+def _fitted(messages: Sequence[Message], room: int) -> list[Message]:
+    """Shorten each message if together they exceed `room`, as one step can. What the user typed is never cut."""
     if size_of(messages) <= room:
         return list(messages)
     share = max(room // len(messages), 300)

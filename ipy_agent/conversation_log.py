@@ -1,7 +1,7 @@
 """The private log of a conversation, from which /resume brings it back.
 
 Version 1 is JSON Lines: `{"version": 1}`, then one object a line, whose only key is `origin`, `prompt`, `reply` or
-`result`. Messages have passed the outbound filter, so they hold no known secret.
+`result`. Messages have been redacted, so they hold no known secret.
 """
 
 import json
@@ -30,7 +30,7 @@ _KINDS: dict[str, type[Message]] = {"prompt": Prompt, "reply": Reply, "result": 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a turn was taken. Each clue to the notebook survives something that the others do not."""
+    """Where a turn was taken. /resume finds a notebook by any of three clues, since each can be lost."""
 
     workspace: str
     notebook: str = ""  # its path: survives a new kernel
@@ -40,12 +40,12 @@ class Origin:
 
 
 class Log:
-    def __init__(self) -> None:
+    def __init__(self, *, enabled: bool) -> None:
         self.file = _folder() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
         self.origins: list[Origin] = []
-        self.enabled = False
-        self.fault = ""
-        self._written: list[Message] | None = None  # None: the file is not known to be whole
+        self.enabled = enabled
+        self.fault = ""  # why the last write failed
+        self._written: list[Message] | None = None  # None if the file may be missing or incomplete
         self._origins_written = 0
 
     def write(self, messages: Sequence[Message]) -> None:
@@ -53,7 +53,7 @@ class Log:
         if not self.enabled:
             return
         if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(messages):
-            return  # It goes in with its reply, so that no request waits for the disk.
+            return  # A prompt is written with its reply, so that no request waits for the disk.
         written, self._written = self._written, None
         try:
             if written is not None and _continues(messages, written) and self.file.exists():
@@ -69,7 +69,7 @@ class Log:
             self._written, self._origins_written, self.fault = list(messages), len(self.origins), ""
 
     def _can_wait(self, messages: Sequence[Message]) -> bool:
-        """Whether the file holds nothing that has since been taken back."""
+        """False if the file holds messages that have since been undone, which must leave the disk at once."""
         return not self.file.exists() if self._written is None else _continues(messages, self._written)
 
 
@@ -83,7 +83,7 @@ def saved_logs() -> list[Path]:
 
 
 def origins_in(file: Path) -> list[Origin]:
-    """Empty unless the log holds a conversation."""
+    """Where the log's turns were taken. Empty if it holds no reply, and so is not worth resuming."""
     origins, talked = [], False
     with suppress(OSError, ValueError, TypeError), file.open("rb") as stream:
         for line in stream:
@@ -107,7 +107,7 @@ def messages_in(file: Path) -> list[Message]:
 def _entries(file: Path) -> Iterator[tuple[str, Any]]:
     with file.open("rb") as stream:
         for line in stream:
-            if line.endswith(b"\n"):  # Otherwise a kill cut it short.
+            if line.endswith(b"\n"):  # A line without its end was cut short when the kernel was killed.
                 yield from json.loads(line).items()
 
 

@@ -1,4 +1,4 @@
-"""Keeping the chosen model open from one turn to the next."""
+"""Opening the model that the settings choose, and asking before a key or an address is taken from a .env file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +44,7 @@ def trusted_connection(name: str, settings: Settings, frontend: Frontend) -> pro
 
 
 def _refusal(supplied: list[providers.FromDotenv], workspace: Path, frontend: Frontend) -> str:
-    """Why these must not be used, or "" if they may."""
+    """Ask whether these values from a .env may be used. Returns why not, or "" if they may."""
     files = list(dict.fromkeys(item.file for item in supplied))
     names = joined([str(file) for file in files])
     answer = frontend.ask(
@@ -70,6 +70,8 @@ def _refusal(supplied: list[providers.FromDotenv], workspace: Path, frontend: Fr
 
 
 class OpenModel:
+    """Keeps the model and its connection from one turn to the next, until its name, key or address changes."""
+
     def __init__(self) -> None:
         self._model: Model | None = None
         self._opened_with: object = None

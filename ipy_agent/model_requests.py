@@ -1,16 +1,16 @@
-"""One turn's requests to the model: within the budget, and within the model's context."""
+"""Sending a turn's requests to the model: stopping at `max_cost`, and compacting when the context window fills."""
 
 from dataclasses import dataclass, replace
 
 from ipy_agent.compaction import compacted, size_of
-from ipy_agent.conversation import Conversation
+from ipy_agent.conversation import Conversation, SentToModel
 from ipy_agent.core.errors import AgentError, ContextOverflow
 from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Prompt, Reply, Usage
 from ipy_agent.core.model import Model, Request
 from ipy_agent.loop import History
 
-_FULL = 0.8  # The rest of the window is for the reply.
+_FULL = 0.8  # Compact at this share of the context window. The rest is for the reply.
 _LEAST_ROOM = 1000
 _MAX_COMPACTIONS = 8  # for one request
 _SUMMARY_PROMPT = (
@@ -21,12 +21,12 @@ _SUMMARY_PROMPT = (
 
 
 @dataclass
-class Window:
+class ContextWindow:
     """What is known of how much one model can read."""
 
     tokens: int | None
     characters_per_token: float = 3.0
-    refused_at: int | None = None  # a request of this many characters was too long
+    refused_at: int | None = None  # the size, in characters, of a request that the provider refused as too long
 
     @property
     def characters(self) -> int | None:
@@ -38,23 +38,23 @@ def request_size(request: Request) -> int:
     return len(request.system) + sum(tool.size for tool in request.tools) + size_of(request.messages)
 
 
-class Requests:
+class ModelRequests:
     """A subagent's requests come through its parent's, and so count toward the same budget."""
 
-    def __init__(self, model: Model, window: Window, conversation: Conversation, max_cost: float | None) -> None:
+    def __init__(self, model: Model, window: ContextWindow, conversation: Conversation, max_cost: float | None) -> None:
         self.usage, self.steps = Usage(), 0
         self._model, self._window, self._conversation, self._max_cost = model, window, conversation, max_cost
         self._warned = False
         self._measured = Request("", (), []), 0
 
-    def reply(self, history: History, bare: Request, frontend: Frontend) -> Reply:
-        """`bare` is the request less its messages."""
+    def reply(self, history: History, template: Request, frontend: Frontend) -> Reply:
+        """The model's next reply to `history`. `template` has the request's system prompt and tools."""
         window, compactions = self._window, 0
         while True:
-            request = replace(bare, messages=history.messages)
+            request = replace(template, messages=history.messages)
             size = self._size(request)
-            if window.characters and size > window.characters * _FULL and self.compact(history, bare, frontend):
-                request = replace(bare, messages=history.messages)
+            if window.characters and size > window.characters * _FULL and self.compact(history, template, frontend):
+                request = replace(template, messages=history.messages)
                 size = self._size(request)
             frontend.show(Waiting())
             try:
@@ -63,7 +63,7 @@ class Requests:
             except ContextOverflow:
                 compactions += 1
                 if window.refused_at == size or compactions > _MAX_COMPACTIONS:
-                    window.refused_at = None  # What the user does about it may well enlarge the window.
+                    window.refused_at = None  # Forget the limit: the user may now enlarge the server's context.
                     raise
                 window.refused_at = size
         self.steps += 1
@@ -73,26 +73,26 @@ class Requests:
             frontend.show(Notice("The reply hit the model's output limit. Nothing in it ran.", "warning"))
         return reply
 
-    def compact(self, history: History, bare: Request, frontend: Frontend, focus: str = "") -> bool:
-        """False if that would gain nothing."""
+    def compact(self, history: History, template: Request, frontend: Frontend, focus: str = "") -> bool:
+        """Replace the older messages with a summary. False if that would not make the history shorter."""
         before = size_of(history.messages)
-        fits = int(self._window.characters * _FULL) - request_size(bare) if self._window.characters else before
+        fits = int(self._window.characters * _FULL) - request_size(template) if self._window.characters else before
         room = max(min(fits, before), _LEAST_ROOM)
-        own = history is self._conversation.history
-        todos = "".join(f"Checklist, {todo.status}: {todo.text}\n" for todo in self._conversation.todos if own)
+        is_main = history is self._conversation.history  # and not a subagent's
+        todos = "".join(f"Checklist, {todo.status}: {todo.text}\n" for todo in self._conversation.todos if is_main)
         shorter = compacted(
             history.messages, room, lambda text, most: self._summary(text, most, focus, frontend), todos
         )
         if size_of(shorter) >= before:
             return False
         history.replace(shorter)
-        if own:
-            self._conversation.told.clear()
+        if is_main:
+            self._conversation.sent_to_model = SentToModel()
         frontend.show(Notice(f"Compacted the conversation from {before:,} to {size_of(shorter):,} characters."))
         return True
 
     def _size(self, request: Request) -> int:
-        """Only what was added since the last is measured, so that a long turn is not quadratic."""
+        """In characters. Only the messages added since the last call are measured, so a long turn stays linear."""
         last, size = self._measured
         known = len(last.messages)
         goes_on = replace(request, messages=list(request.messages[:known])) == last
@@ -112,15 +112,16 @@ class Requests:
 
     def _send(self, request: Request, frontend: Frontend) -> Reply:
         conversation = self._conversation
-        if self._max_cost is not None and conversation.priced >= self._max_cost:
+        if self._max_cost is not None and conversation.known_cost >= self._max_cost:
             raise AgentError(
-                f"Stopped: this conversation has cost ${conversation.priced:.4g}, and max_cost is ${self._max_cost:g}. "
-                "The work so far is kept. Raise it with `%config Agent.max_cost = …`, or start afresh with /reset."
+                f"Stopped: this conversation has cost ${conversation.known_cost:.4g}, "
+                f"and max_cost is ${self._max_cost:g}. The work so far is kept. "
+                "Raise it with `%config Agent.max_cost = …`, or start afresh with /reset."
             )
         reply = self._model.reply(request, frontend)
         self.usage += reply.usage
         conversation.usage += reply.usage
-        conversation.priced += reply.usage.cost or 0
+        conversation.known_cost += reply.usage.cost or 0
         if self._max_cost is not None and reply.usage.cost is None and not self._warned:
             self._warned = True
             frontend.show(Notice("This model's price is unknown, so max_cost cannot count its requests.", "warning"))
@@ -128,7 +129,7 @@ class Requests:
 
 
 class _Muted(Forwarding):
-    """The summary is for the model. Retries and progress still show."""
+    """Hides the text of a summary as it streams, since it is for the model. Retries and progress still show."""
 
     def show(self, event: Event) -> None:
         if not isinstance(event, TextDelta | ThinkingDelta):

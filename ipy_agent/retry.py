@@ -1,12 +1,16 @@
-"""Asking a prompt again, from the state that its first attempt started from."""
+"""/retry, and running an edited prompt again: both undo the first attempt, so the second starts from the same state.
 
+If undo cannot take a variable or a file back, the user is offered a rerun of the cells above. Otherwise we refuse.
+"""
+
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from ipy_agent import data
 from ipy_agent.core import interrupts, magic_syntax
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Notice, Question, Report
+from ipy_agent.core.events import Notice, Question, Report, Turn
 from ipy_agent.core.text import clip, count, joined, shorten
 from ipy_agent.data.objects import Kind
 from ipy_agent.kernel.analysis import names_in
@@ -14,145 +18,162 @@ from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.effects import effects_of
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.notebook import markers
-from ipy_agent.notebook.base import Cell
-from ipy_agent.notebook.frontends import Notebooks
+from ipy_agent.notebook.base import Cell, KernelNotebook
 from ipy_agent.session import Caller, Session
+from ipy_agent.settings import Options
+from ipy_agent.turn import require_sendable, take_turn
 from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.files.named_paths import named_in_notebook
 from ipy_agent.undo.files.record import FileRecord
-from ipy_agent.undo.journal import Entry
+from ipy_agent.undo.journal import Entry, parts_of
 from ipy_agent.undo.variables import VariableRecord
 
 _MAX_NAMED = 12
-_MAX_SHOWN = 1_500  # characters of the cells to rerun, which the user has before them anyway
+_MAX_SHOWN = 1_500  # characters of the cells to rerun, which the user has on the screen anyway
 _OR_GO_ON = "To go on from the state as it is, write a new prompt."
-_REMADE = (Kind.MODULE, Kind.FIGURE)  # Any attempt imports or draws these anew.
+_MADE_AFRESH = (Kind.MODULE, Kind.FIGURE)  # Any attempt imports or draws these anew, so a leftover does no harm.
 
 
-def before_prompt(session: Session, prompt: str, caller: Caller) -> None:
-    """A prompt that failed, and is unchanged, keeps its work so far, to be carried on."""
-    journal, cell_id = session.undoing.journal, caller.place.cell_id
-    last = next(
-        (entries[-1] for entries in (journal.done, journal.undone) if entries and entries[-1].cell_id == cell_id), None
-    )
+def retry(session: Session, correction: str, caller: Caller) -> Turn:
+    with session.exclusively():
+        done, undone = session.undo_history.journal.done, session.undo_history.journal.undone
+        if not done and not undone:
+            raise AgentError("There is no turn to retry.")
+        is_undone = undone and not (done and done[-1].turn is undone[-1].turn)
+        last = undone[-1] if is_undone else done[-1]
+        given = {name: value for name, value in asdict(caller.options).items() if value is not None}
+        caller = replace(caller, options=Options(**last.options | given))
+        require_sendable(prompt := f"{last.prompt}\n{correction}".rstrip())
+        _start_again(session, caller, last, last.cell_id)
+
+        # The prompt is asked in its own cell, if it has one: undo took the marker off, and Run All would ask again.
+        notebook = session.notebook(caller)
+        cell = next((cell for cell in notebook.live_cells() if cell.id == last.cell_id), None)
+        if not (cell and markers.prompt_in(cell.source)):
+            return take_turn(session, prompt, caller)
+        source = _with_correction(cell.source, correction)
+        notebook.rewrite(cell.id, cell.source, source)
+        caller = replace(caller, info=replace(caller.info, cell_id=cell.id, source=source))
+        return take_turn(session, markers.prompt_in(source), caller, answers_cell=True)
+
+
+def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:
+    """Before a prompt's cell is answered again. An unchanged prompt that failed keeps its work, and carries it on."""
+    journal, cell_id = session.undo_history.journal, caller.info.cell_id
+    latest = [entries[-1] for entries in (journal.done, journal.undone) if entries]
+    last = next((entry for entry in latest if entry.cell_id == cell_id), None)
     is_done = bool(journal.done) and last is journal.done[-1]
     if not (last and is_done and last.failed and markers.digest(last.prompt) == markers.digest(prompt)):
-        start_again(session, caller, last, cell_id)
+        _start_again(session, caller, last, cell_id)
 
 
-def start_again(session: Session, caller: Caller, last: Entry | None, cell_id: str) -> None:
-    """Undo `last`, and the failed turns that it carried on. What cannot go back takes a rerun, or else stops us."""
-    done, notebooks, frontend = session.undoing.journal.done, session.notebooks(caller), caller.frontend
-    cells = notebooks.own.cells() if notebooks.page else []
-    own = {cell.id for cell in markers.earlier_cells(cells, cell_id)} | (last.cells if last else set())
-    if not last and not own:
+def _with_correction(source: str, correction: str) -> str:
+    """Add the correction to the prompt in its cell, so that the notebook says what was really asked."""
+    addition = f"\n{correction}" if magic_syntax.CELL.match(source) else f" {' '.join(correction.split())}"
+    start, last_line, end = source.rpartition(markers.prompt_in(source).splitlines()[-1])
+    return f"{start}{last_line}{addition.rstrip()}{end}"
+
+
+def _start_again(session: Session, caller: Caller, last: Entry | None, cell_id: str) -> None:
+    """Undo `last`, and the failed turns that it carried on. `last` is None if the journal no longer has the turn."""
+    done, notebook, frontend = session.undo_history.journal.done, session.notebook(caller), caller.frontend
+    cells = notebook.live_cells()
+    attempt_ids = {cell.id for cell in markers.earlier_cells(cells, cell_id)} | (last.cells if last else set())
+    if not last and not attempt_ids:
         return
-    session.open_model(caller)  # With no usable model, undo nothing.
-    first = next((at for at, cell in enumerate(cells) if cell.id == cell_id), None)
-    first = next((at for at, cell in enumerate(cells) if cell.id in own), 0) if first is None else first
-    above = [cell for cell in cells[:first] if _runs_again(cell)]
+    session.open_model(caller)  # If no model can be used, this raises before anything is undone.
+    start = next((at for at, cell in enumerate(cells) if cell.id == cell_id), None)
+    if start is None:
+        start = next((at for at, cell in enumerate(cells) if cell.id in attempt_ids), 0)
+    attempt = _Attempt(session.shell.user_ns, attempt_ids, [cell for cell in cells[:start] if _can_rerun(cell)])
     variables: dict[str, str] = {}
-    rerun = False
+    must_rerun = False
     while True:
         is_done = bool(done) and last is done[-1]
-        variables |= frontend.on_main(partial(_variables_left, session, last, is_done, own, above))
-        files = frontend.on_main(partial(_files_left, session, last, is_done, own, above)) if last else []
-        if not rerun and (variables or files):
-            _offer_rerun(caller, [*variables.values(), *files], above)
-            rerun = True
+        variables |= frontend.on_main(partial(attempt.variables_left, last, is_done))
+        files = frontend.on_main(partial(attempt.files_left, last, is_done)) if last else []
+        if not must_rerun and (variables or files):
+            _require_consent_to_rerun(caller, [*variables.values(), *files], attempt.above)
+            must_rerun = True
         if not (last and is_done):
             break
         if isinstance(record := last.records.get("cells"), CellRecord):
-            record.forget(cell_id)  # The user may just have rewritten it.
-        frontend.show(Report(session.rewind(caller, 1)))
+            record.forget(cell_id)  # The user may just have rewritten the prompt, which undo must not take back.
+        frontend.show(Report(session.undo(caller, 1)))
         if done and done[-1].turn is last.turn:
             raise AgentError("The first attempt could not be undone in full, so nothing was asked again.")
         if not (cell_id and done and done[-1].cell_id == cell_id and done[-1].failed):
             break
         last = done[-1]
-    if rerun:
-        _rerun(session, notebooks, caller, {cell.id for cell in above}, own, set(variables))
+    if must_rerun:
+        _rerun_above(notebook, caller, attempt, set(variables))
 
 
-def _runs_again(cell: Cell) -> bool:
-    is_skipped = "skip-execution" in cell.metadata.get("tags", ())
-    has_prompt = magic_syntax.is_ours(cell.source) or any(map(magic_syntax.LINE.match, cell.source.splitlines()))
-    return cell.cell_type == "code" and bool(cell.source.strip()) and not has_prompt and not is_skipped
+@dataclass(frozen=True)
+class _Attempt:
+    """An earlier attempt at a prompt, and what would be left of it after undo. `is_done` means not yet undone."""
+
+    namespace: dict[str, object]
+    cell_ids: set[str]  # of the cells that it wrote
+    above: list[Cell]  # the cells above it that can be rerun
+
+    def variables_left(self, entry: Entry | None, is_done: bool) -> dict[str, str]:
+        """A sentence for each variable from before the attempt that would still show its work, by name."""
+        record = entry.records.get("variables") if entry else None
+        if entry and isinstance(record, VariableRecord):
+            found = record.remains_by_name() if is_done else record.not_restored
+            affected = self._affected(set(found), since=entry.ended)
+        else:
+            affected = self._affected(set(), since=0) & _defined_by(self.above)
+            found = {name: f"`{name}` was changed by this prompt's earlier cells." for name in sorted(affected)}
+        return {
+            name: sentence
+            for name, sentence in found.items()
+            if name in affected
+            and (name not in self.namespace or data.fact_of(self.namespace[name]).kind not in _MADE_AFRESH)
+        }
+
+    def files_left(self, entry: Entry, is_done: bool) -> list[str]:
+        """A sentence for each file that would still show the attempt's work. Raises if a rerun would load one."""
+        records = [part for part in parts_of(entry.records.get("files")) if isinstance(part, FileRecord)]
+        return [sentence for record in records for sentence in self._files_left_by(record, entry, is_done)]
+
+    def _files_left_by(self, record: FileRecord, entry: Entry, is_done: bool) -> list[str]:
+        if not (left := record.remains_by_path() if is_done else record.not_restored()):
+            return []
+        sources_above = [cell.source for cell in self.above]
+        existed_before = left.keys() - (record.created() if is_done else set())
+        inputs = {path for path in existed_before if any(Path(path).name in source for source in sources_above)}
+        if spoilt := sorted(inputs - self._overwritten_by(sources_above)):
+            raise AgentError(
+                f"Nothing was asked again. {_why([left[path] for path in spoilt])} The cells above would load that. "
+                f"`/undo` leaves any earlier version in the trash: put it back, rerun them, and try again. {_OR_GO_ON}"
+            )
+        # Run All may have exported a PDF or a workbook again, with another date in it. If no cell reads such a file
+        # back, the second attempt cannot build on it.
+        runs = [run for run in list(cell_history.runs) if run.began > entry.ended and run.cell_id in self.cell_ids]
+        reruns = list({run.source for run in runs})
+        read_back = {path for path in existed_before if "\n".join(reruns).count(Path(path).name) > 1}
+        exports = self._overwritten_by(reruns) - inputs - read_back
+        return [sentence for path, sentence in left.items() if path not in exports]
+
+    def _overwritten_by(self, sources: list[str]) -> set[str]:
+        return named_in_notebook(sources, self.namespace, Path.cwd()).overwritten
+
+    def _affected(self, names: set[str], since: float) -> set[str]:
+        """Follow `names` through the cells run since: what is computed from them joins, and what is rebuilt leaves."""
+        for run in (run for run in list(cell_history.runs) if run.began > since):
+            if run.cell_id in self.cell_ids:
+                names |= effects_of(run.source, self.namespace).written()
+            elif (cell := names_in(run.source)).uses & names:
+                names |= cell.defines | cell.mutates
+            elif run.succeeded:
+                names -= cell.defines
+        return names
 
 
-def _variables_left(
-    session: Session, last: Entry | None, is_done: bool, own: set[str], above: list[Cell]
-) -> dict[str, str]:
-    """A sentence for each variable from before the attempt that would still show its work."""
-    namespace = session.shell.user_ns
-    record = last.records.get("variables") if last else None
-    if last and isinstance(record, VariableRecord):
-        found = record.remains_by_name() if is_done else record.not_restored
-        marked = _marked(namespace, set(found), own, since=last.ended)
-    else:
-        marked = _marked(namespace, set(), own, since=0) & _defined_by(above)
-        found = {name: f"`{name}` was changed by this prompt's earlier cells." for name in sorted(marked)}
-    return {
-        name: sentence
-        for name, sentence in found.items()
-        if name in marked and (name not in namespace or data.fact_of(namespace[name]).kind not in _REMADE)
-    }
-
-
-def _files_left(session: Session, last: Entry, is_done: bool, own: set[str], above: list[Cell]) -> list[str]:
-    """A sentence for each file that would still show the attempt's work. Raises if a rerun would load one."""
-    record = last.records.get("files")
-    if not isinstance(record, FileRecord):
-        return record.remains() if record and is_done else []
-    if not (left := record.remains_by_path() if is_done else record.not_restored()):
-        return []
-
-    def overwritten(sources: list[str]) -> set[str]:
-        return named_in_notebook(sources, session.shell.user_ns, Path.cwd()).overwritten
-
-    sources_above, created = [cell.source for cell in above], record.created() if is_done else set()
-    older = left.keys() - created
-    inputs = {path for path in older if any(Path(path).name in source for source in sources_above)}
-    if spoilt := sorted(inputs - overwritten(sources_above)):
-        raise AgentError(
-            f"Nothing was asked again. {_why([left[path] for path in spoilt])} The cells above would load that. "
-            f"`/undo` leaves any earlier version in the trash: put it back, rerun them, and try again. {_OR_GO_ON}"
-        )
-    # Run All writes a PDF or a workbook again with another date in it. Such an export is nothing to build on.
-    reruns = list({run.source for run in list(cell_history.runs) if run.began > last.ended and run.cell_id in own})
-    read_back = {path for path in older if "\n".join(reruns).count(Path(path).name) > 1}
-    exports = overwritten(reruns) - inputs - read_back
-    return [sentence for path, sentence in left.items() if path not in exports]
-
-
-def _defined_by(cells: list[Cell]) -> set[str]:
-    return {name for cell in cells for name in names_in(cell.source).defines}
-
-
-def _marked(namespace: dict[str, object], names: set[str], own: set[str], since: float) -> set[str]:
-    """Follow the attempt's mark on `names` through the cells run since. One that builds a variable afresh clears it."""
-    for run in (run for run in list(cell_history.runs) if run.began > since):
-        if run.cell_id in own:
-            names |= effects_of(run.source, namespace).written()
-        elif (cell := names_in(run.source)).uses & names:
-            names |= cell.defines | cell.mutates
-        elif run.succeeded:
-            names -= cell.defines
-    return names
-
-
-def _why(remains: list[str]) -> str:
-    more = [f"There are {len(remains) - _MAX_NAMED:,} more."] if len(remains) > _MAX_NAMED else []
-    return " ".join(["A second attempt would build on what is left of the first.", *remains[:_MAX_NAMED], *more])
-
-
-def _the_cells(cells: list[Cell]) -> str:
-    return "the cell above" if len(cells) == 1 else f"the {count(len(cells), 'cell')} above"
-
-
-def _offer_rerun(caller: Caller, remains: list[str], above: list[Cell]) -> None:
-    """Returns only on a yes."""
-    why = _why(remains)
+def _require_consent_to_rerun(caller: Caller, leftovers: list[str], above: list[Cell]) -> None:
+    why = _why(leftovers)
     if above:
         detail = clip("\n\n".join(cell.source.strip() for cell in above), _MAX_SHOWN)
         question = Question(f"Rerun {_the_cells(above)}, and then ask again?", detail, "python", why.replace("`", ""))
@@ -163,27 +184,46 @@ def _offer_rerun(caller: Caller, remains: list[str], above: list[Cell]) -> None:
     )
 
 
-def _rerun(
-    session: Session, notebooks: Notebooks, caller: Caller, ids: set[str], own: set[str], names: set[str]
-) -> None:
-    """Run the cells with these `ids`, which must make each of `names` afresh."""
-    namespace, cells = session.shell.user_ns, notebooks.own.cells()  # Undo may have changed them.
-    above = [cell for cell in cells if cell.id in ids]
-    # A cell may bind a name out of sight, as `%run` does.
-    unseen = {name: id(namespace.get(name)) for name in names - _defined_by(above) if name.isidentifier()}
+def _rerun_above(notebook: KernelNotebook, caller: Caller, attempt: _Attempt, names: set[str]) -> None:
+    """Rerun the cells above the attempt, which must make each variable in `names` afresh."""
+    namespace, cells = attempt.namespace, notebook.cells()  # Read again, since undo may have changed their source.
+    above_ids = {cell.id for cell in attempt.above}
+    above = [cell for cell in cells if cell.id in above_ids]
+    # A cell may bind a name without showing it, as `%run` does. For such names, see whether the object is replaced.
+    old_ids = {name: id(namespace.get(name)) for name in names - _defined_by(above) if name.isidentifier()}
     for cell in above:
         with interrupts.held():
-            execution = caller.frontend.on_main(partial(notebooks.own.run, cell.id, cell.source))
+            execution = caller.frontend.on_main(partial(notebook.run, cell.id, cell.source))
         if execution.interrupted:
             raise KeyboardInterrupt
         if error := error_name(execution.outputs):
             raise AgentError(f"The cell “{shorten(cell.source, 40)}” failed with {error}. Mend it, and try again.")
-    if kept := [f"No cell above makes `{name}`." for name in sorted(unseen) if id(namespace.get(name)) == unseen[name]]:
-        raise AgentError(f"Nothing was asked again. {_why(kept)} Make it afresh, and try again. {_OR_GO_ON}")
+    if kept := [name for name in sorted(old_ids) if id(namespace.get(name)) == old_ids[name]]:
+        why = _why([f"No cell above makes `{name}`." for name in kept])
+        raise AgentError(f"Nothing was asked again. {why} Make it afresh, and try again. {_OR_GO_ON}")
     caller.frontend.show(Notice(f"Reran {_the_cells(above)}, so this attempt starts afresh."))
     for cell in cells:
-        if cell.id not in ids | own and cell.execution_count and _runs_again(cell):
+        if cell.id not in above_ids | attempt.cell_ids and cell.execution_count and _can_rerun(cell):
             found = names_in(cell.source)
             if lost := sorted((found.defines | found.mutates) & names):
                 text = f"Your cell “{shorten(cell.source, 40)}” had changed {joined(lost)}, and was not rerun."
                 caller.frontend.show(Notice(text, "warning"))
+
+
+def _can_rerun(cell: Cell) -> bool:
+    is_skipped = "skip-execution" in cell.metadata.get("tags", ())
+    has_prompt = magic_syntax.is_ours(cell.source) or any(map(magic_syntax.LINE.match, cell.source.splitlines()))
+    return cell.cell_type == "code" and bool(cell.source.strip()) and not has_prompt and not is_skipped
+
+
+def _defined_by(cells: list[Cell]) -> set[str]:
+    return {name for cell in cells for name in names_in(cell.source).defines}
+
+
+def _why(leftovers: list[str]) -> str:
+    more = [f"There are {len(leftovers) - _MAX_NAMED:,} more."] if len(leftovers) > _MAX_NAMED else []
+    return " ".join(["A second attempt would build on what is left of the first.", *leftovers[:_MAX_NAMED], *more])
+
+
+def _the_cells(cells: list[Cell]) -> str:
+    return "the cell above" if len(cells) == 1 else f"the {count(len(cells), 'cell')} above"

@@ -1,4 +1,4 @@
-"""The settings, and where their values come from."""
+"""The lasting settings (`%config Agent`), and the options for one turn (`--mode auto`)."""
 
 import ast
 import os
@@ -13,9 +13,10 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.fileio import dotenv_files, read_dotenv
 from ipy_agent.safety.modes import MODES
-from ipy_agent.safety.saved_choices import keeps_to_schema
+from ipy_agent.safety.saved_choices import keeps_to_schema, may_be_tracked
 
-_GRANTING = ("allow_commands", "mcp_servers", "endpoints", "workspace")
+_GRANTING = ("allow_commands", "mcp_servers", "endpoints", "workspace")  # the settings that widen what is allowed
+_OPTION_NAMES = ("model", "mode", "max-steps", "answered")
 
 
 class Settings(Configurable):
@@ -30,7 +31,7 @@ class Settings(Configurable):
         config=True,
         help="Provider → base URL. As variables: IPY_AGENT_<PROVIDER>_URL.",
     )
-    # No part of IPython's configuration, which copies its values: a client cannot be copied.
+    # `client` is not `config=True`, because IPython copies configured values and a client cannot be copied.
     client = Instance(object, allow_none=True, help="A ready SDK client, as for Bedrock, Vertex or Azure.")
     tool_protocol = Enum(
         ["native", "text"], "native", config=True, help="`text` teaches tool calls in the prompt, for models with none."
@@ -85,7 +86,7 @@ class Settings(Configurable):
             raise TypeError(f"There is no setting called {unknown[0]}. The settings are: {', '.join(known)}.")
         if isinstance(settings.get("workspace"), Path):
             settings["workspace"] = str(settings["workspace"])
-        # Variables are read once, so that a later load_dotenv() in a cloned folder cannot loosen anything.
+        # Environment variables are read once, so that a later load_dotenv() in a cloned folder cannot loosen anything.
         for name, trait in known.items():
             if text := os.environ.get(variable := f"IPY_AGENT_{name.upper()}"):
                 try:
@@ -93,7 +94,7 @@ class Settings(Configurable):
                 except (TraitError, ValueError, SyntaxError):
                     raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
                 if name in _GRANTING or (name == "mode" and self.mode in ("edits", "auto")):
-                    _require_users_own(variable)
+                    _refuse_if_from_dotenv(variable)
         super().__init__(parent=parent, **settings)
         self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
         if "share" not in settings and keeps_to_schema(Path(self.workspace)):
@@ -117,13 +118,15 @@ class Settings(Configurable):
         return str(folder)
 
 
-def _require_users_own(variable: str) -> None:
-    """Refuse what an earlier load_dotenv() set. Ignoring it could loosen something too, as with a narrow workspace."""
+def _refuse_if_from_dotenv(variable: str) -> None:
+    """Raise if a .env file set this variable, since a cloned folder must not widen what the agent may do.
+
+    Ignoring the variable instead would not be safe: it may also narrow something, such as the workspace.
+    """
     import psutil
 
-    from ipy_agent.safety.saved_choices import may_be_tracked
-
-    # VS Code applies a .env before the kernel starts. Only one that came with a clone can then be told from the user.
+    # VS Code loads a .env before the kernel starts, so an inherited variable may come from one too. It looks like
+    # the user's own export, and is refused only if git tracks the file.
     was_inherited = psutil.Process().environ().get(variable) == os.environ[variable]
     for file in dotenv_files():
         written = read_dotenv(file).get(variable)
@@ -143,13 +146,10 @@ def _parse(trait: TraitType[Any, Any], text: str) -> object:
     return trait.from_string_list([item.strip() for item in text.split(",") if item.strip()])
 
 
-# Settings for one turn only, and reading them off the front of a line.
-
-_NAMES = ("model", "mode", "max-steps", "answered")
-
-
 @dataclass(frozen=True)
 class Options:
+    """Settings for one turn only, given as `--mode auto` before a prompt or as keywords of `Agent.ask`."""
+
     model: str | None = None
     mode: str | None = None
     max_steps: int | None = None
@@ -162,23 +162,12 @@ class Options:
             raise AgentError(f"--max-steps must be a whole number from 1, not {self.max_steps}.")
 
 
-def without_marker(line: str) -> str:
-    """`line` less any --answered among its leading options."""
-    position = 0
-    while match := magic_syntax.OPTION.match(line, position):
-        if match[1] == "answered":
-            line = line[:position] + line[match.end() :]
-        else:
-            position = match.end()
-    return line
-
-
 def split_options(line: str) -> tuple[Options, str]:
     """Return the leading options, and the rest of the line untouched. `--` ends the options."""
     found: dict[str, Any] = {}
     options, rest = magic_syntax.leading_options(line)
     for name, value in options:
-        if name not in _NAMES:
+        if name not in _OPTION_NAMES:
             raise AgentError(
                 f"There is no option --{name}. The options are --model, --mode and --max-steps. "
                 "To start a prompt with two dashes, put `-- ` before it."

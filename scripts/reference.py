@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ipy_agent.settings import Settings
 from ipy_agent.slash_commands import COMMANDS
+from ipy_agent.subagent import DELEGATE
 from ipy_agent.tools.catalog import built_in_tools
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
@@ -54,7 +55,7 @@ def page() -> str:
         choices = f"One of {', '.join(f'`{value}`' for value in trait.values)}. " if hasattr(trait, "values") else ""
         settings.append(f"| `{name}` | {shown} | {choices}{trait.help.replace('<', '&lt;')} |")
     tools = []
-    for name, tool in built_in_tools().items():
+    for name, tool in (built_in_tools() | {"delegate": DELEGATE}).items():
         schema = tool.spec.schema
         arguments = [argument + "?" * (argument not in schema.get("required", ())) for argument in schema["properties"]]
         tools.append(f"| `{name}({', '.join(arguments)})` | {tool.spec.description} |")

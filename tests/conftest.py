@@ -38,7 +38,6 @@ def server():
 def agent(server, tmp_path, monkeypatch):
     """An Agent in this process, in mode auto, that works in `tmp_path` and talks to `server`."""
     import ipy_agent
-    from ipy_agent.agent import release
 
     for name, value in server.env().items():
         monkeypatch.setenv(name, value)
@@ -48,7 +47,7 @@ def agent(server, tmp_path, monkeypatch):
     before = dict(namespace)
     del made.parent.history_manager.input_hist_raw[1:]  # The code of earlier tests would vouch for labels, or not.
     yield made
-    release(made)
+    made.close()
     namespace.clear()
     namespace.update(before)
 

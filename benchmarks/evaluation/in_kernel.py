@@ -12,7 +12,6 @@ from unittest import mock
 from pydantic import BaseModel
 
 from ipy_agent import AgentError, current, providers
-from ipy_agent.agent import session_of
 from ipy_agent.core.errors import ContextOverflow
 from ipy_agent.core.events import Answer, Event, Frontend, Notice, Question
 from ipy_agent.core.fileio import write_atomically
@@ -65,7 +64,7 @@ def start_tracing(trace_file: str, local_address: dict[str, str] | None) -> None
 
     def run_keeping_outputs(notebook: DetachedNotebook, cell_id: str, source: str) -> Execution:
         """Keep the cell's outputs, as a notebook page would, to compare them with those of a fresh kernel."""
-        execution, cells = run(notebook, cell_id, source), session_of(current()).conversation.loose_cells
+        execution, cells = run(notebook, cell_id, source), current().session.conversation.loose_cells
         cells[cell_id] = replace(cells[cell_id], outputs=list(execution.outputs), keeps_outputs=True)
         return execution
 
@@ -83,7 +82,7 @@ class _TracedModel:
     def reply(self, request: Request, frontend: Frontend) -> Reply:
         trace = self._trace
         trace.transcript = [_as_text(message) for message in request.messages]
-        trace.cells = list(session_of(current()).conversation.loose_cells.values())
+        trace.cells = list(current().session.conversation.loose_cells.values())
         trace.save(self._file)
         try:
             reply = self._model.reply(request, frontend)

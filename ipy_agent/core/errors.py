@@ -1,4 +1,4 @@
-"""Errors whose message is the whole story: the cause, then the next step."""
+"""Our errors. Each message names the cause and the next step, so it needs no traceback."""
 
 
 class AgentError(Exception):
@@ -15,10 +15,6 @@ class ContextOverflow(AgentError):
 
 class ToolError(Exception):
     """A tool could not do its job. The message is written for the model."""
-
-
-class Refused(Exception):
-    """The gate did not let a call through. This is not a failure of the model's."""
 
 
 def with_commands_as(prefix: str, message: str) -> str:

@@ -1,4 +1,4 @@
-"""What a turn tells the user, and the seam through which it reaches them."""
+"""The typed messages between a turn and a front end: events to show, and questions to answer."""
 
 import os
 from collections.abc import Callable
@@ -11,11 +11,12 @@ from ipy_agent.core.messages import ToolCall, ToolResult, Usage
 Effect = Literal["read", "edit", "add_cell", "delete", "command", "code"]
 Language = Literal["text", "diff", "python", "bash"]
 T = TypeVar("T")
+TICK = 0.05  # seconds between two calls of `Frontend.tick`
 
 
 @dataclass(frozen=True)
 class Action:
-    """What a call is about to do. The gate judges this, and the user sees this."""
+    """What a call is about to do. The permission check judges exactly what the user is shown."""
 
     effect: Effect
     title: str
@@ -23,7 +24,7 @@ class Action:
     language: Language = "text"
     paths: tuple[Path, ...] = ()  # with links resolved
     warning: str = ""  # a reason to ask even where the mode would not
-    in_place: bool = False  # its own output follows it on the screen, so it is shown unfolded
+    in_place: bool = False  # True if its output follows it on the screen, in which case its code is shown unfolded
     code: str = ""  # the Python that will run, which `detail` may show as a diff
     command: str = ""  # the shell command that will run
     scope: str = ""  # what "always" covers, where that is narrower than the effect
@@ -32,15 +33,15 @@ class Action:
 
 @dataclass(frozen=True)
 class Question:
-    """Something to answer with y or n, and with a(lways) where `always` says what that covers."""
+    """A yes-or-no question for the user. If `always` is set, they may also allow that from now on."""
 
     title: str
     detail: str = ""
     language: str = "text"
     warning: str = ""
     always: str = ""
-    secret: bool = False  # a key is wanted instead: do not echo it
-    steers: bool = False  # a sentence may be given instead, and reaches the model
+    secret: bool = False  # True if it asks for a key instead, which must not be echoed
+    takes_advice: bool = False  # True if the user may decline with a sentence for the model
     id: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)  # what a page answers to
 
 
@@ -58,13 +59,13 @@ class Answer:
 
 @dataclass(frozen=True)
 class Turn:
-    """The outcome of one prompt."""
+    """The outcome of one prompt. For a command, `text` is its report and there are no steps."""
 
-    text: str
-    usage: Usage
-    steps: int
-    seconds: float
-    model: str
+    text: str = ""
+    usage: Usage = field(default_factory=Usage)
+    steps: int = 0
+    seconds: float = 0
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class ThinkingDelta:
 
 @dataclass(frozen=True)
 class Notice:
-    """One line of ours. It ends any text that was streaming."""
+    """One line from the agent itself, not the model. It ends any text that was streaming."""
 
     text: str
     level: Literal["info", "warning"] = "info"
@@ -170,6 +171,33 @@ class TurnEnded:
     error: str = ""
 
 
+@dataclass(frozen=True)
+class MessageStarted:
+    """The message queue has started on a message, or added it to the running turn."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class MessageEnded:
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class MessagesReturned:
+    """These queued messages will not run, since the one before them failed or was stopped."""
+
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class QueueChanged:
+    busy: bool
+    stopping: bool = False
+    behind_a_cell: bool = False  # The turn needs the kernel, where one of the user's cells is running.
+    waiting: dict[str, str] = field(default_factory=dict)  # the queued messages, by id
+
+
 Event = (
     TurnStarted
     | Waiting
@@ -185,6 +213,10 @@ Event = (
     | TurnChanged
     | ConversationChanged
     | TurnEnded
+    | MessageStarted
+    | MessageEnded
+    | MessagesReturned
+    | QueueChanged
 )
 
 
@@ -200,10 +232,13 @@ class Frontend(Protocol):
 
 
 class Forwarding:
-    """The base of a `Frontend` that stands before another, and changes what is shown."""
+    """A `Frontend` that passes everything on to another. A subclass overrides what it wants to change."""
 
     def __init__(self, frontend: Frontend) -> None:
         self._frontend = frontend
+
+    def show(self, event: Event) -> None:
+        self._frontend.show(event)
 
     def ask(self, question: Question) -> Answer:
         return self._frontend.ask(question)
@@ -213,13 +248,10 @@ class Forwarding:
 
 
 class Host(Frontend, Protocol):
-    """A front end as the session needs it. Models and processes need only the part above."""
+    """A front end that can also reach the kernel's main thread and the user's queued prompts, as a turn needs."""
 
     def on_main(self, job: Callable[[], T]) -> T:
         """Run `job` on the kernel's main thread, with none of the user's own code running meanwhile."""
 
     def take_queued(self) -> list[str]:
         """What the user has typed since the turn began, or since the last call."""
-
-
-TICK = 0.05

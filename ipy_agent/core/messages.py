@@ -1,4 +1,4 @@
-"""The conversation, in a form that belongs to no provider."""
+"""The messages of a conversation, in a form that is the same for every provider."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Prompt:
-    """What the user typed, and the `context` that we add, which is sent before it and kept apart."""
+    """`text` is what the user typed. `context` is our notes and their attachments, and is sent before it."""
 
     text: str
     context: str = ""
@@ -73,9 +73,13 @@ class ToolResult:
     text: str
     status: Status = "ok"
     images: tuple[Image, ...] = ()
-    schema_text: str | None = field(
-        default=None, repr=False
-    )  # `text` less all data values; the outbound filter uses it up
+
+
+@dataclass(frozen=True)
+class FinishedCall:
+    call: ToolCall
+    result: ToolResult  # redacted, and so fit to send
+    output_hash: int  # of the text before redaction, which can make two different results look alike
 
 
 Message = Prompt | Reply | ToolResult

@@ -263,3 +263,9 @@ class LineToSelf:
 
     def close(self) -> None:
         self._client.context.destroy(linger=0)
+
+
+def colab_cells() -> list[dict[str, Any]]:
+    """The cells of the notebook that is open in Colab, or none if its page does not answer."""
+    reply = sys.modules["google.colab"]._message.blocking_request("get_ipynb", timeout_sec=10)
+    return list(reply["ipynb"]["cells"]) if reply else []

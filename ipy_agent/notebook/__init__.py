@@ -1,1 +1,1 @@
-"""Notebooks: the one that is open in a page, and closed ones on disk."""
+"""Notebooks: the protocol in `base.py`, one file for each way to reach a notebook, and replay without the agent."""

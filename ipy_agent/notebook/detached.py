@@ -1,61 +1,68 @@
-"""Where no page can be reached: cells run under the prompt, and the user's notebook is at most read."""
+"""Notebooks that no page connects us to: VS Code, Colab, a terminal, a batch run, and files that are not open."""
 
+import os
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ipy_agent.core.errors import ToolError
+from ipy_agent.core.fileio import write_atomically
+from ipy_agent.kernel import compat
 from ipy_agent.kernel.execute import Execution, run_in_place
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, Cell
+from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, Cell, FrontendInfo, KernelNotebook, Notebook
+from ipy_agent.notebook.ipynb import NotebookFile
 
-MAX_CELLS = 200
+MAX_LOOSE_CELLS = 200
 
 
-class DetachedNotebook:
-    """`own` holds the agent's cells, and lasts as long as the conversation."""
+class DetachedNotebook(KernelNotebook):
+    """The user's cells can only be read, from the saved file. The agent's run under the prompt.
+
+    `loose_cells` holds the agent's cells for as long as the conversation lasts. With `offers_cell`, the front end
+    can show one new cell below the prompt when the turn ends.
+    """
 
     name = "the notebook"
-    files: tuple[Path, ...] = ()
-    in_place = True
 
-    def __init__(self, shell: Shell, own: dict[str, Cell], read_users: Callable[[], list[Cell]]) -> None:
-        self._shell, self._own, self._read_users = shell, own, read_users
-        self._worked: dict[str, str] = {}
+    def __init__(self, shell: Shell, info: FrontendInfo, loose_cells: dict[str, Cell], *, offers_cell: bool) -> None:
+        super().__init__(info)
+        self.own_files = set(filter(None, [_saved_file(shell)]))
+        self._shell, self._loose_cells, self._offers_cell = shell, loose_cells, offers_cell
+        self._working_code: dict[str, str] = {}  # of this turn's cells, by id; "" for one that failed
 
     def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
-        return [*self._read_users(), *self._own.values()]
+        return [*self._users_cells(), *self._loose_cells.values()]
 
     def cells_around(self, cell_id: str) -> list[Cell]:
-        """All the cells, if they can be read. The agent's own do not depend on the user's saved file."""
         try:
             return self.cells()
         except ToolError:
-            if cell_id not in self._own:
+            if cell_id not in self._loose_cells:
                 raise
-            return list(self._own.values())
+            return list(self._loose_cells.values())  # A damaged saved file must not lock the agent's own cells.
 
     def insert(self, source: str, cell_type: str, after: str | None) -> str:
         cell = Cell(secrets.token_hex(4), cell_type, source, metadata={OUR_KEY: AGENTS_MARK}, keeps_outputs=False)
-        self._own[cell.id] = cell
-        if len(self._own) > MAX_CELLS:
-            del self._own[next(iter(self._own))]
-        self._worked[cell.id] = source if cell_type == "code" else ""
+        self.edit(cell, source)
+        if len(self._loose_cells) > MAX_LOOSE_CELLS:
+            del self._loose_cells[next(iter(self._loose_cells))]
         return cell.id
 
     def edit(self, cell: Cell, source: str) -> str:
-        self._own[cell.id] = replace(cell, source=source)
-        self._worked[cell.id] = source if cell.cell_type == "code" else ""
+        self._loose_cells[cell.id] = replace(cell, source=source)
+        self._working_code[cell.id] = source if cell.cell_type == "code" else ""
         return cell.id
 
     def delete(self, cell: Cell) -> None:
-        del self._own[cell.id]
-        self._worked.pop(cell.id, None)
+        del self._loose_cells[cell.id]
+        self._working_code.pop(cell.id, None)
 
     def require_changeable(self, cell: Cell) -> None:
-        if cell.id not in self._own:
+        if cell.id not in self._loose_cells:
             raise ToolError(
                 "The user's notebook cannot be reached from here, so their cells cannot be changed. "
                 "Put the new code in a cell of your own with insert_cell, and tell them which cell it replaces."
@@ -63,11 +70,73 @@ class DetachedNotebook:
 
     def run(self, cell_id: str, source: str) -> Execution:
         execution = run_in_place(self._shell, source, cell_id)
-        if cell_id in self._own:
-            self._own[cell_id] = replace(self._own[cell_id], execution_count=execution.count)
-            self._worked[cell_id] = "" if error_name(execution.outputs) else source
+        if cell_id in self._loose_cells:
+            self._loose_cells[cell_id] = replace(self._loose_cells[cell_id], execution_count=execution.count)
+            self._working_code[cell_id] = "" if error_name(execution.outputs) else source
         return execution
 
-    def working_code(self) -> str:
-        """This turn's cells, less those that were left failing."""
-        return "\n\n".join(filter(None, self._worked.values()))
+    def notebook_at(self, file: Path) -> Notebook:
+        if file in self.own_files:
+            return self
+        if self.prompt_id and file.is_file():
+            with suppress(ToolError):  # After a rename, only the prompt's cell shows that the file is this notebook.
+                if any(cell.id == self.prompt_id for cell in NotebookFile.load(file).cells):
+                    return self
+        return ClosedNotebook(file)
+
+    def end_turn(self) -> None:
+        """Offer the code that worked as one new cell, so that it is not left in an output."""
+        if self._offers_cell and (code := "\n\n".join(filter(None, self._working_code.values()))):
+            self._shell.set_next_input(code)
+
+    def _users_cells(self) -> list[Cell]:
+        return next((NotebookFile.load(file).cells for file in self.own_files if file.is_file()), [])
+
+
+class ColabNotebook(DetachedNotebook):
+    """Colab keeps no file beside the kernel, but its page sends the cells on request."""
+
+    def _users_cells(self) -> list[Cell]:
+        cells = compat.colab_cells()
+        return [Cell.from_json(cell, cell["metadata"].get("id", f"c{n}")) for n, cell in enumerate(cells, 1)]
+
+
+class ClosedNotebook(Notebook):
+    """A notebook that no page has open. Each change is written to its file at once."""
+
+    is_open = False
+
+    def __init__(self, path: Path) -> None:
+        self.name, self.files, self._path = path.name, (path,), path
+
+    def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
+        return NotebookFile.load(self._path).cells
+
+    def insert(self, source: str, cell_type: str, after: str | None) -> str:
+        file = NotebookFile.load(self._path) if self._path.exists() else NotebookFile.new()
+        data, cell_id = file.inserted(source, cell_type, after)
+        write_atomically(self._path, data)
+        return cell_id
+
+    def edit(self, cell: Cell, source: str) -> str:
+        data, cell_id = self._load_if_unchanged(cell).edited(cell.id, source)
+        write_atomically(self._path, data)
+        return cell_id
+
+    def delete(self, cell: Cell) -> None:
+        write_atomically(self._path, self._load_if_unchanged(cell).deleted(cell.id))
+
+    def _load_if_unchanged(self, cell: Cell) -> NotebookFile:
+        file = NotebookFile.load(self._path)
+        if not any((other.id, other.source) == (cell.id, cell.source) for other in file.cells):
+            raise ToolError(f"Cell {cell.id} has been changed. Read it again.")
+        return file
+
+
+def _saved_file(shell: Shell) -> Path | None:
+    """Where the front end said that the notebook was when the kernel started. A rename makes this stale."""
+    name = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+    if not isinstance(name, str) or not name.endswith(".ipynb"):
+        return None
+    # Older servers give a path relative to their root, and start the kernel in the notebook's folder.
+    return Path(os.path.realpath(name if Path(name).is_absolute() else Path(shell.starting_dir, Path(name).name)))

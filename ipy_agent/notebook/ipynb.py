@@ -5,13 +5,11 @@ import json
 import re
 import secrets
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.text import shorten, size
 from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, Cell
 
@@ -440,36 +438,3 @@ def without_item(text: str, array: Span, index: int) -> str:
 def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:
     match = pattern.match(text, position)
     return match[0] if match else ""
-
-
-# A notebook that no page has open, changed on disk.
-
-
-class ClosedNotebook:
-    def __init__(self, path: Path) -> None:
-        self.name = path.name
-        self.files = (path,)
-        self._path = path
-
-    def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
-        return NotebookFile.load(self._path).cells
-
-    def insert(self, source: str, cell_type: str, after: str | None) -> str:
-        file = NotebookFile.load(self._path) if self._path.exists() else NotebookFile.new()
-        data, cell_id = file.inserted(source, cell_type, after)
-        write_atomically(self._path, data)
-        return cell_id
-
-    def edit(self, cell: Cell, source: str) -> str:
-        data, cell_id = self._holding(cell).edited(cell.id, source)
-        write_atomically(self._path, data)
-        return cell_id
-
-    def delete(self, cell: Cell) -> None:
-        write_atomically(self._path, self._holding(cell).deleted(cell.id))
-
-    def _holding(self, cell: Cell) -> NotebookFile:
-        file = NotebookFile.load(self._path)
-        if not any((other.id, other.source) == (cell.id, cell.source) for other in file.cells):
-            raise ToolError(f"Cell {cell.id} has been changed. Read it again.")
-        return file

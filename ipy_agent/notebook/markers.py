@@ -1,20 +1,17 @@
-"""Answered cells: a prompt in a live notebook is answered once, and Run All then passes it by."""
+"""Keeping Run All from asking again: the `--answered` marker on a prompt, and commenting out a command that has run."""
 
 import hashlib
 import re
 from contextlib import suppress
-from dataclasses import replace
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import AnswerMoved, Frontend, Notice
-from ipy_agent.notebook.base import Cell
-from ipy_agent.notebook.frontends import FrontendInfo, Notebooks
-from ipy_agent.notebook.jupyterlab import LiveNotebook
+from ipy_agent.notebook.base import Cell, FrontendInfo, KernelNotebook
 from ipy_agent.notebook.markdown import inert
-from ipy_agent.settings import without_marker
 
-_MAGIC = re.compile(rf"({magic_syntax.ABOVE}(?:%%agent|%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z)))(?!\S)([^\n]*)")
+# A cell that holds one prompt and nothing else but comments. Group 1 ends with the magic; group 2 is its line's rest.
+_ONLY_A_PROMPT = re.compile(rf"({magic_syntax.ABOVE}(?:%%agent|%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z)))(?!\S)([^\n]*)")
 
 
 def digest(text: str) -> str:
@@ -23,81 +20,67 @@ def digest(text: str) -> str:
     return hashlib.sha256(plain.encode("utf-8", "replace")).hexdigest()[:8]
 
 
-def holds_only_a_prompt(place: FrontendInfo) -> bool:
-    return place.kind == "live" and bool(place.cell_id and _MAGIC.match(place.source))
+def can_mark(info: FrontendInfo) -> bool:
+    """Only a prompt that is alone in a cell that we can change gets a marker."""
+    return info.is_live and bool(info.cell_id and _ONLY_A_PROMPT.match(info.source))
+
+
+def shares_its_cell(info: FrontendInfo) -> bool:
+    """Whether a prompt lacks a marker only because its cell holds other code too."""
+    return info.is_live and bool(info.cell_id) and "%agent" in info.source and not can_mark(info)
 
 
 def prompt_in(source: str) -> str:
-    """Of a cell that holds only a prompt. Nothing for any other."""
-    if not (match := _MAGIC.match(source)):
+    """The prompt of a cell that holds nothing else, and "" for any other cell."""
+    if not (match := _ONLY_A_PROMPT.match(source)):
         return ""
     body = source[match.end() :].strip("\r\n") if match[1].endswith("%%agent") else ""
     return "\n".join(filter(None, [magic_syntax.leading_options(match[2])[1], body])).rstrip()
 
 
 def earlier_cells(cells: list[Cell], prompt_id: str) -> list[Cell]:
-    """What this prompt's cell produced when it was last asked."""
-    originals = [cell for cell in cells if cell.ours.get("id") == cell.id]  # A copy is the user's own.
-    return [cell for cell in originals if prompt_id and cell.ours.get("prompt") == prompt_id]
+    """The cells that this prompt produced when it was last asked. A copy of one has another id, and is the user's."""
+    originals = [cell for cell in cells if cell.agent_metadata.get("id") == cell.id]
+    return [cell for cell in originals if prompt_id and cell.agent_metadata.get("prompt") == prompt_id]
 
 
-def revise(notebooks: Notebooks, earlier: list[Cell]) -> str:
+def continue_after(notebook: KernelNotebook, earlier: list[Cell]) -> str:
     """Have new cells follow the earlier ones, and return what the model must know of those."""
-    kept = [cell.id for cell in earlier if not _is_untouched_answer(cell)]
-    if not kept or not isinstance(notebooks.own, LiveNotebook):
+    if not (kept := [cell.id for cell in earlier if not _is_unedited_answer(cell)]):
         return ""
-    notebooks.own.trail += kept
+    notebook.continue_after(kept)
     return (
         f"This prompt was asked before, perhaps in other words, and produced cells {', '.join(kept)}. "
         "Read them, and revise them to fit instead of adding the same work again."
     )
 
 
-def mark(notebooks: Notebooks, prompt: str, answer: str, earlier: list[Cell], frontend: Frontend) -> None:
-    """The answer goes in first: a marker without it would lose the answer at the next Run All."""
-    notebook, place = notebooks.own, notebooks.place
-    if not isinstance(notebook, LiveNotebook) or not (match := _MAGIC.match(place.source)):
-        return
-    marked = f"{match[1]} --answered {digest(prompt)}{without_marker(match[2])}{place.source[match.end() :]}"
+def mark(notebook: KernelNotebook, prompt: str, answer: str, earlier: list[Cell], frontend: Frontend) -> None:
+    """The answer becomes a cell first: with only the marker, the next Run All would clear the answer for good."""
     try:
         if answer.strip():
             source = inert(answer.strip().replace("\r\n", "\n"))
-            notebook.insert(source, "markdown", None, answer=digest(source))
-            frontend.show(AnswerMoved())
-        for cell in filter(_is_untouched_answer, earlier):
-            with suppress(ToolError):
-                notebook.drop_answer(cell)
-        notebook.mark(place.cell_id, place.source, marked)
+            if notebook.insert_answer(source, digest(source)):
+                frontend.show(AnswerMoved())
+        marked = _with_marker(notebook.prompt_source, f" --answered {digest(prompt)}")
+        notebook.mark_answered(marked, list(filter(_is_unedited_answer, earlier)))
     except ToolError:
         frontend.show(Notice("This cell could not be marked as answered, so running it will ask again.", "warning"))
 
 
-def unmark(notebooks: Notebooks) -> None:
-    """Drop a marker that no longer matches, lest a failed turn leave one that the old wording would match."""
-    place = notebooks.place
-    if isinstance(notebooks.own, LiveNotebook) and (match := _MAGIC.match(place.source)):
-        source = f"{match[1]}{without_marker(match[2])}{place.source[match.end() :]}"
+def unmark(notebook: KernelNotebook) -> None:
+    """Drop a marker that no longer matches. If the turn then failed, the old wording would still count as answered."""
+    if (source := _with_marker(notebook.prompt_source, "")) != notebook.prompt_source:
         with suppress(ToolError):
-            if source != place.source:
-                notebooks.own.rewrite(place.cell_id, place.source, source)
-                notebooks.place = replace(place, source=source)
+            notebook.rewrite(notebook.prompt_id, notebook.prompt_source, source)
 
 
-def _is_untouched_answer(cell: Cell) -> bool:
-    return cell.ours.get("answer") == digest(cell.source)
-
-
-# A command that has acted comments itself out of its cell.
-
-
-def comment_out(notebooks: Notebooks, command: str) -> None:
-    """Keep a command that must not happen twice from acting again when Run All comes by."""
-    if not isinstance(notebooks.own, LiveNotebook):
-        return
+def comment_out(notebook: KernelNotebook, command: str) -> None:
+    """Comment a command out of the cell that is running it, together with any key that follows /setkey."""
     with suppress(ToolError):
-        for cell in notebooks.own.cells():
-            if cell.id == notebooks.place.cell_id:
-                notebooks.own.rewrite(cell.id, cell.source, commented(cell.source, command))
+        for cell in notebook.live_cells():
+            if cell.id == notebook.prompt_id:
+                notebook.rewrite(cell.id, cell.source, commented(cell.source, command))
 
 
 def commented(source: str, command: str) -> str:
@@ -108,9 +91,26 @@ def commented(source: str, command: str) -> str:
         indent, magic, arguments = line.groups()
         if magic_syntax.leading_options(arguments)[1].split()[:1] != [f"/{command}"]:
             return line[0]
-        # An indented line leaves a `pass`, so that its block stays valid.
-        return f"{indent}{'pass  ' * bool(indent)}# {without_key(magic)}"
+        statement = f"{indent}pass  " if indent else ""  # An indented block must not be left empty.
+        return f"{statement}# {without_key(magic)}"
 
     if magic_syntax.CELL.match(source):
         return "\n".join(f"# {line}" for line in without_key(source).strip().split("\n"))
     return re.sub(r"^([ \t]*)(%agent[ \t](.*))", comment, source, flags=re.MULTILINE)
+
+
+def _with_marker(source: str, marker: str) -> str:
+    """`source` with `marker` in place of any `--answered` among the prompt's leading options."""
+    if not (match := _ONLY_A_PROMPT.match(source)):
+        return source
+    line, position = match[2], 0
+    while option := magic_syntax.OPTION.match(line, position):
+        if option[1] == "answered":
+            line = line[:position] + line[option.end() :]
+        else:
+            position = option.end()
+    return f"{match[1]}{marker}{line}{source[match.end() :]}"
+
+
+def _is_unedited_answer(cell: Cell) -> bool:
+    return cell.agent_metadata.get("answer") == digest(cell.source)

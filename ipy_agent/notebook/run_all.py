@@ -1,4 +1,4 @@
-"""Cells that Run All sent to the kernel before the agent changed them must not run their old source."""
+"""Run All sends every cell to the kernel at once. If the agent then edits one, its old source must not run."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ _replacements: dict[str, str] = {}  # by the id of the waiting request
 
 
 def supersede(requests: Iterable[str], source: str) -> None:
-    """Have these requests run `source` instead; with "" they do nothing."""
+    """Have these waiting requests run `source` instead of their own. With "" they do nothing."""
     for request in requests:
         _replacements[request] = source
     while len(_replacements) > _MAX_REMEMBERED:
@@ -22,7 +22,7 @@ def any_will_run(requests: Iterable[str]) -> bool:
 
 
 def current_source(lines: list[str]) -> list[str]:
-    """An input transformer. Magics such as %%time send parts of a cell through it too."""
+    """An input transformer. Magics such as %%time send parts of a cell through it too, and those stay as they are."""
     if not _replacements:
         return lines
     request = compat.running_request(find_shell())

@@ -1,11 +1,11 @@
-"""A tool is a typed generator function: it yields what it is about to do, then does it.
+"""How a tool is declared: as a typed generator function that yields what it is about to do, and then does it.
 
-The code after the `yield` runs only if the gate lets that action through. The docstring is what the model
-reads, and the signature is the schema. Positional-only parameters are ours to supply, and stay hidden.
+The code after the `yield` runs only if the executor lets that action through. The docstring is what the model
+reads, and the signature is the schema. The positional-only first parameter is the `Context`, hidden from the model.
 """
 
 import inspect
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,54 @@ from ipy_agent.core.model import ToolSpec
 from ipy_agent.data import EVERYTHING, KnownNames, Sharing
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.notebook.frontends import Notebooks
+from ipy_agent.notebook.base import KernelNotebook
 from ipy_agent.safety.paths import PathRules
+from ipy_agent.safety.redaction import Redactor
 from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.tools.text_files import SeenFiles
 from ipy_agent.undo.files.trash import Trash
 from ipy_agent.undo.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a tool is given to work with. `Session.executor` makes one for each turn."""
+
+    frontend: Host
+    shell: Shell
+    scratch: Scratch  # the names that run_python has bound in this turn
+    notebook: KernelNotebook
+    mode: str
+    paths: PathRules
+    redactor: Redactor
+    known_names: KnownNames
+    recorder: Recorder
+    trash: Trash
+    python: str  # the one that commands use
+    environment: Callable[[], dict[str, str]]  # of commands
+    sandbox: Sandbox
+    check_command: str
+    seen_files: SeenFiles
+    seen_cells: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
+    todos: list[Todo]
+
+    @property
+    def values(self) -> bool:
+        """Whether data values may reach the model."""
+        return self.redactor.shares_values
+
+    @property
+    def room(self) -> int:
+        """How many characters of a result may be content, with the rest left for notes."""
+        return self.redactor.result_limit - 400
+
+    def mask(self, text: str) -> str:
+        """The executor masks every result. A tool must also mask text before it cuts it, which could split a secret."""
+        return self.redactor.text(text)
+
+    def sharing(self) -> Sharing:
+        """What the model may be told of the variables as they are now. Call it on the main thread."""
+        return EVERYTHING if self.values else self.known_names.sharing()
 
 
 @dataclass(frozen=True)
@@ -74,7 +116,7 @@ def tool_from(function: Callable[..., Steps]) -> Tool:
 
 
 def finish(steps: Steps) -> Output:
-    """Let a tool do what it has announced."""
+    """Run a tool from its `yield` to its end."""
     try:
         next(steps)
     except StopIteration as done:
@@ -108,61 +150,24 @@ def describe(function: Callable[..., Any]) -> tuple[ToolSpec, Callable[[dict[str
         return {p.name: getattr(valid, f"p{index}") for index, p in enumerate(parameters)}
 
     description = " ".join((inspect.getdoc(function) or "").split())
-    return ToolSpec(name, description, _plain(model.model_json_schema())), validate
+    return ToolSpec(name, description, _trimmed(model.model_json_schema())), validate
 
 
-def _plain(schema: Any) -> Any:
+def _trimmed(schema: Any) -> Any:
     """Leave out what costs tokens and tells the model nothing: titles, empty defaults and "or null"."""
     if isinstance(schema, list):
-        return [_plain(item) for item in schema]
+        return [_trimmed(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     plain: dict[str, Any] = {}
     for key, value in schema.items():
         if key in ("properties", "$defs"):
-            plain[key] = {name: _plain(member) for name, member in value.items()}
+            plain[key] = {name: _trimmed(member) for name, member in value.items()}
         elif key == "anyOf" and len(value) == 2 and value[1] == {"type": "null"}:
-            plain |= _plain(value[0])
+            plain |= _trimmed(value[0])
         elif key in ("default", "enum"):
             if value not in (None, ""):
                 plain[key] = value
         elif key != "title" and (key, value) != ("additionalProperties", False):
-            plain[key] = _plain(value)
+            plain[key] = _trimmed(value)
     return plain
-
-
-# What the tools work with during one turn.
-
-
-@dataclass(frozen=True)
-class Context:
-    frontend: Host
-    shell: Shell
-    scratch: Scratch
-    paths: PathRules
-    seen_files: SeenFiles
-    trash: Trash
-    environment: Callable[[], dict[str, str]]
-    python: str  # the one that commands use
-    sandbox: Sandbox
-    recorder: Recorder
-    learn_secrets: Callable[[str, Mapping[str, object]], None]
-    check_command: str
-    result_limit: int
-    notebooks: Notebooks
-    cells_seen: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
-    mode: str
-    values: bool  # whether data values may reach the model
-    known_names: KnownNames
-    mask: Callable[[str], str]  # for use before text is cut, which could leave half a secret
-    todos: list[Todo]
-    delegate: Callable[[str], Output]
-
-    def sharing(self) -> Sharing:
-        """What the model may be told of the variables as they are now. Call it on the main thread."""
-        return EVERYTHING if self.values else self.known_names.sharing()
-
-    @property
-    def room(self) -> int:
-        """How much of a result may be content, with the rest left for notes."""
-        return self.result_limit - 400

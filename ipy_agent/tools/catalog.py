@@ -1,4 +1,4 @@
-"""The built-in tools."""
+"""The list of built-in tools. `delegate` needs a model, so it is in `subagent.py`, and a turn adds it."""
 
 import functools
 
@@ -8,8 +8,8 @@ from ipy_agent.tools.code import inspect_variable, run_python
 from ipy_agent.tools.edit_files import delete_file, edit_file, write_file
 from ipy_agent.tools.read_files import list_files, read_file, search_files
 from ipy_agent.tools.shell import check_project, run_command
-from ipy_agent.tools.subagent import delegate, update_todos
 from ipy_agent.tools.tasks import tasks
+from ipy_agent.tools.todos import update_todos
 from ipy_agent.tools.verify import verify_notebook
 
 FOR_SMALL_MODELS = (
@@ -24,6 +24,6 @@ def built_in_tools() -> dict[str, Tool]:
         *(read_file, list_files, search_files, write_file, edit_file, delete_file),
         *(run_command, run_python, inspect_variable),
         *(read_notebook, insert_cell, edit_cell, delete_cell, run_cell, verify_notebook),
-        *(update_todos, tasks, check_project, delegate),
+        *(update_todos, tasks, check_project),
     )
     return {function.__name__: tool_from(function) for function in functions}

@@ -13,9 +13,7 @@ from ipy_agent.core.events import Action, Effect, Language
 from ipy_agent.core.messages import Image
 from ipy_agent.core.text import clip, count, diff, shorten, some, tally
 from ipy_agent.kernel.outputs import MAX_IMAGES, error_name, read_outputs, without_blobs
-from ipy_agent.notebook.base import TOP, Cell, Notebook
-from ipy_agent.notebook.detached import DetachedNotebook
-from ipy_agent.notebook.ipynb import ClosedNotebook
+from ipy_agent.notebook.base import MAX_SOURCE, TOP, Cell, Notebook
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.stale import orphaned, stale_after
 from ipy_agent.safety.secrets import unmasked
@@ -25,7 +23,6 @@ from ipy_agent.tools.jupytext import with_pair_named
 from ipy_agent.tools.text_files import locate
 
 WITHHELD_TEXT = "[Text that only the user can see.]"
-MAX_SOURCE = 1_000_000
 _IN_ORDER = "Run All has queued it, and runs it in its order after this turn."
 
 
@@ -44,7 +41,7 @@ def read_notebook(
 def _read(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
     def saw(cell: Cell) -> None:
         if cell.source != WITHHELD_TEXT:
-            context.cells_seen[notebook.files, cell.id] = real[cell.id]
+            context.seen_cells[notebook.files, cell.id] = real[cell.id]
 
     cells, budget = notebook.cells(cell_ids), context.room
     real = {cell.id: cell.source for cell in cells}
@@ -52,7 +49,7 @@ def _read(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
     if not context.values:
         cells = [without_prose(cell) for cell in cells]
     if not cell_ids:
-        prompt_id = context.notebooks.place.cell_id if notebook is context.notebooks.own else ""
+        prompt_id = context.notebook.prompt_id if notebook is context.notebook else ""
         return Output.plain(outline(cells, prompt_id, budget, saw), count(len(cells), "cell"))
     wanted = [_among(cells, cell_id) for cell_id in cell_ids]
     text, pictures = in_full(wanted, budget, saw, values=context.values)
@@ -72,12 +69,12 @@ def insert_cell(
     notebook = _notebook(context, path)
     source = _prepared(unmasked(source, "", context.mask), cell_type)
     if after not in ("", TOP) and not notebook.files:
-        _among(_cells_around(notebook, after), after)
+        _among(notebook.cells_around(after), after)
     runs = run and _can_run(context, notebook, cell_type)
     effect: Effect = "code" if runs else "edit" if notebook.files else "add_cell"
     yield _action(context, notebook, effect, f"Cell: {_gist(source)}", source, _language(cell_type), runs and source)
     cell_id = notebook.insert(source, cell_type, after or None)
-    context.cells_seen[notebook.files, cell_id] = source
+    context.seen_cells[notebook.files, cell_id] = source
     if runs:
         return run_as_cell(context, cell_id, source).headed(f"Added and ran cell {cell_id}.")
     if cell_type == "code":
@@ -97,7 +94,7 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     action = _action(context, notebook, "code" if will_run else "edit", title, changes, "diff", will_run and source)
     yield replace(action, also="edit") if will_run and not cell.by_agent else action
     cell_id = notebook.edit(cell, source)
-    context.cells_seen[notebook.files, cell_id] = source
+    context.seen_cells[notebook.files, cell_id] = source
     if not runs:
         output = Output.plain(f"Changed cell {cell_id}, not run.", tally(changes)).noting(_IN_ORDER * cell.queued)
         output = _saved(notebook, output)
@@ -124,11 +121,11 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
 
 def run_cell(context: Context, /, cell_id: str) -> Steps:
     """Run a cell as it is."""
-    notebook = context.notebooks.own
-    cell = _among(cells := _cells_around(notebook, cell_id), cell_id)
+    notebook = context.notebook
+    cell = _among(cells := notebook.cells_around(cell_id), cell_id)
     if earlier := _queued_before(cell, cells):
         raise ToolError(f"Not run. {_IN_ORDER} To see it sooner, first run {', '.join(earlier[:20])}.")
-    if cell.cell_type != "code" or cell.id == context.notebooks.place.cell_id:
+    if cell.cell_type != "code" or cell.id == context.notebook.prompt_id:
         raise ToolError(f"Cell {cell_id} holds text or the current prompt, so there is nothing to run.")
     yield _action(context, notebook, "code", f"Run cell: {_gist(cell.source)}", cell.source, "python", cell.source)
     return run_as_cell(context, cell.id, cell.source)
@@ -136,20 +133,16 @@ def run_cell(context: Context, /, cell_id: str) -> Steps:
 
 def _notebook(context: Context, path: str) -> Notebook:
     if not path:
-        return context.notebooks.own
+        return context.notebook
     file = locate(path)
     if file.suffix != ".ipynb":
         raise ToolError("`path` must name an .ipynb file. For the current notebook, leave it out.")
-    return context.notebooks.notebook_at(file)
+    return context.notebook.notebook_at(file)
 
 
 def _saved(notebook: Notebook, output: Output) -> Output:
     """An open notebook is saved by Jupyter, and Jupytext then writes both halves of a pair."""
-    return with_pair_named(output, notebook.files[0]) if isinstance(notebook, ClosedNotebook) else output
-
-
-def _cells_around(notebook: Notebook, cell_id: str) -> list[Cell]:
-    return notebook.cells_around(cell_id) if isinstance(notebook, DetachedNotebook) else notebook.cells()
+    return output if notebook.is_open else with_pair_named(output, notebook.files[0])
 
 
 def _among(cells: list[Cell], cell_id: str) -> Cell:
@@ -160,15 +153,14 @@ def _among(cells: list[Cell], cell_id: str) -> Cell:
 
 def _for_change(context: Context, notebook: Notebook, cell_id: str) -> tuple[list[Cell], Cell]:
     # Before anything is read: only the gate may open a notebook that the model has not seen.
-    if (notebook.files, cell_id) not in context.cells_seen:
+    if (notebook.files, cell_id) not in context.seen_cells:
         raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")
-    cells = _cells_around(notebook, cell_id)
+    cells = notebook.cells_around(cell_id)
     cell = _among(cells, cell_id)
-    if notebook is context.notebooks.own:
-        context.notebooks.own.require_changeable(cell)
-        if cell.id == context.notebooks.place.cell_id:
-            raise ToolError("That cell holds the current prompt, so it stays as it is.")
-    if context.cells_seen[notebook.files, cell_id] != cell.source:
+    notebook.require_changeable(cell)
+    if notebook is context.notebook and cell.id == context.notebook.prompt_id:
+        raise ToolError("That cell holds the current prompt, so it stays as it is.")
+    if context.seen_cells[notebook.files, cell_id] != cell.source:
         raise ToolError(f"Cell {cell_id} changed since you read it. Read it again, and keep those changes.")
     return cells, cell
 
@@ -187,7 +179,7 @@ def _queued_before(cell: Cell, cells: list[Cell]) -> list[str]:
 
 
 def _can_run(context: Context, notebook: Notebook, cell_type: str) -> bool:
-    return cell_type == "code" and notebook is context.notebooks.own and context.mode != "suggest"
+    return cell_type == "code" and notebook is context.notebook and context.mode != "suggest"
 
 
 def _gist(source: str) -> str:
@@ -208,9 +200,9 @@ def _action(
     language: Language,
     code: str | bool = "",
 ) -> Action:
-    own = notebook is context.notebooks.own
+    own = notebook is context.notebook
     title = title if own else f"{notebook.name}: {title}"
-    in_place = own and context.notebooks.own.in_place
+    in_place = own and context.notebook.output_under_prompt
     return Action(effect, title, detail, language, notebook.files, in_place=in_place, code=str(code or ""))
 
 

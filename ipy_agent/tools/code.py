@@ -11,8 +11,7 @@ from ipy_agent.core.text import shorten
 from ipy_agent.kernel.analysis import names_in
 from ipy_agent.kernel.execute import Execution
 from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
-from ipy_agent.notebook.detached import DetachedNotebook
-from ipy_agent.notebook.jupyterlab import LiveNotebook
+from ipy_agent.notebook.base import MAX_SOURCE, Notebook
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.undo.global_state import GlobalStateRecord
 
@@ -49,7 +48,7 @@ def inspect_variable(context: Context, /, name: str) -> Steps:
 
 def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     def run() -> Execution:
-        return with_next_input(context.notebooks.own, cell_id, context.notebooks.own.run(cell_id, source))
+        return _with_next_input(context.notebook, cell_id, context.notebook.run(cell_id, source))
 
     output = _observed(context, source, run, "[No output.]")
     if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
@@ -84,19 +83,14 @@ def _observed(
     return replace(output, findings=tuple(changes))
 
 
-# Giving a cell the text that it asked for, as a front end does after `%load` or `%recall`.
-
-_MAX_TEXT = 1_000_000
-
-
-def with_next_input(notebook: LiveNotebook | DetachedNotebook, cell_id: str, execution: Execution) -> Execution:
-    """Put the text in the notebook, unrun, and add to `execution` what the model must know of that."""
+def _with_next_input(notebook: Notebook, cell_id: str, execution: Execution) -> Execution:
+    """If a magic such as %load offered text for a cell, put it there as a front end would, and tell the model."""
     if (offered := execution.next_input) is None or execution.interrupted:
         return execution
     text = offered.text.replace("\r\n", "\n")
     try:
-        if len(text) > _MAX_TEXT:
-            raise ToolError(f"A cell may hold {_MAX_TEXT:,} characters. Use %run.")
+        if len(text) > MAX_SOURCE:
+            raise ToolError(f"A cell may hold {MAX_SOURCE:,} characters. Use %run.")
         cell = next((cell for cell in notebook.cells() if cell.id == cell_id), None)
         if offered.replace and cell:
             notebook.require_changeable(cell)

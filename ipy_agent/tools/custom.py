@@ -69,7 +69,7 @@ def _fault(function: Callable[..., Any]) -> str:
 
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", function.__name__):
         return "its name must be at most 64 ASCII letters, digits and underscores. Rename it."
-    if function.__name__ in built_in_tools():
+    if function.__name__ in (*built_in_tools(), "delegate"):
         return "a built-in tool has that name. Rename it."
     if not (inspect.getdoc(function) or "").strip():
         return "it has no docstring. Write one: it tells the model what the tool is for."

@@ -79,7 +79,7 @@ def edit_file(
 
 def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[object, TextFile]:
     if not target.is_dir():
-        context.notebooks.require_closed(target)
+        context.notebook.require_closed(target)
     if not target.exists():
         return None, TextFile(target.name, encoding=encoding_of(b"", encoding))
     require_file(target)
@@ -134,7 +134,7 @@ def delete_file(context: Context, /, path: str) -> Steps:
     require_existing(target)
     if any(kept.is_relative_to(target) for kept in (context.paths.workspace, Path.cwd(), Path.home())):
         raise ToolError(f"{target} is or holds the workspace, the current folder or the home folder. It stays.")
-    context.notebooks.require_closed(target)
+    context.notebook.require_closed(target)
     is_folder = stat.S_ISDIR(target.lstat().st_mode)
     if not is_folder and not target.is_symlink():
         require_file(target)

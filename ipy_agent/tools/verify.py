@@ -1,37 +1,31 @@
-"""verify_notebook, which /verify shares."""
+"""verify_notebook, which is also what /verify runs. The fresh kernel itself is in `notebook/verify/`."""
 
 from pathlib import Path
 
 from ipy_agent import data
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.events import Action, Event, Forwarding, Host, ToolOutput, Waiting
+from ipy_agent.core.events import Action, Event, Forwarding, ToolOutput, Waiting
 from ipy_agent.core.text import count, size
-from ipy_agent.kernel.shell import Shell
-from ipy_agent.notebook.frontends import Notebooks
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.undo.files.named_paths import named_in_notebook
-from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.files.rerun import files_put_back
 
 
 def verify_notebook(context: Context, /) -> Steps:
     """Run the whole notebook in a fresh kernel, and report what fails, differs or leans on hidden state."""
-    return verification(context.notebooks, context.shell, context.frontend, context.recorder.files.another())
-
-
-def verification(notebooks: Notebooks, shell: Shell, frontend: Host, files: FileRecord) -> Steps:
-    """`files` is an empty record, with which the run's changes to files are taken back."""
     import psutil
 
     from ipy_agent.notebook.verify import verify
     from ipy_agent.notebook.verify.diagnosis import code_cells
 
-    cells = notebooks.own.cells(outputs=True)
+    notebook, shell, frontend = context.notebook, context.shell, context.frontend
+    files = context.recorder.files.another()  # a record of its own, which takes back what the run changes
+    cells = notebook.cells(outputs=True)
     sources = [step.code for step in code_cells(cells) if step.runs]
     if not sources:
         raise ToolError("There is no notebook with code to run here. For a file, use `ipy-agent verify NB.ipynb`.")
-    folder = next((file.parent for file in notebooks.own_files if file.exists()), Path(shell.starting_dir))
-    files.ignore([*notebooks.own_files, *notebooks.other_files])
+    folder = next((file.parent for file in notebook.own_files if file.exists()), Path(shell.starting_dir))
+    files.ignore([*notebook.own_files, *notebook.other_files])
     named = frontend.on_main(lambda: named_in_notebook(sources, shell.user_ns, folder))
     yield Action(
         "command",  # It runs in a process of its own, and leaves the kernel free.

@@ -62,5 +62,5 @@ def choices(question: Question) -> str:
     if question.secret:
         return f"{question.title}: "
     always = f", [a]lways for {question.always}" if question.always else ""
-    instead = ", or say what to do instead" if question.steers else ""
+    instead = ", or say what to do instead" if question.takes_advice else ""
     return f"Allow? [y]es, [n]o{always}{instead}: "

@@ -1,12 +1,15 @@
 """%agent and %%agent, and putting them into a shell and taking them out again."""
 
+from typing import Any
+
 from IPython.core.magic import no_var_expand
 
-from ipy_agent.agent import current, learn_secrets, release, session_of, view_for
+from ipy_agent.agent import current, default_view
 from ipy_agent.core import interrupts, log_filter
 from ipy_agent.kernel.cell_history import cell_history
-from ipy_agent.kernel.shell import Shell
+from ipy_agent.kernel.shell import Shell, find_shell
 from ipy_agent.notebook import run_all
+from ipy_agent.settings import split_options
 from ipy_agent.ui import verbatim
 
 
@@ -29,23 +32,25 @@ def agent(line: str, cell: str = "") -> None:
 
     The options apply to this turn only. For lasting settings, see `%config Agent`.
     """
-    from ipy_agent.notebook.frontends import frontend_of_request
-    from ipy_agent.session import Caller
-    from ipy_agent.settings import split_options
-    from ipy_agent.slash_commands import submit
-
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
-    session = session_of(current())
-    view = view_for(session.shell, runs_tasks=True)
+    view = default_view(find_shell(), runs_tasks=True)
     try:
-        with interrupts.held(), log_filter.our_work():
+        with interrupts.held():
             try:
-                submit(session, text, Caller(view, frontend_of_request(session.shell), options))
+                current().submit(text, view, options)
             finally:
                 view.settle()
     except KeyboardInterrupt:
         raise Interrupted from None
+
+
+def learn_secrets(result: Any) -> None:
+    """After each cell, since a password may be deleted before the first turn and live on in another string."""
+    secrets = current().secrets
+    if result is not None and result.info is not None:
+        secrets.learn_cell(result.info.raw_cell)
+    secrets.learn_kernel(find_shell().user_ns)
 
 
 def load(shell: Shell) -> None:
@@ -79,5 +84,5 @@ def unload(shell: Shell) -> None:
     for magics in shell.magics_manager.magics.values():
         magics.pop("agent", None)
     vars(shell.magics_manager.user_magics).pop("agent", None)
-    release(current())
+    current().close()
     log_filter.uninstall()

@@ -6,13 +6,13 @@ import time
 
 from IPython.core.error import StdinNotImplementedError
 
-from ipy_agent.core.events import TICK, Event, Question, TurnEnded, TurnStarted, Waiting
+from ipy_agent.core.events import TICK, Answer, Event, Question, TurnEnded, TurnStarted, Waiting
 from ipy_agent.kernel import compat
 from ipy_agent.kernel.execute import run_pending
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui import html, plain
 from ipy_agent.ui.blocks import Block, Text, Thinking, choices
-from ipy_agent.ui.view import View
+from ipy_agent.ui.view import View, typed_answer
 
 
 class NotebookView(View):
@@ -69,10 +69,10 @@ class NotebookView(View):
             self._shell.display_pub.publish({"text/plain": ""}, transient={"display_id": display_id}, update=True)
         self._answer = []
 
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         try:
-            return (getpass.getpass if question.secret else input)(choices(question))
+            return typed_answer(question, (getpass.getpass if question.secret else input)(choices(question)))
         except StdinNotImplementedError:
-            return None
+            return Answer("nobody")
         except EOFError:
-            return ""
+            return Answer("dismiss")

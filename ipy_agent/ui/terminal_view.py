@@ -15,11 +15,11 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text as Styled
 
-from ipy_agent.core.events import Checklist, Question, Waiting
+from ipy_agent.core.events import Answer, Checklist, Question, Waiting
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
 from ipy_agent.ui import plain
 from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, choices
-from ipy_agent.ui.view import View
+from ipy_agent.ui.view import View, typed_answer
 
 _COLOURS = {"running": "blue", "ok": "green", "failed": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "dim"}
@@ -52,13 +52,13 @@ class TerminalView(View):
         else:
             self._animate(_in_progress(block))
 
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         if not sys.stdin or not sys.stdin.isatty():
-            return None
+            return Answer("nobody")
         try:
-            return (getpass.getpass if question.secret else input)(choices(question))
+            return typed_answer(question, (getpass.getpass if question.secret else input)(choices(question)))
         except EOFError:
-            return ""
+            return Answer("dismiss")
 
     def finished(self, block: Block) -> RenderableType:
         match block:

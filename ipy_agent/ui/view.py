@@ -34,7 +34,7 @@ class View(ABC):
         """Replace the block last drawn, unless that was final."""
 
     @abstractmethod
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         """Get the answer to the question just drawn."""
 
     def retract_answer(self) -> None:  # noqa: B027 (most front ends keep it)
@@ -92,14 +92,14 @@ class View(ABC):
 
     def ask(self, question: Question) -> Answer:
         if question.secret:
-            return typed_answer(question, self.read(question))
+            return self.read(question)
         if not isinstance(call := self._open, Call):
             self._add(question)
-            return typed_answer(question, self.read(question))
+            return self.read(question)
         call.question = question
         self._redraw()
         try:
-            return typed_answer(question, self.read(question))
+            return self.read(question)
         finally:
             call.question = None
             self._redraw()

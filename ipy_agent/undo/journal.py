@@ -1,4 +1,4 @@
-"""The turns that can be undone, and the undone ones that can be redone."""
+"""The journal of the turns that can be undone or redone, and the `Record` that each keeps of its changes."""
 
 from __future__ import annotations
 
@@ -8,11 +8,41 @@ from typing import Any, Protocol
 from ipy_agent.core.events import Difference, Frontend, Question
 
 MAX_TURNS = 30
+_MAX_LISTED = 200
+
+
+class Record(Protocol):
+    """All that one turn did to one kind of thing, such as files.
+
+    Only `revert` changes anything. Every method but `differences` is called on the kernel's main thread.
+    """
+
+    def differences(self) -> list[Difference]:
+        """What the agent added, changed and removed. Nothing uncertain is among these."""
+
+    def uncertain(self) -> list[Difference]:
+        """What changed during a step, but cannot be tied to the agent. The user is asked about these."""
+
+    def revert(self, *, uncertain: bool = False) -> Reverted:
+        """Put back what can be put back, and never overwrite what someone else has changed since.
+
+        What `uncertain()` lists is put back too if `uncertain` is true. Otherwise it stays, and the caller says so.
+        """
+
+
+@dataclass
+class Reverted:
+    inverse: Record  # takes the revert back, which is what /redo does
+    restored: list[str] = field(default_factory=list)  # the names of what came back
+    removed: list[str] = field(default_factory=list)  # the names of what went, because the turn had added it
+    left: list[str] = field(default_factory=list)  # a sentence for each thing that did not come back, and why
+    notes: list[str] = field(default_factory=list)  # other sentences for the report, such as where the trash is
+    rest: Record | None = None  # what failed for a reason that can pass, such as a full disk, to be tried again
 
 
 @dataclass
 class Entry:
-    """`records` are by kind: "cells", "files", "variables", "folder" and "conversation"."""
+    """One turn. `records` are by kind: "cells", "files", "variables", "settings", "folder" and "conversation"."""
 
     prompt: str
     cell_id: str  # the cell that holds the prompt, if one does
@@ -22,7 +52,7 @@ class Entry:
     ended: float = 0  # by `time.monotonic`
     cells: set[str] = field(default_factory=set)  # the ids of those that it added or edited
     unfinished: bool = False  # An undo or redo failed in part, and this is the part that is still to do.
-    turn: object = field(default_factory=object)  # shared by the entries that come from one turn
+    turn: object = field(default_factory=object)  # the same object in both halves of a turn that was undone in part
 
 
 @dataclass
@@ -41,7 +71,8 @@ class Journal:
     def __init__(self) -> None:
         self.done: list[Entry] = []
         self.undone: list[Entry] = []
-        self._expendable = [self.undone, self.done]  # The turn that needs the room will end all redoing anyway.
+        # `make_room` drops undone turns first, since the new turn that needs the room ends all redoing anyway.
+        self._expendable = [self.undone, self.done]
 
     def add(self, entry: Entry) -> None:
         self.done.append(entry)
@@ -49,7 +80,7 @@ class Journal:
         self.undone.clear()
 
     def make_room(self) -> bool:
-        """Drop the record that is least likely to be missed."""
+        """Drop the turn that is least likely to be missed, to free its copies. False if there is none."""
         for entries in self._expendable:
             if entries:
                 del entries[0]
@@ -67,7 +98,8 @@ class Journal:
         outcome = Outcome(entry.prompt)
         continues = target and target[-1].turn is entry.turn
         inverse = replace(target.pop(), unfinished=False) if continues else replace(entry, records={}, unfinished=False)
-        usual, self._expendable = self._expendable, [self.done]  # What undo has overwritten must stay redoable.
+        # While we undo, no undone turn may be dropped for room: its copies are all that is left of what we overwrite.
+        usual, self._expendable = self._expendable, [self.done]
         try:
             for kind in list(entry.records):
                 reverted = entry.records[kind].revert(uncertain=uncertain)
@@ -82,7 +114,7 @@ class Journal:
                 outcome.notes += reverted.notes
         finally:
             self._expendable = usual
-            # After a failure, each half can still be finished or taken back.
+            # After a failure the turn is in both lists, so that the move can be finished or taken back.
             if entry.records:
                 outcome.unfinished = entry.unfinished = True
                 source.append(entry)
@@ -104,9 +136,6 @@ class _Pair:
     def uncertain(self) -> list[Difference]:
         return self.first.uncertain() + self.second.uncertain()
 
-    def remains(self) -> list[str]:
-        return self.first.remains() + self.second.remains()
-
     def revert(self, *, uncertain: bool = False) -> Reverted:
         one, other = self.second.revert(uncertain=uncertain), self.first.revert(uncertain=uncertain)
         return Reverted(
@@ -119,43 +148,15 @@ class _Pair:
         )
 
 
-# What the records of files, cells and variables have in common.
-
-_MAX_LISTED = 200
-
-
-@dataclass
-class Reverted:
-    inverse: Record  # takes the revert back, which is what /redo does
-    restored: list[str] = field(default_factory=list)  # the names of what came back
-    removed: list[str] = field(default_factory=list)  # the names of what went, because the turn had added it
-    left: list[str] = field(default_factory=list)  # a sentence for each thing that did not come back, and why
-    notes: list[str] = field(default_factory=list)  # other sentences for the report, such as where the trash is
-    rest: Record | None = None  # what failed for a reason that can pass, such as a full disk, to be tried again
-
-
-class Record(Protocol):
-    """All that one turn did to one kind of thing. Every method is called on the kernel's main thread, except
-    `differences`, and only `revert` changes anything."""
-
-    def differences(self) -> list[Difference]:
-        """What the agent added, changed and removed. Nothing uncertain is among these."""
-
-    def uncertain(self) -> list[Difference]:
-        """What changed during a step, but cannot be tied to the agent. The user is asked about these."""
-
-    def remains(self) -> list[str]:
-        """A dry run: a sentence, with the reason, for each of the agent's own changes that `revert` would leave."""
-
-    def revert(self, *, uncertain: bool = False) -> Reverted:
-        """Put back what can be put back, and never overwrite what someone else has changed since.
-
-        What `uncertain()` lists is put back too if `uncertain` is true. Otherwise it stays, and the caller says so.
-        """
+def parts_of(record: Record | None) -> list[Record]:
+    """A record is one part, unless it comes from an undo that took several tries."""
+    if isinstance(record, _Pair):
+        return parts_of(record.first) + parts_of(record.second)
+    return [record] if record else []
 
 
 def agrees_to_take_back(uncertain: list[Difference], frontend: Frontend, when: str) -> bool:
-    """Ask one question about all that is uncertain. False if there is nothing to ask, or nobody to answer."""
+    """Ask one question about all the changes that may not be the agent's. False if there are none."""
     if not uncertain:
         return False
     lines = [f"{item.name}: {item.what}" for item in uncertain[:_MAX_LISTED]]

@@ -1,6 +1,6 @@
-"""Keeping what each action changes, so that its turn can be undone."""
+"""Recording what each call of a turn changes, and warning beforehand of what undo could not take back."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,76 +9,96 @@ from ipy_agent.core.events import Action, Host, T
 from ipy_agent.core.fileio import state_fault
 from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.paths import PathRules
+from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.files.named_paths import NamedPaths, named_paths, writes_only_named_files
 from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.global_state import FolderRecord, GlobalStateRecord
+from ipy_agent.undo.journal import Record
 from ipy_agent.undo.variables import VariableRecord
 
 
 @dataclass
 class Recorder:
+    """One turn's records, one for each kind of thing that it can change."""
+
+    cells: CellRecord
     files: FileRecord
-    variables: VariableRecord  # Its steps are taken by the tools that run code, which report what they find.
+    variables: VariableRecord  # The tools that run code take its steps themselves, since they report the changes.
     frontend: Host
+    open_notebooks: set[Path]  # Jupyter saves these files whenever it likes, so they are recorded as cells instead.
+    namespace: Callable[[], Mapping[str, object]]  # the variables that the agent's code sees
     folder: FolderRecord = field(default_factory=FolderRecord)
     settings: GlobalStateRecord = field(default_factory=GlobalStateRecord)
-    open_notebooks: set[Path] = field(default_factory=set)
-    namespace: Callable[[], Mapping[str, object]] = dict  # the variables that the agent's code sees
 
-    def leave_to_the_page(self, notebooks: Collection[Path]) -> None:
-        """Jupyter saves these files whenever it likes, and their cells are recorded one by one."""
-        self.open_notebooks.update(notebooks)
-        self.files.ignore(notebooks)
+    def __post_init__(self) -> None:
+        self.files.ignore(self.open_notebooks)
 
-    def warned(self, action: Action, rules: PathRules) -> Action:
-        """`action`, with a warning if it will plainly be beyond undo, and the guarded files that its code destroys."""
-        if action.effect in ("read", "add_cell", "delete"):  # delete_file knows what the trash can hold.
+    def by_kind(self) -> dict[str, Record]:
+        """In the order in which they are undone."""
+        return {
+            "cells": self.cells,
+            "files": self.files,
+            "variables": self.variables,
+            "settings": self.settings,
+            "folder": self.folder,
+        }
+
+    def with_warnings(self, action: Action, rules: PathRules) -> Action:
+        """Add a warning if `action` is plainly beyond undo, and the guarded files that its code would overwrite."""
+        if action.effect in ("read", "add_cell", "delete"):  # delete_file itself warns of what the trash cannot hold.
             return action
         if paths := [path for path in action.paths if path not in self.open_notebooks]:
             about_files = self.files.beyond_undo(NamedPaths.of_file_tool(paths))
         else:
-            named = NamedPaths() if self._is_tame(action) else self._named(action)
+            named = NamedPaths() if self._writes_no_file(action) else self._named_paths(action)
             about_files = self.files.beyond_undo(named)
             if action.code:
                 action = replace(action, paths=(*action.paths, *rules.guarded_among(map(Path, named.overwritten))))
-        warnings = [action.warning, "" if about_files in action.warning else about_files, about_files and state_fault()]
+        warnings = [action.warning]
+        if about_files:
+            warnings += ["" if about_files in action.warning else about_files, state_fault()]
         if action.effect == "code":
             warnings.append(self.frontend.on_main(lambda: self.variables.beyond_undo(action.code)))
         return replace(action, warning=" ".join(filter(None, warnings)))
 
-    def perform(self, action: Action, finish: Callable[[], T]) -> T:
-        def run_code() -> T:
-            if self._is_tame(action):  # A scan of the workspace can cost more than the step itself.
-                with self.settings.step(action.code, plain=True):
-                    return finish()
-            with self._files_step(action), self.settings.step(action.code), self.folder.step():
-                return finish()
-
+    def record(self, action: Action, perform: Callable[[], T]) -> T:
+        """Call `perform` between the snapshots that `action` needs."""
         if action.effect == "code":
-            # All in one visit to the main thread, so that no cell of the user's falls inside the step.
-            return self.frontend.on_main(run_code)
+            # One visit to the main thread holds the whole step, so that no cell of the user's can fall inside it.
+            return self.frontend.on_main(lambda: self._record_code(action, perform))
         if action.effect == "read" or not (action.effect == "command" or action.paths):
-            return finish()
-        to_the_trash = action.effect == "delete" and not action.warning  # The record learns of it there.
-        named = NamedPaths.of_file_tool(() if to_the_trash else action.paths)
-        with self.files.step(self._named(action) if action.effect == "command" else named, self.frontend.tick):
-            return finish()
+            return perform()
+        if action.effect == "command":
+            named = self._named_paths(action)
+        elif action.effect == "delete" and not action.warning:
+            named = NamedPaths.of_file_tool(())  # The file goes to the trash, where undo finds it without a copy.
+        else:
+            named = NamedPaths.of_file_tool(action.paths)
+        with self.files.step(named, self.frontend.tick):
+            return perform()
 
-    def _is_tame(self, action: Action) -> bool:
-        """Whether it is code that calls only known functions, and writes no file."""
-        return bool(action.code) and only_reads_files(action.code, self.namespace())
+    def _record_code(self, action: Action, perform: Callable[[], T]) -> T:
+        if self._writes_no_file(action):  # A scan of the workspace can cost more than the code itself.
+            with self.settings.step(action.code, plain=True):
+                return perform()
+        with self._files_step(action), self.settings.step(action.code), self.folder.step():
+            return perform()
 
     @contextmanager
     def _files_step(self, action: Action) -> Iterator[None]:
-        named = self._named(action)
+        named = self._named_paths(action)
         named.complete = bool(action.code) and writes_only_named_files(action.code, self.namespace())
         with self.files.step(named, self.frontend.tick):
             try:
                 yield
             finally:
-                named.update(self._named(action, ran=True))
+                named.update(self._named_paths(action, ran=True))
 
-    def _named(self, action: Action, *, ran: bool = False) -> NamedPaths:
+    def _writes_no_file(self, action: Action) -> bool:
+        """True for code that calls only functions that are known not to write."""
+        return bool(action.code) and only_reads_files(action.code, self.namespace())
+
+    def _named_paths(self, action: Action, *, ran: bool = False) -> NamedPaths:
         with suppress(FileNotFoundError):  # The current folder may have been deleted.
             if action.code or action.command:
                 return named_paths(action, self.namespace(), Path.cwd(), ran=ran)

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.agent import session_of
 from ipy_agent.core.magic_syntax import is_ours
 from ipy_agent.notebook.markers import commented
 from tests.support.kernel import Kernel
@@ -119,7 +118,7 @@ def test_a_bare_setkey_is_for_the_provider_in_use(agent, monkeypatch):
 
 
 def test_the_mode_is_not_said_to_change_in_the_middle_of_a_turn(agent):
-    with session_of(agent).exclusively(), pytest.raises(AgentError, match="middle of a turn"):
+    with agent.session.exclusively(), pytest.raises(AgentError, match="middle of a turn"):
         say(agent, "/mode read-only")
     assert agent.mode == "auto"
 
@@ -154,7 +153,7 @@ def test_a_loaded_dotenv_may_direct_its_own_key_but_not_the_users(agent, server,
 
 def test_a_header_still_has_a_status_when_the_models_cannot_be_listed(agent):
     agent.client = "not a client"
-    assert "must come from" in session_of(agent).status().problem
+    assert "must come from" in agent.session.status().problem
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 
 import ipy_agent
 from ipy_agent import AgentError, conversation_log
-from ipy_agent.agent import release
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
@@ -21,7 +20,7 @@ def later(agent, tmp_path):
     """A second agent in the same place, as after a restart."""
     made = ipy_agent.Agent(mode="auto", workspace=tmp_path)
     yield made
-    release(made)
+    made.close()
 
 
 def plant(text, workspace):

@@ -1,13 +1,11 @@
-"""A gate and a user, with no tool behind them: nothing that is judged here can run."""
+"""The permission decision and a user, with no tool behind them: nothing that is judged here can run."""
 
 import pytest
 
-from ipy_agent.core.errors import Refused
 from ipy_agent.core.events import Action
 from ipy_agent.safety.paths import PathRules
-from ipy_agent.safety.permissions import Gate
+from ipy_agent.safety.permissions import Ask, Policy, Refuse, decide
 from ipy_agent.safety.shell_rules import CommandRules
-from ipy_agent.ui.view import typed_answer
 
 FILES = (
     "project/.env project/.env.example project/.git/config project/.git/hooks/pre-commit project/.gitignore "
@@ -42,18 +40,18 @@ def code(text):
 
 class Guarded:
     def __init__(self, workspace, mode="auto", **rules):
-        self.gate = Gate(mode, PathRules(workspace), set(), self, CommandRules(**rules))
-        self.question, self.refusal, self._answer = None, "", "y"
-
-    def ask(self, question):
-        self.question = question
-        return typed_answer(question, self._answer)
+        self._policy, self._always = Policy(mode, PathRules(workspace), CommandRules(**rules)), set()
+        self.question, self.refusal = None, ""
 
     def verdict(self, action, answer="y"):
-        self.question, self._answer = None, answer
-        try:
-            self.gate.check(command(action) if isinstance(action, str) else action)
-        except Refused as refusal:
-            self.refusal = str(refusal)
-            return "declined" if self.question else "refused"
-        return "asks" if self.question else "runs"
+        """`answer` is what the user says if they are asked: y, n or a."""
+        self.question = None
+        match decide(command(action) if isinstance(action, str) else action, self._policy, self._always):
+            case Refuse(reason):
+                self.refusal = reason
+                return "refused"
+            case Ask(question, scopes):
+                self.question = question
+                self._always.update(scopes if answer == "a" else ())
+                return "declined" if answer == "n" else "asks"
+        return "runs"

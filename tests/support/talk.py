@@ -1,12 +1,8 @@
 """Talking to an in-process agent as the panel and the terminal do, and keeping what it shows."""
 
-from ipy_agent.agent import session_of
-from ipy_agent.notebook.frontends import FrontendInfo
-from ipy_agent.session import Caller
 from ipy_agent.settings import split_options
-from ipy_agent.slash_commands import submit
 from ipy_agent.ui import plain
-from ipy_agent.ui.view import View
+from ipy_agent.ui.view import View, typed_answer
 
 
 class Screen(View):
@@ -26,7 +22,7 @@ class Screen(View):
 
     def read(self, question):
         self.questions.append(question)
-        return self._answers.pop(0) if self._answers else None
+        return typed_answer(question, self._answers.pop(0) if self._answers else None)
 
     def take_queued(self):
         queued, self._queued = self._queued, []
@@ -36,5 +32,5 @@ class Screen(View):
 def say(agent, line, answers=(), queued=()):
     screen = Screen(answers, queued)
     options, text = split_options(line)
-    submit(session_of(agent), text, Caller(screen, FrontendInfo("terminal"), options))
+    agent.submit(text, screen, options)
     return screen

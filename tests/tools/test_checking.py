@@ -1,6 +1,7 @@
 import pytest
 
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.view import typed_answer
 
 
 @pytest.fixture
@@ -8,7 +9,9 @@ def asked(agent, monkeypatch):
     """The commands that the user is asked about, and declines."""
     seen = []
     agent.mode = "ask"
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: seen.append(question.detail) or "n")
+    monkeypatch.setattr(
+        TerminalView, "read", lambda _, question: typed_answer(question, seen.append(question.detail) or "n")
+    )
     return seen
 
 

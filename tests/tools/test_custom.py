@@ -8,13 +8,9 @@ from dataclasses import dataclass
 import pytest
 
 import ipy_agent
-from ipy_agent.agent import session_of
-from ipy_agent.notebook.frontends import FrontendInfo
-from ipy_agent.session import Caller
-from ipy_agent.settings import Options
-from ipy_agent.slash_commands import submit
 from ipy_agent.tools import custom
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.view import typed_answer
 from tests.support.model_server import calls, reply, says
 
 
@@ -56,7 +52,7 @@ def test_adding_one_in_mid_conversation_does_not_get_signed_thinking_refused(age
 def test_the_user_sees_the_exact_call_and_always_covers_that_tool_alone(agent, use, monkeypatch):
     ipy_agent.tool(stock)
     agent.mode, asked = "edits", []
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: asked.append(question) or "a")
+    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, asked.append(question) or "a"))
     use("stock", sku="a'\nb")
     use("stock", sku="c")
     use("run_python", code="1")
@@ -71,7 +67,7 @@ def test_what_a_function_did_to_the_data_can_be_undone(agent, use):
     ipy_agent.tool(names["grow"])
     use("grow", n=2)
     assert names["rows"] == [1, 2]
-    submit(session_of(agent), "/undo", Caller(TerminalView(), FrontendInfo("terminal"), Options()))
+    agent.ask("/undo")
     assert names["rows"] == [1]
 
 

@@ -10,8 +10,8 @@ import time
 import psutil
 import pytest
 
-from ipy_agent.agent import release
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.view import typed_answer
 from tests.support.model_server import API_KEY, calls, says
 
 pytest.importorskip("mcp")
@@ -72,7 +72,7 @@ def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(
 ):
     agent.mcp_servers = {"shop": python(SHOP, env={"SHOP_COLOUR": "red", "SHOP_TOKEN": "a1b2-c3d4-e5f6"})}
     agent.mode, asked = "edits", []
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: asked.append(question) or "a")
+    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, asked.append(question) or "a"))
     assert use("shop__add", a=2, b=3).text == "5"
     assert use("shop__add", a="x", b=3).is_error
     assert [(json.loads(q.detail), q.always) for q in asked] == [({"a": 2, "b": 3}, "the tool `shop__add`")]
@@ -91,7 +91,7 @@ def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(
     agent.share = "schema"
     assert "Only the user" in use("shop__add", a=1, b=1).text
 
-    release(agent)
+    agent.close()
     assert not psutil.pid_exists(facts["pid"])
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from ipy_agent import AgentError
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.view import typed_answer
 from tests.support.model_server import calls, says
 from tests.support.talk import say
 
@@ -54,7 +55,7 @@ def file(tmp_path):
 
 def answering(monkeypatch, agent, answer):
     agent.mode = "ask"
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: answer(question))
+    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, answer(question)))
 
 
 def test_a_list_is_written_edited_and_read_and_leaves_only_its_file(use, tmp_path):

@@ -233,7 +233,7 @@ def test_the_traffic_for_a_message_does_not_grow_with_the_history(page):
 
 @pytest.mark.parametrize(
     ("choice", "text", "always", "expected"),
-    [("decline", " Yes", "edits", '" Yes"'), ("always", "", "", "y"), ("always", "", "edits", "a")],
+    [("decline", " Yes", "edits", "decline"), ("always", "", "", "approve"), ("always", "", "edits", "always")],
 )
 def test_an_answer_means_no_more_than_the_button_that_was_pressed(choice, text, always, expected):
     shown = transcript.Transcript(lambda _: None)
@@ -243,7 +243,7 @@ def test_an_answer_means_no_more_than_the_button_that_was_pressed(choice, text, 
         asking.answer(shown.state["question"]["id"], choice, text)
 
     asking = Asking(shown, click)
-    assert asking.read(Question("Edit", always=always)) == expected
+    assert asking.read(Question("Edit", always=always)).choice == expected
 
 
 def test_the_oldest_entries_leave_a_full_transcript(monkeypatch):

@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ipy_agent.agent import session_of
 from ipy_agent.core.fileio import state_folder, write_atomically
 from ipy_agent.undo.files import copies, snapshot
 from tests.support.model_server import calls, says
@@ -779,7 +778,7 @@ def test_a_dry_run_names_only_the_agents_changes_that_would_stay_and_touches_not
     project.put("a", "1\n"), project.put("b", "1\n")
     writing = project.meanwhile(lambda: project.put("theirs", ""), "open('a', 'w').close()")
     project.turn(writing, calls("delete_file", path="b"), calls("write_file", path="out/c", content="c"))
-    record = session_of(project.agent).undoing.journal.done[-1].records["files"]
+    record = project.agent.session.undo_history.journal.done[-1].records["files"]
     assert record.remains() == []
     for name in ("a", "b", "theirs"):
         project.put(name, "mine\n")

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text as Styled
 
-from ipy_agent.core.events import Checklist, Question
+from ipy_agent.core.events import Answer, Checklist, Question
 from ipy_agent.core.text import visible
 from ipy_agent.ui.blocks import Block, Call, Text
 from ipy_agent.ui.cli.view import ProgramView, echoing
@@ -46,7 +46,7 @@ class BoxedView(ProgramView):
         if self._wanted in ("Approve?", "Cell"):
             self.close_box()  # The user is about to type, or the cell to print.
 
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         self.close_box()
         with echoing(True):
             return super().read(question)

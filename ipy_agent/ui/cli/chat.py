@@ -8,13 +8,13 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text as Styled
 
+from ipy_agent.agent import Agent
 from ipy_agent.core.errors import AgentError, with_commands_as
 from ipy_agent.core.text import visible
-from ipy_agent.notebook.frontends import FrontendInfo
 from ipy_agent.safety.modes import MODES
-from ipy_agent.session import Caller, Session
-from ipy_agent.settings import Options, split_options
-from ipy_agent.slash_commands import COMMANDS, submit
+from ipy_agent.session import Session
+from ipy_agent.settings import split_options
+from ipy_agent.slash_commands import COMMANDS
 from ipy_agent.ui.cli.boxes import BoxedView
 from ipy_agent.ui.cli.signals import told_to_exit
 from ipy_agent.ui.cli.typed import line_reader, without_secrets
@@ -30,9 +30,10 @@ _KEYS = {
 }
 
 
-def chat(session: Session, imports: Sequence[str]) -> None:
+def chat(agent: Agent, imports: Sequence[str]) -> None:
+    session = agent.session
     screen, read = console(), line_reader(session)
-    session.relayed(Caller(BoxedView(screen, imports), FrontendInfo("terminal"), Options()))  # Learns the keys.
+    session.learn_secrets()  # before the first line is shown or enters the history
     screen.print(_banner(session))
     while not told_to_exit.is_set():
         try:
@@ -43,7 +44,7 @@ def chat(session: Session, imports: Sequence[str]) -> None:
             if word == "help":
                 screen.print(_help())
             elif line:
-                _send(session, line, BoxedView(screen, imports))
+                _send(agent, line, BoxedView(screen, imports))
         except KeyboardInterrupt:
             continue
         except EOFError:
@@ -51,14 +52,14 @@ def chat(session: Session, imports: Sequence[str]) -> None:
     raise KeyboardInterrupt
 
 
-def _send(session: Session, line: str, view: BoxedView) -> None:
-    view.say("You", without_secrets(line, session.outbound.text))
+def _send(agent: Agent, line: str, view: BoxedView) -> None:
+    view.say("You", without_secrets(line, agent.session.mask))
     try:
         options, text = split_options(line.removeprefix("%agent "))
         with echoing(False):
-            submit(session, text, Caller(view, FrontendInfo("terminal"), options))
+            agent.submit(text, view, options)
     except AgentError as error:
-        view.say("Error", with_commands_as("", session.outbound.text(str(error))))
+        view.say("Error", with_commands_as("", agent.session.mask(str(error))))
     finally:
         view.close_box()
         view.console.print()

@@ -37,15 +37,15 @@ def _converse(task: str | None, options: Options) -> None:
             raise AgentError('A chat needs a terminal. To keep an answer, give a task: ipy-agent "task" > file')
         from ipy_agent.ui.cli.chat import chat
 
-        with started(options) as (session, imports):
-            chat(session, imports)
+        with started(options) as (agent, imports):
+            chat(agent, imports)
         return
     from ipy_agent.ui.cli.task import do_task
 
     # The reader may leave early, as `head` does.
     with suppress(BrokenPipeError), _reserve_stdout() as answer, redirect_stdout(sys.stderr):  # noqa: SIM117
-        with started(options) as (session, imports):
-            do_task(session, imports, task, answer)
+        with started(options) as (agent, imports):
+            do_task(agent, imports, task, answer)
 
 
 def _reserve_stdout() -> TextIO:

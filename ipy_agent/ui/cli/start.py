@@ -12,18 +12,17 @@ from IPython.paths import get_ipython_dir
 from traitlets import TraitError
 from traitlets.config.loader import Config, PyFileConfigLoader
 
-from ipy_agent.agent import current, release, session_of
+from ipy_agent.agent import Agent, current
 from ipy_agent.core import log_filter
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import find_shell
-from ipy_agent.session import Session
 from ipy_agent.settings import Options
 from ipy_agent.ui.cli.project import active_python
 
 
 @contextmanager
-def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
-    """The session, and the project's folders that the agent's Python code may import from."""
+def started(options: Options) -> Iterator[tuple[Agent, list[str]]]:
+    """The agent, and the project's folders that the agent's Python code may import from."""
     if "IPY_AGENT_VERIFYING" in os.environ:
         raise AgentError("A notebook that is being verified must run without a model. Tag this cell `skip-execution`.")
     os.environ.setdefault("MPLBACKEND", "Agg")  # plt.show() must not wait for a window.
@@ -47,14 +46,12 @@ def started(options: Options) -> Iterator[tuple[Session, list[str]]]:
     for name, value in vars(options).items():
         if value is not None:
             setattr(agent, name, value)  # As settings, so that /mode and /model can change them.
-    session = session_of(agent)
-    session.python = active_python(Path(agent.workspace))
-    session.show_panel = _no_panel
+    agent.session.python = active_python(Path(agent.workspace))
     try:
         with log_filter.our_work():
-            yield session, imports
+            yield agent, imports
     finally:
-        release(agent)
+        agent.close()
 
 
 def _configured(file: Path) -> Config:
@@ -65,7 +62,3 @@ def _configured(file: Path) -> Config:
         # To go on without it would drop its limits, such as deny_commands.
         raise AgentError(f"{file} failed ({type(error).__name__}: {error}). Mend it, and try again.") from None
     return section
-
-
-def _no_panel() -> None:
-    raise AgentError("The panel needs a notebook. Here, `ipy-agent` alone opens a chat.")

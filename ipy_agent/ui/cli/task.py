@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
+from ipy_agent.agent import Agent
 from ipy_agent.core import events
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.text import size, visible
-from ipy_agent.notebook.frontends import FrontendInfo
-from ipy_agent.session import Caller, Session
+from ipy_agent.session import Session
 from ipy_agent.settings import Options
-from ipy_agent.slash_commands import command_in, submit
+from ipy_agent.slash_commands import command_in
 from ipy_agent.tools.text_files import encoding_of
 from ipy_agent.ui.cli.view import ProgramView, console
 
@@ -21,19 +21,19 @@ _PATIENCE_SECONDS = 3
 _INSTEAD = {"mode": "--mode", "model": "--model", "share": "IPY_AGENT_SHARE"}
 
 
-def do_task(session: Session, imports: Sequence[str], task: str | None, answer: TextIO) -> None:
+def do_task(agent: Agent, imports: Sequence[str], task: str | None, answer: TextIO) -> None:
     on_one_screen = answer.isatty() and os.path.sameopenfile(answer.fileno(), 2)
     view = ProgramView(console(stderr=True), imports) if on_one_screen else _AnswerApart(imports, answer)
     piped = b"" if os.isatty(0) or command_in(task or "") else _piped_input(view)
     if task is None:
         task = piped.decode(encoding_of(piped), "replace").removeprefix("\ufeff").replace("\r\n", "\n")
     elif piped.strip() and task.strip():
-        task += f'\n\nThe input piped to you: @"{_kept(session, piped)}"'
+        task += f'\n\nThe input piped to you: @"{_kept(agent.session, piped)}"'
     if not task.strip():
         raise AgentError('There is no task. Give one, as in ipy-agent "Explain this project", or see --help.')
     _refuse_what_would_not_last(task)
-    session.undoing.lasts = False
-    submit(session, task, Caller(view, FrontendInfo("terminal"), Options()))
+    agent.session.undo_history.offers_undo = False
+    agent.submit(task, view, Options())
 
 
 def _refuse_what_would_not_last(task: str) -> None:
@@ -56,7 +56,7 @@ def _piped_input(view: ProgramView) -> bytes:
 
 def _kept(session: Session, piped: bytes) -> str:
     """As an attached file it is data: it is paged, `share` applies to it, and an @name in it attaches nothing."""
-    file = session.results_folder / "piped-input.txt"
+    file = session.long_results.folder / "piped-input.txt"
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.write_bytes(piped)
     return str(file)

@@ -24,7 +24,7 @@ def line_reader(session: Session) -> Callable[[], str]:
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     editor: PromptSession[str] = PromptSession(
         [("bold ansicyan", "› ")],
-        history=PrivateHistory(session.outbound.text, lasting=session.settings.log_conversations),
+        history=PrivateHistory(session.mask, lasting=session.settings.log_conversations),
         completer=_Commands(),
         key_bindings=keys,
         prompt_continuation="  ",

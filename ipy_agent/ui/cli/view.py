@@ -13,6 +13,7 @@ from ipy_agent.core.events import Answer, Question, T
 from ipy_agent.core.text import visible
 from ipy_agent.ui.blocks import choices
 from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.view import typed_answer
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -58,14 +59,14 @@ class ProgramView(TerminalView):
             termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
         return super().ask(question)
 
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         if os.isatty(0) and os.isatty(2):
             return super().read(question)
         # `< /dev/null` says that nobody is there.
         if sys.platform != "win32" and (os.isatty(0) or not stat.S_ISCHR(os.fstat(0).st_mode)):
             with suppress(OSError):
-                return self._read_at_the_terminal(question)
-        return None
+                return typed_answer(question, self._read_at_the_terminal(question))
+        return Answer("nobody")
 
     def _read_at_the_terminal(self, question: Question) -> str | None:
         import termios

@@ -1,42 +1,40 @@
-"""The open question. Each has an id of its own, so that a click meant for another approves nothing."""
+"""The panel's open question. An answer names the question's id, so a click meant for another approves nothing."""
 
-import secrets
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from ipy_agent.core.events import TICK, Question
+from ipy_agent.core.events import TICK, Answer, Question
 from ipy_agent.core.text import visible
 from ipy_agent.ui.panel import cards
 from ipy_agent.ui.panel.transcript import Transcript
-from ipy_agent.ui.view import typed_answer
 
 
 class Asking:
     def __init__(self, transcript: Transcript, tick: Callable[[], None]) -> None:
         self._transcript, self._tick = transcript, tick
-        self._open: dict[str, tuple[Question, Future[str]]] = {}
+        self._open: dict[str, tuple[Question, Future[Answer]]] = {}
 
-    def read(self, question: Question) -> str:
-        key, answer = secrets.token_hex(8), Future[str]()
-        self._open[key] = question, answer
+    def read(self, question: Question) -> Answer:
+        answer = Future[Answer]()
+        self._open[question.id] = question, answer
         shown = {"html": cards.question(question), "always": visible(question.always), "secret": question.secret}
-        self._transcript.set(question={"id": key, "steers": question.steers, **shown})
+        self._transcript.set(question={"id": question.id, "takes_advice": question.takes_advice, **shown})
         try:
             while not wait([answer], TICK).done:
                 self._tick()
-            self._tick()  # A Stop that came first wins.
+            self._tick()  # A Stop that came before the answer wins.
             return answer.result()
         finally:
-            self._open.pop(key, None)
+            self._open.pop(question.id, None)
             self._transcript.set(question=None)
 
-    def answer(self, key: str, choice: str, text: str) -> None:
-        if not (asked := self._open.pop(key, None)):
+    def answer(self, question_id: str, choice: str, text: str) -> None:
+        if not (asked := self._open.pop(question_id, None)):
             return
         question, answer = asked
-        if question.secret:
-            answer.set_result(text if choice == "approve" else "")
+        if choice == "always" and question.always:
+            answer.set_result(Answer("always"))
         elif choice in ("approve", "always"):
-            answer.set_result("a" if choice == "always" and question.always else "y")
-        else:  # Whatever is typed beside Decline declines.
-            answer.set_result(f'"{text}"' if typed_answer(question, text).approved else text)
+            answer.set_result(Answer("approve", text.strip() if question.secret else ""))
+        else:
+            answer.set_result(Answer("decline", "" if question.secret else text.strip()))

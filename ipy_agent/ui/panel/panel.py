@@ -7,17 +7,20 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Event
+from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import Answer, Event, Question
 from ipy_agent.core.magic_syntax import MAX_PROMPT
-from ipy_agent.core.text import dollars, visible
+from ipy_agent.core.text import dollars, shorten, visible
 from ipy_agent.data import suggestions, survey
 from ipy_agent.kernel import compat
-from ipy_agent.notebook.frontends import FrontendInfo, frontend_of_request
+from ipy_agent.message_queue import MessageQueue
+from ipy_agent.notebook.base import FrontendInfo
+from ipy_agent.notebook.frontends import frontend_of_request
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session import Session
 from ipy_agent.ui.blocks import Note
 from ipy_agent.ui.panel import cards, completions
-from ipy_agent.ui.panel.chat import Chat
+from ipy_agent.ui.panel.asking import Asking
 from ipy_agent.ui.panel.transcript import Json, Transcript
 from ipy_agent.ui.panel.view import PanelView
 from ipy_agent.ui.panel.widget import ChatWidget
@@ -27,16 +30,28 @@ _WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _IN_AN_OUTPUT = 60_000  # characters of the transcript, where the kernel must send them to have them saved
 _PLAIN = "The agent's chat panel. Run this cell in a notebook to use it."
 _SETUP = "To dock the panel and have the agent add real cells, run `ipy-agent setup`, then reload the page."
-_NEWS_FOR_THE_HEADER = (events.TurnStarted, events.ToolStarted, events.Checklist, events.Report, events.TurnEnded)
+_NEWS_FOR_THE_HEADER = (
+    events.TurnStarted,
+    events.ToolStarted,
+    events.Checklist,
+    events.Report,
+    events.TurnEnded,
+    events.MessageEnded,
+)
 
 
 class Panel:
-    def __init__(self, session: Session) -> None:
-        self._session, self._shell = session, session.shell
+    """A front end whose messages go through the agent's queue. As an onlooker it also shows the turns made in cells."""
+
+    def __init__(self, session: Session, queue: MessageQueue) -> None:
+        self._session, self._shell, self._queue = session, session.shell, queue
         self._widget = ChatWidget(self._shell, self._receive)
         self._id = self._widget.model_id
+        self._info = FrontendInfo("no page")
         self._transcript = Transcript(self._widget.send)
-        self._chat = Chat(session, self._transcript, self._changed)
+        self._asking = Asking(self._transcript, self._tick_while_asking)
+        self._own_turns = PanelView(self._transcript, self._asking.read)
+        self._cell_turns = PanelView(self._transcript)
         self._copy_id = ""  # of the output that holds the transcript, where no page saves it
         self._transcript.set(
             commands=completions.commands(),
@@ -44,7 +59,7 @@ class Panel:
             longest=MAX_PROMPT,
         )
         self._rewrite()
-        session.onlookers.append(self._chat.show)
+        session.onlookers[self] = self._show_cell_turn
         session.settings.observe(self._refresh, ["model", "mode"])
         self._shell.events.register("post_run_cell", self._cell_ran)
         self._restore_threads = compat.leave_threads_alone(self._shell, self._is_ours)
@@ -54,10 +69,10 @@ class Panel:
         return self._widget.comm is None
 
     def display(self) -> None:
-        place = frontend_of_request(self._shell)
-        live = place.kind == "live"
-        self._chat.place = FrontendInfo("live", place.client) if live else FrontendInfo("no page")
-        if place.kind in ("no extension", "other version"):
+        info = frontend_of_request(self._shell)
+        live = info.is_live
+        self._info = FrontendInfo("live", info.client) if live else FrontendInfo("no page")
+        if info.needs_setup:
             self._transcript.put(cards.note(Note(_SETUP, "warning")))
         self._refresh()
         self._suggest()
@@ -70,48 +85,86 @@ class Panel:
         self._copy(update=False)
 
     def close(self) -> None:
-        self._session.onlookers.remove(self._chat.show)
+        del self._session.onlookers[self]
         self._session.settings.unobserve(self._refresh, ["model", "mode"])
         self._shell.events.unregister("post_run_cell", self._cell_ran)
         self._restore_threads()
-        self._chat.stop()
-        self._chat.main.close()
         self._widget.stop_listening()
         self._transcript.tell("closed")
         self._widget.close()
 
+    def show(self, event: Event) -> None:
+        match event:
+            case events.MessageStarted(text):
+                self._own_turns.add(cards.prompt(text))
+            case events.MessageEnded(error):
+                if error:
+                    self._own_turns.add(cards.failure(error))
+                self._own_turns.settle()
+            case events.MessagesReturned(texts):
+                self._transcript.tell("refused", text="\n".join(texts), reason="")
+            case events.QueueChanged(busy, stopping, behind_a_cell, waiting):
+                queue = [{"id": key, "text": visible(shorten(text, 200))} for key, text in waiting.items()]
+                self._transcript.set(busy=busy, stopping=stopping, held=behind_a_cell, queue=queue)
+            case _:
+                self._own_turns.show(event)
+        self._changed(event)
+
+    def ask(self, question: Question) -> Answer:
+        return self._own_turns.ask(question)
+
+    def tick(self) -> None:
+        self._own_turns.tick()
+
+    def _tick_while_asking(self) -> None:
+        self.tick()
+        self._queue.raise_if_stopped()
+
+    def _show_cell_turn(self, event: Event) -> None:
+        if isinstance(event, events.TurnStarted):
+            self._cell_turns.add(cards.prompt(event.prompt))
+        elif isinstance(event, events.TurnEnded) and event.error:
+            self._cell_turns.add(cards.failure(event.error))
+        self._cell_turns.show(event)
+        self._changed(event)
+
+    def _send(self, text: str, client: str) -> None:
+        text = text.removeprefix("%agent ")  # The manual and the error messages spell commands with it.
+        try:
+            self._queue.send(text, self, replace(self._info, client=client))
+        except AgentError as error:
+            self._transcript.tell("refused", text=text, reason=str(error))
+
     def _is_ours(self, request: Json) -> bool:
-        return self._chat.main.is_job(request) or request.get("content", {}).get("comm_id") == self._id
+        return self._queue.main_thread.is_job(request) or request.get("content", {}).get("comm_id") == self._id
 
     def _receive(self, message: Json, client: str) -> None:
         match message:
             case {"kind": "hello"}:
                 self._transcript.tell_all()
             case {"kind": "send", "text": str(text)} if text.strip():
-                self._chat.place = replace(self._chat.place, client=client)
-                self._chat.send(text)
+                self._send(text, client)
             case {"kind": "stop"}:
-                self._chat.stop()
+                self._queue.stop()
             case {"kind": "answer", "id": str(key), "choice": str(choice), "text": str(text)}:
-                self._chat.asking.answer(key, choice, text)
+                self._asking.answer(key, choice, text)
             case {"kind": "withdraw", "id": str(key)}:
-                self._chat.withdraw(key)
+                self._queue.withdraw(key)
             case {"kind": "complete", "start": str(start)}:
                 _aside(lambda: self._offer(start))
 
     def _offer(self, start: str) -> None:
         self._transcript.tell("offers", start=start, offers=completions.mentions(self._shell, start))
 
-    def _changed(self, event: Event | None) -> None:
-        """With no event, something sent from the panel has ended."""
+    def _changed(self, event: Event) -> None:
         if isinstance(event, events.ConversationChanged) and self._conversation is not self._session.conversation:
             self._rewrite()  # After /undo or /compact, what was said stays in view.
-            _aside(lambda: self._chat.main.run(self._suggest, lambda: None))
+            _aside(lambda: self._queue.main_thread.run(self._suggest, lambda: None))
         elif isinstance(event, events.TurnStarted):
             self._transcript.set(fresh=False)
         elif isinstance(event, events.TurnEnded):
             self._copy(update=True)
-        if event is None or isinstance(event, _NEWS_FOR_THE_HEADER):
+        if isinstance(event, _NEWS_FOR_THE_HEADER):
             self._refresh()
 
     def _rewrite(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Event, Question, TurnChanged, Waiting
+from ipy_agent.core.events import Answer, Event, Question, TurnChanged, Waiting
 from ipy_agent.core.messages import Image, Message, Prompt, Reply, ToolCall
 from ipy_agent.core.text import visible
 from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking
@@ -16,7 +16,7 @@ from ipy_agent.ui.view import View
 class PanelView(View):
     """The worker ticks while the main thread shows a job's output, so both take the transcript's lock."""
 
-    def __init__(self, transcript: Transcript, read: Callable[[Question], str | None] = lambda _: None) -> None:
+    def __init__(self, transcript: Transcript, read: Callable[[Question], Answer] = lambda _: Answer("nobody")) -> None:
         super().__init__()
         self._transcript, self._read = transcript, read
         self._entry: int | None = None
@@ -64,7 +64,7 @@ class PanelView(View):
         with self._transcript.lock:
             super().tick()
 
-    def read(self, question: Question) -> str | None:
+    def read(self, question: Question) -> Answer:
         return self._read(question)
 
     def draw(self, block: Block, *, final: bool) -> None:

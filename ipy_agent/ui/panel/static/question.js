@@ -25,7 +25,7 @@ export function createQuestion(send, done) {
     }
     const decline = button(".button", "Decline", () => answer("decline", instead.value));
     const hint = always && make("small.covers", {}, `Always covers ${question.always.replaceAll("`", "")}`);
-    return [make(".choices", {}, approve, always, decline, hint), ...question.steers ? [instead] : []];
+    return [make(".choices", {}, approve, always, decline, hint), ...question.takes_advice ? [instead] : []];
   }
 
   function secret(answer) {

@@ -1,12 +1,7 @@
-"""update_todos and delegate."""
-
-from typing import Annotated
-
-from pydantic import Field
+"""update_todos: the checklist that the user sees during a long job."""
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Todo
-from ipy_agent.core.text import shorten
 from ipy_agent.tools.base import Context, Output, Steps
 
 MAX_TODOS = 100
@@ -20,9 +15,3 @@ def update_todos(context: Context, /, todos: list[Todo]) -> Steps:
     yield Action("read", "Checklist")
     context.todos[:] = todos
     return Output.plain("Shown.", f"{sum(todo.status == 'done' for todo in todos)} of {len(todos)} done")
-
-
-def delegate(context: Context, /, task: Annotated[str, Field(min_length=1)]) -> Steps:
-    """Give a subagent a self-contained task that needs much reading. It sees only `task`; you get only its report."""
-    yield Action("read", f"Delegate: {shorten(task)}", task)  # Each of its own calls passes the gate.
-    return context.delegate(task)

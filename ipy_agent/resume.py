@@ -1,9 +1,11 @@
-"""/resume."""
+"""/resume: finding this notebook's conversation among the logs, and bringing it back after a restart."""
 
 import time
+from enum import IntEnum
 from pathlib import Path
 
-from ipy_agent import conversation_log
+from ipy_agent.conversation import Conversation
+from ipy_agent.conversation_log import Origin, messages_in, origins_in, saved_logs
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
@@ -19,56 +21,62 @@ _RESUMED = (
 )
 
 
+class _Match(IntEnum):
+    """How surely a log belongs to this notebook."""
+
+    NONE = 0
+    WORKSPACE = 1
+    PATH = 2
+    CELL_OR_KERNEL = 3
+
+
 def resume(session: Session, which: str, caller: Caller) -> str:
     with session.exclusively():
-        notebooks = session.notebooks(caller)
-        here = session.origin(notebooks)
-        cell_ids = {cell.id for cell in notebooks.own.cells()} if notebooks.page else set()
-        logs = {
-            file: conversation_log.origins_in(file)
-            for file in conversation_log.saved_logs()
-            if file != session.conversation.log.file
-        }
-        ranks = {file: max(_closeness(o, here, cell_ids) for o in origins) for file, origins in logs.items() if origins}
-        nearby = [file for file, rank in ranks.items() if rank][:_MAX_LISTED]
+        notebook = session.notebook(caller)
+        here, cell_ids = session.origin(notebook), {cell.id for cell in notebook.live_cells()}
+        logs = {file: origins_in(file) for file in saved_logs() if file != session.conversation.log.file}
+        matches = {file: max(_match(o, here, cell_ids) for o in origins) for file, origins in logs.items() if origins}
+        listed = [file for file, match in matches.items() if match][:_MAX_LISTED]
         if which == "list":
-            return "\n".join(f"{n}. {_label(file, logs[file])}" for n, file in enumerate(nearby, 1)) or _none(session)
-        if which and not (which.isdecimal() and 1 <= int(which) <= len(nearby)):
+            return "\n".join(f"{n}. {_label(file, logs[file])}" for n, file in enumerate(listed, 1)) or _none(session)
+        if which and not (which.isdecimal() and 1 <= int(which) <= len(listed)):
             raise AgentError("Use `/resume`, or `/resume list` and then `/resume N`.")
-        file = nearby[int(which) - 1] if which else max(ranks, key=ranks.__getitem__, default=None)
-        if file is None or (not which and ranks[file] < 2):
-            raise AgentError(_none(session) + " `/resume list` shows the others in this workspace." * bool(nearby))
+        file = listed[int(which) - 1] if which else max(matches, key=matches.__getitem__, default=None)
+        if file is None or (not which and matches[file] < _Match.PATH):
+            others = " `/resume list` shows the others in this workspace." if listed else ""
+            raise AgentError(_none(session) + others)
         if not here.values and any(origin.values for origin in logs[file]):
             raise AgentError(
                 "That conversation holds data values, and `share` is `schema`. Use `/share samples` first."
             )
-        if narrows := here.values and not logs[file][-1].values:
+        sharing = ""
+        if here.values and not logs[file][-1].values:
             session.settings.share = "schema"
-        turns = _bring_back(session, file, logs[file])
+            sharing = " It shared no values, so `share` is `schema` again."
+        prompts = count(_bring_back(session, file, logs[file]), "prompt")
     caller.frontend.show(ConversationChanged())
-    report = f"Brought back {count(turns, 'prompt')}: {_label(file, logs[file])}. Variables are not restored."
-    return report + " It shared no values, so `share` is `schema` again." * narrows
+    return f"Brought back {prompts}: {_label(file, logs[file])}. Variables are not restored.{sharing}"
 
 
-def _closeness(origin: conversation_log.Origin, here: conversation_log.Origin, cell_ids: set[str]) -> int:
+def _match(origin: Origin, here: Origin, cell_ids: set[str]) -> _Match:
     same_workspace = origin.workspace == here.workspace
-    # Programs number their cells 1, 2, 3, so only a long id identifies a notebook.
+    # Some programs number their cells 1, 2, 3, so only a long id identifies a notebook.
     if (origin.cell in cell_ids and len(origin.cell) >= 8) or (origin.kernel and origin.kernel == here.kernel):
-        return 3
+        return _Match.CELL_OR_KERNEL
     if origin.notebook == here.notebook and (origin.notebook or same_workspace):
-        return 2
-    return int(same_workspace)
+        return _Match.PATH
+    return _Match.WORKSPACE if same_workspace else _Match.NONE
 
 
-def _bring_back(session: Session, file: Path, origins: list[conversation_log.Origin]) -> int:
-    """Into a log of its own, so that two kernels never write one file."""
-    messages = conversation_log.messages_in(file)
-    conversation = session.conversation = session.new_conversation()
+def _bring_back(session: Session, file: Path, origins: list[Origin]) -> int:
+    """Returns the number of prompts. The conversation gets a new log, so that two kernels never write one file."""
+    messages = messages_in(file)
+    conversation = session.conversation = Conversation.new(session.settings)
     conversation.log.origins += origins
     conversation.history.replace(_mended(messages))
     conversation.history.add(Prompt("", _RESUMED))
     usages = [message.usage for message in messages if isinstance(message, Reply)]
-    conversation.usage, conversation.priced = sum(usages, Usage()), sum(usage.cost or 0 for usage in usages)
+    conversation.usage, conversation.known_cost = sum(usages, Usage()), sum(usage.cost or 0 for usage in usages)
     return sum(isinstance(message, Prompt) and bool(message.text) for message in messages)
 
 
@@ -85,10 +93,10 @@ def _mended(messages: list[Message]) -> list[Message]:
     return mended
 
 
-def _label(file: Path, origins: list[conversation_log.Origin]) -> str:
+def _label(file: Path, origins: list[Origin]) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.stat().st_mtime))
     try:
-        first = next((m.text for m in conversation_log.messages_in(file) if isinstance(m, Prompt) and m.text), "")
+        first = next((m.text for m in messages_in(file) if isinstance(m, Prompt) and m.text), "")
     except AgentError:
         first = "(cannot be read)"
     where = f" in {inline_code(Path(origins[-1].notebook).name)}" if origins[-1].notebook else ""

@@ -47,19 +47,20 @@ def _model(session: Session) -> str:
 
 
 def _notebook(session: Session, caller: Caller) -> str:
-    notebooks = session.notebooks(caller)
-    if notebooks.page:
-        return f"{inline_code(notebooks.own.name)} is live: the agent can read it, and add, change and run cells."
-    if caller.place.kind == "live":
+    notebook = session.notebook(caller)
+    if not notebook.limits:
+        return f"{inline_code(notebook.name)} is live: the agent can read it, and add, change and run cells."
+    if caller.info.is_live:
         raise AgentError("The page has the extension but does not answer. Reload the page, and try again.")
-    if caller.place.kind in ("no extension", "other version"):
-        raise AgentError(f"{notebooks.limits} `jupyter labextension list` should then show ipy-agent as enabled.")
-    return notebooks.limits
+    if notebook.remedy:
+        check = "`jupyter labextension list` should then show ipy-agent as enabled."
+        raise AgentError(f"{notebook.limits} {notebook.remedy} {check}")
+    return notebook.limits
 
 
 def _workspace(session: Session) -> str:
     paths = session.path_rules()
-    system_prompt(paths, small=False)
+    system_prompt(paths, small=False)  # Raises if the instructions cannot be used.
     file = instructions_file(paths)
     instructions = (
         f"Your instructions come from {file.name}." if file else "An `AGENTS.md` there would add your own instructions."
