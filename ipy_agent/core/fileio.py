@@ -8,8 +8,8 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,13 +22,34 @@ def draft_name() -> str:
     return DRAFT_PREFIX + secrets.token_hex(6)
 
 
+@contextmanager
+def draft_beside(path: str | Path) -> Iterator[Path]:
+    """An unused name in the folder of `path`. Build the new contents there, and then rename them to `path`.
+
+    A rename happens wholly or not at all. If the caller fails before it, what it left at the draft is removed.
+    """
+    draft = Path(path).with_name(draft_name())
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            remove_path(draft)
+
+
+def remove_path(path: Path) -> None:
+    """Remove a file, a link, or a folder with all that is in it."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
 def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
     """Replace the contents of `path`, keeping its mode, owner and links. Parent folders are made."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     before = path.stat() if path.exists() else None
-    draft = path.with_name(draft_name())
-    try:
+    with draft_beside(path) as draft:
         mode = 0o600 if before else new_mode
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             stream.write(data)
@@ -39,8 +60,6 @@ def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
         else:
             draft.unlink()  # It has shown that the disk has room.
             _overwrite(path, data)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _dress_as(draft: Path, original: Path, facts: os.stat_result) -> bool:

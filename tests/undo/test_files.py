@@ -19,8 +19,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ipy_agent import AgentError
 from ipy_agent.core.fileio import state_folder, write_atomically
-from ipy_agent.undo.files import copies, snapshot
+from ipy_agent.undo.files import copies, filesystem, snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
 
@@ -78,7 +79,7 @@ def project(agent, server, tmp_path, monkeypatch):
 
 @pytest.fixture
 def big(project):
-    if not copies.is_local(project.root.stat().st_dev):
+    if not filesystem.is_local(project.root.stat().st_dev):
         pytest.skip("large files are held only on local file systems")
     return project.put("big.bin", BIG)
 
@@ -357,6 +358,14 @@ def test_a_merge_is_clean_or_refused(project, name, original, agents, users, mer
     project.cell(f"import pathlib\npathlib.Path({name!r}).write_bytes({agents!r})")
     path.write_bytes(users)
     assert (bool(files_left(project.undo())), path.read_bytes()) == (merged is None, merged or users)
+
+
+def test_a_file_too_large_to_merge_is_left_and_the_limit_is_named(project):
+    path = project.put("a", "first\n" + "line\n" * 500_000)
+    project.run("sed -i s/first/FIRST/ a")
+    path.write_text(mine := path.read_text() + "mine\n")
+    assert "merges no file over 2 MB" in files_left(project.undo())[0]
+    assert path.read_text() == mine
 
 
 def test_a_moved_file_stays_if_its_old_place_is_taken(project):
@@ -762,7 +771,8 @@ def test_the_store_is_private_and_a_wiped_one_is_filled_again(project):
 
 def test_only_the_stores_of_dead_kernels_are_cleared_away(project):
     store = state_folder() / "undo"
-    code = f"import os, pathlib; from ipy_agent.core.fileio import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
+    code = f"import os, pathlib; from ipy_agent import AgentError
+from ipy_agent.core.fileio import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
     with program(code, project.root) as tell:
         (theirs,) = store.iterdir()
         project.run("true")
@@ -774,13 +784,13 @@ def test_only_the_stores_of_dead_kernels_are_cleared_away(project):
     assert (theirs.exists(), len(list(store.iterdir()))) == (False, 2)
 
 
-def test_a_dry_run_names_only_the_agents_changes_that_would_stay_and_touches_nothing(project):
+def test_a_refused_retry_names_only_the_agents_changes_that_would_stay_and_touches_nothing(project):
     project.put("a", "1\n"), project.put("b", "1\n")
     writing = project.meanwhile(lambda: project.put("theirs", ""), "open('a', 'w').close()")
     project.turn(writing, calls("delete_file", path="b"), calls("write_file", path="out/c", content="c"))
-    record = project.agent.session.undo_history.journal.done[-1].records["files"]
-    assert record.remains() == []
     for name in ("a", "b", "theirs"):
         project.put(name, "mine\n")
-    assert sorted(sentence.partition(":")[0] for sentence in record.remains()) == ["Left a alone", "Left b alone"]
+    with pytest.raises(AgentError) as refusal:
+        say(project.agent, "/retry")
+    assert sorted(re.findall(r"Left (.*?) alone", str(refusal.value))) == ["a", "b"]
     assert project.names() == ["a", "b", "out", "out/c", "theirs"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.undo.files import copies, snapshot
+from ipy_agent.undo.files import filesystem, snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
 
@@ -92,7 +92,7 @@ class Mischief:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", "12"))))
 def test_random_turns_are_undone_and_redone_exactly(agent, server, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(snapshot, "COPY_BYTES", LARGE)
-    if not copies.is_local(tmp_path.stat().st_dev):
+    if not filesystem.is_local(tmp_path.stat().st_dev):
         pytest.skip("large files are held only on local file systems")
     mischief = Mischief(tmp_path, seed)
     monkeypatch.setattr(builtins, "mischief", mischief.command, raising=False)

@@ -1,9 +1,11 @@
-"""The earlier contents of files, kept within a budget. Each is freed with the last snapshot or record that needs it."""
+"""Storage for the earlier contents of files, within `undo_disk_mb`.
+
+Nothing is deleted explicitly: a copy's disk space is freed when the last snapshot or record that refers to it goes.
+"""
 
 from __future__ import annotations
 
 import errno
-import functools
 import hashlib
 import os
 import shutil
@@ -12,63 +14,24 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from operator import attrgetter
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Protocol
 
 from ipy_agent.core.fileio import Lease
-
-HELD_FILES = 200
-SPARE_DISK_BYTES = 200_000_000
-CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-_PACK_BYTES = _CHUNK = 1 << 20
-_PACK_FILES = 1000
-_LOCAL = {"apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "overlay", "tmpfs", "xfs", "zfs"}
-
-
-class Stamp(NamedTuple):
-    """A file's `stat`, which differs after any change. Programs can set the time of modification, but not of change."""
-
-    mode: int
-    device: int
-    number: int
-    size: int
-    modified: int
-    changed: int
-    links: int
-    user: int
-    group: int
-
-    @property
-    def inode(self) -> tuple[int, int]:
-        return self.device, self.number
-
-    @property
-    def version(self) -> tuple[int, ...]:
-        """Survives a move and a change of mode, but not a write."""
-        return self[1:5]
-
-
-stamp_fields = attrgetter(
-    "st_mode", "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns", "st_nlink", "st_uid", "st_gid"
+from ipy_agent.undo.files.filesystem import (
+    SAFE_OPEN_FLAGS,
+    Stamp,
+    is_local,
+    nearest_existing,
+    open_private,
+    stamp_fields,
+    stamp_of,
 )
 
-
-def stamp_of(facts: os.stat_result) -> Stamp:
-    return tuple.__new__(Stamp, stamp_fields(facts))  # Twice as fast as Stamp(...).
-
-
-def stamp_at(path: str) -> Stamp | None:
-    try:
-        return stamp_of(os.lstat(path))
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
-            return None
-        raise
-
-
-def open_private(path: str) -> BinaryIO:
-    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+HELD_FILES = 200  # the most files that are held open at once
+SPARE_DISK_BYTES = 200_000_000  # left free on the store's disk
+_PACK_BYTES = _CHUNK = 1 << 20
+_PACK_FILES = 1000
 
 
 class Contents(Protocol):
@@ -76,9 +39,10 @@ class Contents(Protocol):
 
     @property
     def digest(self) -> str:
-        """Empty where the file is too large to be worth reading for it."""
+        """A checksum of the bytes. Empty for a file that was not copied, since reading it would take too long."""
 
-    def intact(self) -> bool: ...
+    def intact(self) -> bool:
+        """Whether the bytes can still be read as they were."""
 
     def chunks(self) -> Iterator[bytes]: ...
 
@@ -98,8 +62,8 @@ class InMemory:
         yield self.data
 
 
-class Kept:
-    """A file that nobody is expected to write to, such as one in the trash."""
+class OnDisk:
+    """Contents read from a file that nobody is expected to write to, such as one in the trash."""
 
     digest = ""
 
@@ -115,14 +79,15 @@ class Kept:
         return _chunks(self.path, 0, self.stamp.size)
 
 
-class Hold(Kept):
-    """An open descriptor, which keeps a file's bytes through its deletion, though not through a write.
+class HeldOpen(OnDisk):
+    """A file that is held open instead of copied. Its bytes survive if it is deleted, but not if it is written to.
 
-    A hard link would too, but gzip and xz refuse files that have one, and it makes git and backups read them anew.
+    A hard link would do the same, but gzip and xz refuse files that have one, and git and backups read them anew.
     """
 
     def __init__(self, path: str, stamp: Stamp) -> None:
-        self._descriptor = os.open(path, getattr(os, "O_PATH", os.O_RDONLY) | CAREFULLY)  # O_PATH leaves locks alone.
+        # Closing a descriptor that was opened with O_PATH does not release the process's locks on the file.
+        self._descriptor = os.open(path, getattr(os, "O_PATH", os.O_RDONLY) | SAFE_OPEN_FLAGS)
         super().__init__(f"/dev/fd/{self._descriptor}", stamp)
         self.release = weakref.finalize(self, _close, self._descriptor)
         self.counted = False
@@ -138,13 +103,15 @@ class Hold(Kept):
 
 @dataclass(eq=False)
 class Pack:
-    """One file of the store, which holds many small copies: making a file for each takes ten times as long."""
+    """One file in the store that holds many small copies, since making a file for each takes ten times as long."""
 
     path: str
     size: int
 
 
-class Copy:
+class PackedCopy:
+    """The contents of one file, as a range of bytes in a pack."""
+
     __slots__ = ("_digest", "_offset", "pack", "size")
 
     def __init__(self, pack: Pack, offset: int, size: int) -> None:
@@ -167,8 +134,11 @@ class Copy:
         return _chunks(self.pack.path, self._offset, self.size)
 
 
-class Store:
-    """`make_room()` drops the oldest turn's record, and is False if there is none."""
+class CopyStore:
+    """A kernel's private folder of packs, and the count of the bytes that they take.
+
+    `make_room()` drops the oldest turn's record, and returns False if there is none.
+    """
 
     def __init__(self, folder: Path, budget: Callable[[], int], make_room: Callable[[], bool]) -> None:
         self.budget = budget
@@ -176,10 +146,10 @@ class Store:
         self._folder, self._make_room = folder, make_room
         self._lease: Lease | None = None
         self._numbers = count()
-        self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
+        self._holds: weakref.WeakSet[HeldOpen] = weakref.WeakSet()
 
     def open(self) -> bool:
-        """True if the store starts empty, as it does again if someone has cleared its folder away."""
+        """Make the folder if needed. True if the store is new and empty, as it also is after someone has deleted it."""
         if self._lease and os.path.isdir(self._lease.folder):
             return False
         self._lease = Lease(self._folder)
@@ -192,22 +162,26 @@ class Store:
             self._lease.end()
 
     def free_disk(self) -> int:
-        """Zero where the store cannot be written."""
-        nearest = next(filter(os.path.exists, (self._folder, *self._folder.parents)))
+        """The bytes that the store may still take from its disk. Zero if the store cannot be written."""
+        nearest = nearest_existing(self._folder)
         with suppress(OSError):
             if nearest.is_dir() and os.access(nearest, os.W_OK):
                 return max(shutil.disk_usage(nearest).free - SPARE_DISK_BYTES, 0)
         return 0
 
     def find_room(self, size: int) -> bool:
+        """Drop old turns until `size` more bytes fit in the budget. False if they still do not fit."""
         while size <= self.budget() < self.used + size and self._make_room():
             pass
         return self.used + size <= self.budget()
 
     def copy(
         self, files: Iterable[tuple[str, Stamp]], go_on: Callable[[], bool], *, evict: bool = True
-    ) -> Iterator[tuple[str, Copy]]:
-        """Passes over what has no room, cannot be read or is being written. With `evict`, old turns make room."""
+    ) -> Iterator[tuple[str, PackedCopy]]:
+        """Copy files for as long as `go_on()` is true. With `evict`, old turns are dropped to make room.
+
+        A file is skipped if it does not fit, cannot be read, or changes while it is being copied.
+        """
         for batch in _batches(files):
             if self._lease is None or not go_on():
                 return
@@ -218,17 +192,20 @@ class Store:
                 with suppress(OSError):
                     yield from _fill(pack, batch)
 
-    def hold(self, path: str, stamp: Stamp) -> Hold | None:
-        """This costs nothing while the file has a name. Call `keep` once it has none."""
+    def hold(self, path: str, stamp: Stamp) -> HeldOpen | None:
+        """Hold a file open, if limits allow. This takes no disk space until the file is deleted: then call `keep`."""
         allowed = os.sysconf("SC_OPEN_MAX") // 4 if hasattr(os, "sysconf") else 0
         with suppress(OSError):
             if len(self._holds) < min(HELD_FILES, allowed) and is_local(stamp.device) and os.access(path, os.R_OK):
-                self._holds.add(hold := Hold(path, stamp))
+                self._holds.add(hold := HeldOpen(path, stamp))
                 return hold
         return None
 
-    def keep(self, hold: Hold, reserved: int) -> bool:
-        """Count a deleted file towards the budget. `reserved` is the part that dropping old turns would not free."""
+    def keep(self, hold: HeldOpen, reserved: int) -> bool:
+        """Count a held file that was deleted towards the budget. False if it does not fit.
+
+        `reserved` is the part of the budget that dropping old turns would not free.
+        """
         if not hold.counted and hold.intact():
             size = hold.size_on_disk()
             if size + reserved <= self.budget() and self.find_room(size):
@@ -237,23 +214,13 @@ class Store:
         return hold.counted
 
     def _charge(self, piece: object, cost: int, path: str) -> None:
+        """Count `cost` bytes as used until `piece` is garbage collected, and then delete `path`."""
         self.used += cost
         weakref.finalize(piece, _refund, weakref.ref(self), cost, path, os.getpid()).atexit = False
 
 
-@functools.cache
-def is_local(device: int) -> bool:
-    """On network drives and on Windows, holding a file open gets in the way of deleting it."""
-    import psutil
-
-    for partition in psutil.disk_partitions(all=True):
-        with suppress(OSError):
-            if partition.fstype in _LOCAL and os.stat(partition.mountpoint).st_dev == device:
-                return True
-    return False
-
-
 def _batches(files: Iterable[tuple[str, Stamp]]) -> Iterator[list[tuple[str, Stamp]]]:
+    """Group the files into packs."""
     batch: list[tuple[str, Stamp]] = []
     size = 0
     for path, stamp in files:
@@ -266,12 +233,12 @@ def _batches(files: Iterable[tuple[str, Stamp]]) -> Iterator[list[tuple[str, Sta
         yield batch
 
 
-def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[str, Copy]]:
+def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[str, PackedCopy]]:
     copies, offset = [], 0
     with open_private(pack.path) as stream:
         for path, stamp in batch:
             try:
-                source = os.open(path, os.O_RDONLY | CAREFULLY)
+                source = os.open(path, os.O_RDONLY | SAFE_OPEN_FLAGS)
             except OSError:
                 continue
             try:
@@ -279,7 +246,7 @@ def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[str, Copy]]:
                 while missing and (chunk := os.read(source, min(missing, _CHUNK))):
                     missing -= stream.write(chunk)
                 if not missing and stamp_fields(os.fstat(source)) == stamp:
-                    copies.append((path, Copy(pack, offset, stamp.size)))
+                    copies.append((path, PackedCopy(pack, offset, stamp.size)))
                 offset += stamp.size - missing
             finally:
                 os.close(source)
@@ -301,9 +268,10 @@ def _close(descriptor: int) -> None:
         os.close(descriptor)
 
 
-def _refund(owner: weakref.ref[Store], cost: int, path: str, process: int) -> None:
+def _refund(owner: weakref.ref[CopyStore], cost: int, path: str, process: int) -> None:
     if store := owner():
         store.used -= cost
-    if path and os.getpid() == process:  # A forked worker collects garbage too.
+    # A forked worker also runs finalizers, and must not delete the kernel's copies.
+    if path and os.getpid() == process:
         with suppress(OSError):
             os.unlink(path)

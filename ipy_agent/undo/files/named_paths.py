@@ -1,6 +1,7 @@
-"""The paths that a step names, directly or through a variable. Changes to these are certainly the agent's.
+"""Finding the paths that a step's code or command names, directly or through a variable.
 
-Nothing here runs the user's code. A path that is missed costs little: its change is uncertain, and undo asks.
+Undo takes a change to a named path to be the agent's. Nothing here runs the user's code, so some paths are missed. That
+costs little: undo then asks before it takes the change back.
 """
 
 from __future__ import annotations
@@ -30,9 +31,9 @@ from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.shell_parser import commands_in
 from ipy_agent.safety.shell_programs import Invocation
-from ipy_agent.undo.files.snapshot import located
+from ipy_agent.undo.files.filesystem import resolve_parent
 
-_MAX_VALUES = 2_000  # of one expression
+_MAX_VALUES = 2_000  # possible values of one expression
 _MAX_PATHS = 20_000
 _MAX_PATH_LENGTH = 1_000
 _MAX_SOURCES = 30  # the functions and scripts that are followed from one step
@@ -59,16 +60,16 @@ _FILE_IN_TEXT = re.compile(r"[\w./~-]+\.[A-Za-z]\w*")
 
 @dataclass
 class NamedPaths:
-    """All paths are absolute."""
+    """The absolute paths that a step may write to."""
 
     overwritten: set[str] = field(default_factory=set)  # plainly written over or removed, with all that is in them
-    mentioned: set[str] = field(default_factory=set)  # given to something that may write
-    patterns: set[str] = field(default_factory=set)  # for fnmatch, where a part of the name is worked out
+    mentioned: set[str] = field(default_factory=set)  # passed to a call or a program that may write to them
+    patterns: set[str] = field(default_factory=set)  # for fnmatch, where a part of the name is computed at run time
     complete: bool = False  # The step can change nothing else, as with a file tool.
 
     @classmethod
     def of_file_tool(cls, paths: Iterable[Path]) -> NamedPaths:
-        return cls({form for path in paths for form in _forms(path)}, complete=True)
+        return cls({form for path in paths for form in _link_and_target(path)}, complete=True)
 
     def update(self, other: NamedPaths) -> None:
         self.overwritten |= other.overwritten
@@ -77,8 +78,8 @@ class NamedPaths:
 
 
 def named_paths(action: Action, namespace: Mapping[str, object], folder: Path, *, ran: bool = False) -> NamedPaths:
-    """What the code or command names when started in `folder`. Once it `ran`, `namespace` has the values it bound."""
-    finder = _Finder(namespace, str(folder), ran)
+    """The paths that an action names when started in `folder`. Pass `ran` once `namespace` holds its results."""
+    finder = _PathFinder(namespace, str(folder), ran)
     with suppress(RecursionError):
         finder.read_commands(action.command, action.code)
         finder.read_python(action.code, namespace)
@@ -86,8 +87,8 @@ def named_paths(action: Action, namespace: Mapping[str, object], folder: Path, *
 
 
 def named_in_notebook(sources: list[str], namespace: Mapping[str, object], folder: Path) -> NamedPaths:
-    """What a rerun of these cells names. `namespace` has the values from their last run, if the kernel still does."""
-    finder = _Finder(namespace, str(folder), ran=True)
+    """The paths that a rerun of these cells would name. `namespace` may hold the values from their last run."""
+    finder = _PathFinder(namespace, str(folder), ran=True)
     trees = [tree for source in sources if (tree := parse_cell(source))]
     with suppress(RecursionError):
         for source in sources:
@@ -107,7 +108,7 @@ def writes_only_named_files(code: str, namespace: Mapping[str, object]) -> bool:
 
 
 class _WithoutPlainWrites(ast.NodeTransformer):
-    """Replaces each write to a file of a fixed name with a tuple of its operands."""
+    """Replaces each write to a fixed path with a tuple of its arguments, so that the rest can be checked for writes."""
 
     def __init__(self, tree: ast.Module, namespace: Mapping[str, object]) -> None:
         self._namespace = namespace
@@ -141,6 +142,7 @@ class _WithoutPlainWrites(ast.NodeTransformer):
         return node
 
     def _is_fixed(self, node: ast.expr) -> bool:
+        """Whether `node` is a file's name, as a literal or in a variable that the code does not rebind."""
         match node:
             case ast.Constant(str(text)):
                 pass
@@ -156,12 +158,14 @@ def _operands(call: ast.Call, *more: ast.expr) -> ast.Tuple:
     return ast.Tuple([*more, *call.args, *(keyword.value for keyword in call.keywords)], ast.Load())
 
 
-def _forms(path: str | Path) -> set[str]:
-    """A write follows a link, and a removal does not."""
-    return {located(path), os.path.realpath(path)}
+def _link_and_target(path: str | Path) -> set[str]:
+    """The path with and without its last link followed, since a write follows a link and a removal does not."""
+    return {resolve_parent(path), os.path.realpath(path)}
 
 
-class _Finder:
+class _PathFinder:
+    """Collects the paths in commands and Python, following the user's functions and scripts that they run."""
+
     def __init__(self, namespace: Mapping[str, object], folder: str, ran: bool) -> None:
         self.found = NamedPaths()
         self._namespace, self._folder, self._ran = namespace, folder, ran
@@ -177,7 +181,7 @@ class _Finder:
                 continue
             for named, target in use.paths():
                 overwrites = use.how in ("overwrite", "remove")
-                self._keep({str(target)} if use.how == "remove" else _forms(named), overwrites)
+                self._keep({str(target)} if use.how == "remove" else _link_and_target(named), overwrites)
                 if use.how == "remove":  # gzip and its kin replace the file with one of a related name.
                     stem, extension = os.path.splitext(target)
                     related = {stem} if extension in _COMPRESSED else {f"{target}{end}" for end in _COMPRESSED}
@@ -189,7 +193,7 @@ class _Finder:
         return text if re.fullmatch(r"[\w./~ -]+", text) else field[0]
 
     def _read_script(self, call: Invocation) -> str:
-        """Follow the Python that `call` runs. Returns the script's name: running a file does not change it."""
+        """Read the Python that a shell command runs. Returns the script's name, which running it does not change."""
         if call.program not in _INTERPRETERS or (call.has("-m") and call.program == "python"):
             return ""
         script = next(iter(call.operands("-c -W -X")), "")
@@ -208,6 +212,7 @@ class _Finder:
                 self.read_python(path.read_text("utf-8"), {"__file__": str(path)})
 
     def _is_new(self, source: object) -> bool:
+        """Whether a function or script should be followed: each is followed once, up to a limit."""
         is_new = source not in self._followed and len(self._followed) < _MAX_SOURCES
         self._followed.add(source)
         return is_new
@@ -217,18 +222,19 @@ class _Finder:
             self.read_tree(tree, namespace)
 
     def read_tree(self, tree: ast.Module, namespace: Mapping[str, object]) -> None:
-        values = _Values(tree, namespace, self._folder, self._ran)
+        values = _Evaluator(tree, namespace, self._folder, self._ran)
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
             self._read_call(call, values, namespace)
 
-    def _read_call(self, call: ast.Call, values: _Values, namespace: Mapping[str, object]) -> None:
+    def _read_call(self, call: ast.Call, values: _Evaluator, namespace: Mapping[str, object]) -> None:
         name, owner = _name_and_owner(call)
         if name in _PATH_MAKERS or _ONLY_READS.fullmatch(name):
             return
         if name in ("run_line_magic", "run_cell_magic"):
             self._read_magic([_text(values.of(node)[0]) for node in call.args], namespace)
             return
-        if name in ("system", "getoutput") and isinstance(owner, ast.Call):  # `!`, which read_commands has read
+        # a `!` line, which `read_commands` has already read
+        if name in ("system", "getoutput") and isinstance(owner, ast.Call):
             return
         for function in values.of(call.func):
             self._read_function(function)
@@ -282,18 +288,19 @@ class _Finder:
         path = os.path.join(self._folder, os.path.expanduser(text) if text.startswith("~/") else text)
         folder, name = os.path.split(path)
         if _UNKNOWN not in path:
-            # Only a removal reaches into a folder: `model.save(".")` overwrites a few files of it at most.
+            # Only a removal or a move affects all of a folder: `model.save(".")` overwrites a few files at most.
             reaches_all = not os.path.isdir(path) or call in ("rmtree", "move", "rename")
-            self._keep(_forms(path), overwrites and reaches_all)
+            self._keep(_link_and_target(path), overwrites and reaches_all)
             if call.startswith("save") and "." not in name:  # np.save and savefig add the extension.
-                self.found.patterns.add(f"{glob.escape(located(path))}.*")
-        elif _UNKNOWN not in folder and name.partition(".")[0].strip(_UNKNOWN):  # `*.csv` would claim too much.
+                self.found.patterns.add(f"{glob.escape(resolve_parent(path))}.*")
+        # A pattern as wide as `*.csv` would match others' files.
+        elif _UNKNOWN not in folder and name.partition(".")[0].strip(_UNKNOWN):
             self.found.patterns.add(glob.escape(os.path.join(os.path.realpath(folder), name)).replace(_UNKNOWN, "*"))
         elif _UNKNOWN not in folder:
-            self._keep(_forms(folder), overwrites=False)
-        if " " in text:  # such as a shell command or SQL
+            self._keep(_link_and_target(folder), overwrites=False)
+        if " " in text:  # The text may be a shell command or SQL with file names in it.
             for word in _FILE_IN_TEXT.findall(text):
-                self._keep(_forms(os.path.join(self._folder, word)), overwrites=False)
+                self._keep(_link_and_target(os.path.join(self._folder, word)), overwrites=False)
 
     def _keep(self, paths: set[str], overwrites: bool) -> None:
         found = self.found
@@ -304,8 +311,11 @@ class _Finder:
             (found.overwritten if overwrites else found.mentioned).update(stored)
 
 
-class _Values:
-    """The values that an expression may have, from the assignments in its own code and from the namespace."""
+class _Evaluator:
+    """Works out the values that an expression may have, from the assignments in its code and from the namespace.
+
+    `ast.Starred(items)` stands for any one of the items, as the variable of a loop does.
+    """
 
     def __init__(
         self, tree: ast.AST, namespace: Mapping[str, object], folder: str, ran: bool, labels: bool = False
@@ -332,9 +342,9 @@ class _Values:
                     self._bound.add(name)
 
     @cached_property
-    def with_labels(self) -> _Values:
-        """Takes a loop over a table to go through its labels, as in a file for each column or group. This is slower."""
-        return _Values(self._tree, self._namespace, self._folder, self._ran, labels=True)
+    def with_labels(self) -> _Evaluator:
+        """A slower evaluator that takes a loop over a frame to yield its labels, for a file per column or group."""
+        return _Evaluator(self._tree, self._namespace, self._folder, self._ran, labels=True)
 
     def of(self, node: ast.expr) -> list[object]:
         self._steps += 1
@@ -397,7 +407,7 @@ class _Values:
     def _call(self, call: ast.Call) -> Iterable[object]:
         name, owner = _name_and_owner(call)
         if owner and name in _TEXT_METHODS:
-            return (_reworded(name, texts) for texts in self._texts([owner, *call.args]))
+            return (_string_method(name, texts) for texts in self._texts([owner, *call.args]))
         if name not in (*_PATH_MAKERS, "cwd", "getcwd", "home", "with_suffix", "glob", "iterdir", "sorted", "list"):
             return []
         paths = [value for value in self.of(owner) if _is(value, PurePath)] if owner else []
@@ -439,11 +449,12 @@ def _mode(call: ast.Call, position: int) -> str:
 
 
 def _is(value: object, kinds: type | tuple[type, ...]) -> bool:
-    return issubclass(type(value), kinds)  # isinstance would run a proxy's `__class__`.
+    """Like `isinstance`, which would run the `__class__` property of a proxy."""
+    return issubclass(type(value), kinds)
 
 
 def _text(value: object) -> str:
-    """The path that a string, a Path or an open file stands for."""
+    """The path that a string, a Path or an open file stands for, or else `_UNKNOWN`."""
     with suppress(AttributeError, ValueError):  # The file may have been detached, or be in memory.
         if any(type(value) is kind for kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)):
             value = getattr(value, "name")  # noqa: B009
@@ -463,7 +474,8 @@ def _is_partly_known(value: object) -> bool:
     return _UNKNOWN in (text := _text(value)) and text != _UNKNOWN
 
 
-def _reworded(method: str, texts: tuple[str, ...]) -> str:
+def _string_method(method: str, texts: tuple[str, ...]) -> str:
+    """The result of a string method such as `lower`, given the string and the arguments."""
     with suppress(TypeError):
         if all(_UNKNOWN not in text and len(text) <= _MAX_PATH_LENGTH for text in texts):
             return str(getattr(str, method)(*texts))[: _MAX_PATH_LENGTH + 1]

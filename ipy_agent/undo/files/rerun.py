@@ -1,4 +1,4 @@
-"""Leaving the workspace's files as they were found, around a rerun of the notebook."""
+"""Putting back the files that `/verify` changes when it reruns the notebook, and reporting which they were."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ class FileReport:
 
 @contextmanager
 def files_put_back(record: FileRecord, named: NamedPaths, frontend: Frontend) -> Iterator[FileReport]:
-    """The report is filled in at the end. After an interrupt or an error, nobody is asked and notices say the same."""
+    """Take back what the block does to files. The report is filled in when the block ends.
+
+    After an interrupt or an error, uncertain changes stay without a question, and the report is shown as notices.
+    """
     report, agreed, finished = FileReport(), False, False
     try:
         with record.step(named, frontend.tick):

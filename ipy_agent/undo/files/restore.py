@@ -1,4 +1,4 @@
-"""Putting files back: a plan for each path, made before anything is touched, and then carried out."""
+"""Restoring files. A plan for every path is made before anything is touched, and then carried out."""
 
 from __future__ import annotations
 
@@ -10,57 +10,60 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ipy_agent.core.fileio import draft_name
+from ipy_agent.core.fileio import draft_beside, draft_name, remove_path
 from ipy_agent.core.text import compare, lines_of
-from ipy_agent.undo.files import warnings
-from ipy_agent.undo.files.copies import CAREFULLY, InMemory, Kept, open_private, stamp_at, stamp_of
-from ipy_agent.undo.files.open_files import holders, locked_here, mapped_here
+from ipy_agent.undo.files import filesystem, warnings
+from ipy_agent.undo.files.copies import InMemory, OnDisk
+from ipy_agent.undo.files.filesystem import is_real_folder, parents, stamp_at, stamp_of, within
 from ipy_agent.undo.files.snapshot import (
     CACHES,
-    Change,
+    TEXT_BYTES,
     Listing,
     Mirror,
-    State,
+    PathChange,
+    PathState,
     Workspace,
-    alike,
     differs,
     is_a,
-    is_real_folder,
-    parents,
     same_contents,
-    within,
+    same_contents_and_mode,
 )
-from ipy_agent.undo.files.trash import Bundle
+from ipy_agent.undo.files.trash import TrashBatch
 
 # For each path, its changes in order. There are several where someone else changed it between two steps.
-Edits = dict[str, list[Change]]
-# These mean that the files are no longer as planned. Any other error, such as a full disk, is worth another try.
+Edits = dict[str, list[PathChange]]
+# These errors mean that the files are no longer as planned. Any other, such as a full disk, is worth another try.
 _FINAL_ERRORS = (errno.EBUSY, errno.ENOTDIR, errno.ENOENT)
 
 
 class _Conflict(Exception):
-    pass
+    """The file has changed since the turn, in a way that cannot be merged."""
 
 
-class Plan:
-    """What each path should become, and what has to be left alone. `barred` gives reasons that are already known."""
+class RestorePlan:
+    """What each path should become (`targets`), and the reason for each one that must stay as it is (`left`).
 
-    def __init__(self, edits: Edits, mirror: Mirror, bundle: Bundle, barred: Mapping[str, str]) -> None:
-        self.targets: dict[str, State | None] = {}
-        self.moves: dict[str, str] = {}  # to a path, from the one that has its file now
-        self.left = {path: barred[path] for path in edits if path in barred}
+    Making a plan changes nothing in the workspace, so it also serves as a dry run. `blocked` gives the paths that are
+    already known to stay, with their reasons.
+    """
+
+    def __init__(self, edits: Edits, mirror: Mirror, batch: TrashBatch, blocked: Mapping[str, str]) -> None:
+        self.targets: dict[str, PathState | None] = {}
+        self.moves: dict[str, str] = {}  # for each path that gets its file back by a move, where that file is now
+        self.left = {path: blocked[path] for path in edits if path in blocked}
         self.paths = linked_paths(edits)
-        self.mapped = mapped_here()
-        snapshot = mirror.look(self.paths)
+        self.mapped = filesystem.mapped_here()
+        snapshot = mirror.snapshot_paths(self.paths)
         self.now = {path: state for path in snapshot.listing.stamps if (state := snapshot.state(path))}
-        self._bundle, self._locked, self._holders = bundle, locked_here(), holders(edits.keys())
+        self.mirror, self.batch = mirror, batch
+        self._locked, self._holders = filesystem.locked_here(), filesystem.holders(edits.keys())
         self._originals = {path: changes[0].before for path, changes in edits.items()}
         for path in edits.keys() - self.left.keys():
             if within(snapshot.listing.unreadable, path):
@@ -71,7 +74,8 @@ class Plan:
                 for change in reversed(edits[path]):
                     target = _without(change, target, path)
             except _Conflict:
-                self.left[path] = warnings.CONFLICT
+                is_large = path in self.now and self.now[path].stamp.size > TEXT_BYTES
+                self.left[path] = warnings.TOO_LARGE_TO_MERGE if is_large else warnings.CONFLICT
             else:
                 if differs(self.now.get(path), target) or self._lacks_a_link(path, target):
                     self.targets[path] = target
@@ -79,16 +83,22 @@ class Plan:
         while self._drop_the_impossible():
             pass
 
+    def carry_out(self) -> Restored:
+        """Whatever is removed or overwritten goes to the trash first."""
+        return _Restorer(self).run()
+
     def needs_no_copy(self, path: str) -> bool:
+        """Whether the contents that `path` should get are already in the workspace."""
         return path not in self.targets or path in self.moves or _same_file(self.now.get(path), self.targets[path])
 
-    def _lacks_a_link(self, path: str, target: State | None) -> bool:
+    def _lacks_a_link(self, path: str, target: PathState | None) -> bool:
+        """Whether `path` should be a hard link to another path, and is not."""
         names = target.names if target else ()
         return any(name not in self.now or self.now[name].stamp.inode != self.now[path].stamp.inode for name in names)
 
     def _gather_names(self) -> None:
-        """A file's hard links may have been recorded in different steps, each of which saw only some of them."""
-        groups: dict[Hashable, dict[str, State]] = defaultdict(dict)
+        """Give each target all of its hard links. Different steps may each have recorded only some of them."""
+        groups: dict[Hashable, dict[str, PathState]] = defaultdict(dict)
         for path, target in self.targets.items():
             if target and target.kind == "file":
                 groups[target.stamp.version][path] = target
@@ -98,7 +108,7 @@ class Plan:
                 self.targets |= {path: replace(target, names=names) for path, target in group.items()}
 
     def _drop_the_impossible(self) -> bool:
-        """One path that is left alone can rule out others, so this is repeated until nothing more drops."""
+        """Move the targets that cannot be reached to `left`. True if any moved, since that can rule out others."""
         self._pair_moves()
         leaving = set(self.moves.values())
         stranded = {state.identity for path in self.left if (state := self._originals[path]) and state.kind == "file"}
@@ -112,10 +122,11 @@ class Plan:
         return dropped
 
     def _pair_moves(self) -> None:
+        """Find the targets whose file is now at another path, and can simply be moved back."""
         changing = [path for path, target in self.targets.items() if not _same_file(self.now.get(path), target)]
         offered: dict[Hashable, list[str]] = defaultdict(list)
         for path in sorted(changing):
-            if (state := self.now.get(path)) and state.kind in ("file", "sealed"):
+            if (state := self.now.get(path)) and state.kind in ("file", "opaque"):
                 offered[state.identity].append(path)
         self.moves = {}
         for path in sorted(changing):
@@ -125,6 +136,7 @@ class Plan:
                 self.moves[path] = found.pop()
 
     def _cannot_arrive(self, path: str) -> str:
+        """Why the target of `path` cannot be put there, or ""."""
         if (target := self.targets[path]) is None:
             return ""
         above = os.path.dirname(path)
@@ -133,28 +145,37 @@ class Plan:
             return warnings.NO_FOLDER
         if target.kind in ("folder", "link") or self.needs_no_copy(path):
             return ""
-        if target.kind == "sealed":
-            return warnings.SEALED
+        if target.kind == "opaque":
+            return warnings.OPAQUE
         if target.contents and target.contents.intact():
             return ""
-        twins = (self.targets.get(name, self.now.get(name)) for name in target.names if self.needs_no_copy(name))
-        return "" if any(alike(twin, target) for twin in twins) else warnings.lost(target.stamp.size)
+        siblings = (self.targets.get(name, self.now.get(name)) for name in target.names if self.needs_no_copy(name))
+        return (
+            ""
+            if any(same_contents_and_mode(sibling, target) for sibling in siblings)
+            else warnings.lost(target.stamp.size)
+        )
 
     def _cannot_go(self, path: str, stranded: set[Hashable]) -> str:
+        """Why what is at `path` now cannot be removed or replaced, or "".
+
+        `stranded` are the identities of moved files that cannot go back to their old paths, and so must not be deleted.
+        """
         state, target = self.now.get(path), self.targets[path]
         if state is None or state.kind in ("folder", "link") or _same_file(state, target):
             return ""
-        if state.kind == "sealed":
-            return warnings.SEALED
+        if state.kind == "opaque":
+            return warnings.OPAQUE
         if state.stamp.number in self._locked:
             return warnings.in_use("this kernel")
         for holder in self._holders.get(path, ()):
-            # The kernel's handle on a file that the turn made goes with the turn's variables.
+            # The kernel's own handle is no obstacle if it only reads, or if the turn made the file: undo then removes
+            # the variable that holds the handle.
             if not holder.is_kernel or (holder.writes and target and not self.follows_a_mapping(path)):
                 return warnings.in_use(holder.name)
         if target is None and state.identity in stranded:
             return warnings.ONLY_COPY
-        return "" if self._bundle.can_hold(state.stamp.device, state.stamp.size) else warnings.TOO_LARGE_FOR_TRASH
+        return "" if self.batch.can_hold(state.stamp.device, state.stamp.size) else warnings.TOO_LARGE_FOR_TRASH
 
     def follows_a_mapping(self, path: str) -> bool:
         """Whether an array is mapped from the file, and can get its old values back by a write in place."""
@@ -170,15 +191,16 @@ def linked_paths(edits: Edits) -> set[str]:
     return {name for names in {state.names for state in states} for name in names} | edits.keys()
 
 
-def _same_file(one: State | None, other: State | None) -> bool:
+def _same_file(one: PathState | None, other: PathState | None) -> bool:
     return bool(one and other and one.identity == other.identity and same_contents(one, other))
 
 
-def _without(change: Change, now: State | None, path: str) -> State | None:
+def _without(change: PathChange, now: PathState | None, path: str) -> PathState | None:
+    """What `path` should become if `change` is taken back and all later changes stay."""
     before, after, _ = change
-    if alike(now, after):
+    if same_contents_and_mode(now, after):
         return before
-    if alike(now, before):
+    if same_contents_and_mode(now, before):
         return now
     if not (now and before and after and now.kind == before.kind == after.kind and now.kind in ("file", "folder")):
         raise _Conflict
@@ -193,7 +215,7 @@ def _without(change: Change, now: State | None, path: str) -> State | None:
         if path.endswith((".ipynb", ".json")) and _is_json(new) and not _is_json(data):
             raise _Conflict
         merged = InMemory(data)
-        result = State("file", now.stamp._replace(size=len(data)), merged.digest, "", merged, now.names)
+        result = PathState("file", now.stamp._replace(size=len(data)), merged.digest, "", merged, now.names)
     mode = before.stamp.mode if now.mode == after.mode else now.stamp.mode
     return replace(result, stamp=result.stamp._replace(mode=mode))
 
@@ -241,35 +263,25 @@ def _is_json(data: bytes) -> bool:
 
 @dataclass
 class Restored:
-    made: Edits  # which /redo takes back
-    left: dict[str, str]  # the reason for each path
-    can_retry: bool
-    unlinked: Sequence[str] = ()  # back, but no longer the same file as a hard link that undo cannot see
+    """What came of carrying out a plan."""
+
+    made: Edits = field(default_factory=dict)  # the changes that it made, which /redo takes back
+    left: dict[str, str] = field(default_factory=dict)  # the reason for each path that did not come back
+    can_retry: bool = False
+    unlinked: list[str] = field(default_factory=list)  # restored, but no longer joined to a hard link outside the scan
 
 
-def restore(plan: Plan, mirror: Mirror, bundle: Bundle) -> Restored:
-    """A path that fails is reported, and the rest go on. Whatever is removed or overwritten goes into `bundle`."""
-    restoration = _Restoration(plan, mirror, bundle)
-    restoration.run()
-    after = mirror.look(plan.paths)
-    made = {path: Change(plan.now.get(path), after.state(path)) for path in plan.targets}
-    made = {path: change for path, change in made.items() if differs(change.before, change.after)}
-    for path in made:
-        drop_bytecode(path)
-    edits = {path: [change] for path, change in made.items()}
-    return Restored(edits, plan.left, restoration.can_retry, restoration.unlinked)
+class _Restorer:
+    """Carries out a plan. A path that fails is reported, and the rest go on."""
 
-
-class _Restoration:
-    def __init__(self, plan: Plan, mirror: Mirror, bundle: Bundle) -> None:
-        self._plan, self._mirror, self._bundle = plan, mirror, bundle
+    def __init__(self, plan: RestorePlan) -> None:
+        self._plan, self._mirror, self._batch = plan, plan.mirror, plan.batch
         self._now = dict(plan.now)
         self._pending = set(plan.targets)
         self._staged: dict[str, str] = {}  # for the path that a moving file comes from, where it waits
-        self.can_retry = False
-        self.unlinked: list[str] = []
+        self._outcome = Restored(left=plan.left)
 
-    def run(self) -> None:
+    def run(self) -> Restored:
         plan = self._plan
         inward = sorted(plan.targets, key=lambda path: (path.count(os.sep), path))
         folders = [path for path in inward if is_a("folder", plan.targets[path])]
@@ -282,9 +294,15 @@ class _Restoration:
             self._each(reversed(folders), self._set_mode)
         except KeyboardInterrupt:
             plan.left |= dict.fromkeys(self._pending - plan.left.keys(), warnings.INTERRUPTED)
-            self.can_retry = True
+            self._outcome.can_retry = True
         finally:
             self._unstage()
+        after = self._mirror.snapshot_paths(plan.paths)
+        for path in plan.targets:
+            if differs(old := plan.now.get(path), new := after.state(path)):
+                self._outcome.made[path] = [PathChange(old, new)]
+                drop_bytecode(path)
+        return self._outcome
 
     def _each(self, paths: Iterable[str], action: Callable[[str], None]) -> None:
         for path in paths:
@@ -293,10 +311,10 @@ class _Restoration:
                     action(path)
                 except OSError as error:
                     self._plan.left[path] = warnings.failure(error)
-                    self.can_retry |= error.errno not in _FINAL_ERRORS
+                    self._outcome.can_retry |= error.errno not in _FINAL_ERRORS
 
     def _check(self, path: str) -> None:
-        """Planning took time, so look again just before acting."""
+        """Raise if `path` is no longer as the plan found it. Planning takes time, so call this just before acting."""
         if not is_real_folder(os.path.dirname(path)):
             raise OSError(errno.ENOTDIR, "the folder above is gone, or is now a link or a file")
         expected, stamp = self._now.get(path), stamp_at(path)
@@ -311,27 +329,32 @@ class _Restoration:
 
     @contextmanager
     def _into_trash(self, path: str, *, stays: bool = False) -> Iterator[None]:
-        """Keep what is at `path` in the trash, while the caller replaces it or, if it `stays`, writes into it."""
+        """Put a copy of `path` in the trash before the caller replaces it or, with `stays`, writes into it."""
         if (state := self._now.get(path)) is None:
             yield
             return
-        place = self._bundle.keep(path, can_link=not stays and state.stamp.links == 1)
+        place = self._batch.keep(path, can_link=not stays and state.stamp.links == 1)
         if state.kind == "file" and not (state.contents and state.contents.intact()):
-            self._plan.now[path] = replace(state, contents=Kept(place, stamp_of(os.lstat(place))))
+            self._plan.now[path] = replace(state, contents=OnDisk(place, stamp_of(os.lstat(place))))
         try:
             yield
         except OSError:
             if not stays:
-                self._bundle.discard(place)
+                with suppress(OSError):
+                    os.unlink(place)
             raise
 
     def _unlock(self, path: str) -> None:
+        """Make a read-only folder writable for now. `_set_mode` gives it its final mode."""
         if (state := self._now.get(path)) and state.kind == "folder" and state.mode & 0o700 != 0o700:
             self._check(path)
             os.chmod(path, state.mode | 0o700)
 
     def _stage(self, path: str) -> None:
-        """Step aside first, since moves may form a ring, or lead into a folder of the file's own name."""
+        """Move a file that is to be moved back to a temporary name first.
+
+        Two files may have swapped places, or a file's old path may be inside a folder of the file's present name.
+        """
         self._check(path)
         lasting = next(above for above in parents(path) if above not in self._plan.targets)
         self._staged[path] = os.path.join(lasting, draft_name())
@@ -339,6 +362,7 @@ class _Restoration:
         del self._now[path]
 
     def _unstage(self) -> None:
+        """Return each file that is still under its temporary name to where it came from, and report it."""
         for path, waiting in self._staged.items():
             if not os.path.lexists(waiting):
                 continue
@@ -349,6 +373,7 @@ class _Restoration:
             self._plan.left[waiting if os.path.lexists(waiting) else path] = warnings.ONLY_COPY
 
     def _clear(self, path: str) -> None:
+        """Remove what is at `path` if nothing should be there, or if a rename could not replace it."""
         state, target = self._now.get(path), self._plan.targets[path]
         if state and (target is None or (state.kind != target.kind and {state.kind, target.kind} - {"file", "link"})):
             self._check(path)
@@ -374,21 +399,27 @@ class _Restoration:
         self._pending.remove(path)
 
     def _place(self, path: str) -> None:
+        """Restore the file or link that should be at `path`."""
         target = self._plan.targets[path]
         if target is None or target.kind == "folder":
             return
-        # A twin is a hard link to the same file, which already is as it should be.
-        twins = (name for name in target.names if name not in self._pending and alike(self._now.get(name), target))
-        twin = next(twins, None)
-        if not (twin and (stamp := stamp_at(path)) and stamp.inode == stamp_of(os.lstat(twin)).inode):
+        # A sibling is another hard link of the target that already has the right contents.
+        siblings = (
+            name
+            for name in target.names
+            if name not in self._pending and same_contents_and_mode(self._now.get(name), target)
+        )
+        sibling = next(siblings, None)
+        if not (sibling and (stamp := stamp_at(path)) and stamp.inode == stamp_of(os.lstat(sibling)).inode):
             self._check(path)
-            self._put(path, target, twin)
+            self._put(path, target, sibling)
         if target.kind == "file":
-            self._mirror.restored(stamp_of(os.lstat(path)), target)
+            self._mirror.note_restored(stamp_of(os.lstat(path)), target)
         self._now[path] = target
         self._pending.remove(path)
 
-    def _put(self, path: str, target: State, twin: str | None) -> None:
+    def _put(self, path: str, target: PathState, sibling: str | None) -> None:
+        """Choose the way to restore `path` that keeps its hard links and memory maps, and copies least."""
         plan, now = self._plan, self._now.get(path)
         same_inode = now is not None and now.stamp.inode == target.stamp.inode
         lacks_names = 0 < len(target.names) < target.stamp.links
@@ -396,9 +427,9 @@ class _Restoration:
         if target.kind == "link":
             with self._replacing(path) as draft:
                 os.symlink(target.link, draft)
-        elif twin:
+        elif sibling:
             with self._replacing(path) as draft:
-                os.link(twin, draft)
+                os.link(sibling, draft)
             if waiting := self._staged.get(plan.moves.get(path, "")):
                 os.unlink(waiting)
         elif origin := plan.moves.get(path):
@@ -423,31 +454,32 @@ class _Restoration:
             if now and same_inode and now.stamp.number in plan.mapped:
                 plan.left[path] = warnings.STILL_MAPPED
             elif lacks_names and not trashed:
-                self.unlinked.append(path)
+                self._outcome.unlinked.append(path)
 
     @cached_property
     def _links_in_trash(self) -> dict[Hashable, str]:
-        """A file's other name may have been deleted earlier, and will then come back from the trash after it."""
-        listing, trash = Listing(), str(self._bundle.trash.folder)
+        """The files in the trash, by version and mode.
+
+        If another hard link of a file was deleted earlier, the file is linked to that, and the two stay one file when
+        the deletion is undone too.
+        """
+        listing, trash = Listing(), str(self._batch.trash.folder)
         listing.walk([trash], Workspace(trash), lambda: None)
         return {(stamp.version, stamp.mode): path for path, stamp in listing.files().items()}
 
     @contextmanager
     def _replacing(self, path: str) -> Iterator[str]:
-        """A rename is whole or not at all, and never writes through a link that has come to stand at `path`."""
-        draft = os.path.join(os.path.dirname(path), draft_name())
-        try:
-            yield draft
+        """Yield a draft for the caller to fill, and rename it over `path`, which never writes through a link there."""
+        with draft_beside(path) as draft:
+            yield str(draft)
             with self._into_trash(path):
                 os.replace(draft, path)
-        finally:
-            with suppress(OSError):
-                os.unlink(draft)
 
 
-def _write_draft(draft: str, target: State, replaced: str | None) -> None:
-    with open_private(draft) as stream:
-        _pour(target, stream, sparse=True)
+def _write_draft(draft: str, target: PathState, replaced: str | None) -> None:
+    """Write the contents, owner and mode of `target` to a new file. `replaced` is the file that it will replace."""
+    with filesystem.open_private(draft) as stream:
+        _write_contents(target, stream, sparse=True)
     if replaced:
         with suppress(OSError):
             shutil.copystat(replaced, draft)  # for its access lists and extended attributes
@@ -459,20 +491,21 @@ def _write_draft(draft: str, target: State, replaced: str | None) -> None:
     os.utime(draft, ns=(time.time_ns(), time.time_ns() if replaced else target.stamp.modified))
 
 
-def _write_in_place(path: str, target: State, now: State) -> None:
-    """For a file with a mapping or an unseen hard link, which a rename would leave with the agent's contents."""
-    with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | CAREFULLY)) as stream:
+def _write_in_place(path: str, target: PathState, now: PathState) -> None:
+    """Write into the existing file, since after a rename a memory map or an unseen hard link would not follow."""
+    with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | filesystem.SAFE_OPEN_FLAGS)) as stream:
         if stamp_of(os.fstat(stream.fileno())).inode != now.stamp.inode:
             raise OSError(errno.EBUSY, "it was replaced just now")
         try:
-            _pour(target, stream, sparse=False)
+            _write_contents(target, stream, sparse=False)
         except BaseException:
-            _pour(now, stream, sparse=False)
+            _write_contents(now, stream, sparse=False)
             raise
     os.chmod(path, target.mode)
 
 
-def _pour(state: State, stream: BinaryIO, *, sparse: bool) -> None:
+def _write_contents(state: PathState, stream: BinaryIO, *, sparse: bool) -> None:
+    """Write the saved contents over `stream`. With `sparse`, runs of zeros become holes."""
     if state.contents is None or not state.contents.intact():
         raise OSError(errno.ENOENT, "its copy is gone")
     stream.seek(0)
@@ -487,21 +520,18 @@ def _pour(state: State, stream: BinaryIO, *, sparse: bool) -> None:
 
 
 def _remove_folder(path: str) -> bool:
-    """False if it holds anything but caches."""
+    """Remove a folder that holds nothing but caches. False if it holds more."""
     names = os.listdir(path)
     if not CACHES.issuperset(names):
         return False
-    for cache in (os.path.join(path, name) for name in names):
-        if is_real_folder(cache):
-            shutil.rmtree(cache)
-        else:
-            os.unlink(cache)
+    for cache in names:
+        remove_path(Path(path, cache))
     os.rmdir(path)
     return True
 
 
 def drop_bytecode(path: str) -> None:
-    """Python trusts a .pyc whose source has the same size and the same second, as a restored file may have."""
+    """Delete a module's .pyc files, which Python would trust if the restored source had the same size and second."""
     if path.endswith(".py"):
         cache = Path(importlib.util.cache_from_source(path)).parent
         with suppress(OSError):

@@ -1,6 +1,6 @@
-"""Where files wait for seven days: those that the agent deleted, and those that undo removed or overwrote.
+"""The trash, which keeps for seven days the files that the agent deleted, and those that undo removed or overwrote.
 
-Version 1 of the trash is a folder for each deletion or undo, named by its time, with files under their own names.
+Version 1 of its format is a folder for each deletion or undo, named by its time, with files under their own names.
 """
 
 import errno
@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from ipy_agent.core.fileio import draft_name
+from ipy_agent.core.fileio import draft_beside, remove_path
+from ipy_agent.undo.files.filesystem import nearest_existing
 
 KEEP_SECONDS = 7 * 24 * 3600
 COPY_LIMIT = 1_000_000_000  # Across file systems a move is a copy, which takes time and room.
@@ -26,6 +27,7 @@ class Trash:
         self.folder = folder
 
     def can_hold(self, path: Path, size: int) -> bool:
+        """Whether `path`, of `size` bytes, can be moved here. Raises OSError if the trash cannot be made."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path.lstat().st_dev == self.folder.stat().st_dev:
             return True
@@ -39,7 +41,7 @@ class Trash:
         return place
 
     def new_folder(self) -> Path:
-        """This also clears away what has had its seven days."""
+        """Make a folder for one deletion or undo, and remove those that are over seven days old."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for old in os.scandir(self.folder):
             with suppress(OSError):  # Another kernel may be clearing it away too.
@@ -47,11 +49,8 @@ class Trash:
                     shutil.rmtree(old, ignore_errors=True)
         return Path(tempfile.mkdtemp(dir=self.folder, prefix=time.strftime("%Y%m%d-%H%M%S-")))
 
-    def device(self) -> int:
-        return next(filter(os.path.exists, (self.folder, *self.folder.parents))).stat().st_dev
 
-
-class Bundle:
+class TrashBatch:
     """What one undo puts into the trash, laid out as in the workspace. Its folders are made on first use."""
 
     def __init__(self, trash: Trash, workspace: str) -> None:
@@ -60,17 +59,22 @@ class Bundle:
         self._originals: list[Path] = []
 
     def can_hold(self, device: int, size: int) -> bool:
-        return size <= COPY_LIMIT or device == self.trash.device()
+        """Whether a file on `device` is cheap enough to keep. This makes no folder, so a dry run may ask."""
+        return size <= COPY_LIMIT or device == nearest_existing(self.trash.folder).stat().st_dev
 
     def keep(self, path: str, *, can_link: bool) -> str:
-        """Keep a file or link that is about to go, and return its place. A hard link needs no time and no room."""
+        """Copy a file or link that undo is about to remove or overwrite, and return where the copy is.
+
+        With `can_link`, the copy is a hard link where possible, which takes no time and no room.
+        """
         place = self._place_for(path, self._displaced)
         with suppress(OSError, NotImplementedError):
             if can_link:
                 os.link(path, place, follow_symlinks=False)
                 return str(place)
-        with self._whole_or_absent(place):
-            shutil.copy2(path, place, follow_symlinks=False)
+        with draft_beside(place) as draft:
+            shutil.copy2(path, draft, follow_symlinks=False)
+            draft.rename(place)
         return str(place)
 
     def take(self, path: str) -> str:
@@ -79,15 +83,14 @@ class Bundle:
         return str(place)
 
     def keep_original(self, path: str, chunks: Iterable[bytes]) -> None:
-        """Keep what a file held before the turn, where undo does not put it back."""
-        with self._whole_or_absent(place := self._place_for(path, self._originals)), place.open("xb") as stream:
-            stream.writelines(chunks)
-
-    def discard(self, place: str) -> None:
-        with suppress(OSError):
-            Path(place).unlink()
+        """Store what a file held before the turn, for a file that undo does not put back."""
+        with draft_beside(place := self._place_for(path, self._originals)) as draft:
+            with draft.open("xb") as stream:
+                stream.writelines(chunks)
+            draft.rename(place)
 
     def notes(self) -> list[str]:
+        """Sentences that tell the user where the kept files are."""
         sentences = []
         for folders, what in (
             (self._displaced, "What this removed or overwrote"),
@@ -98,6 +101,7 @@ class Bundle:
         return sentences
 
     def _place_for(self, path: str, folders: list[Path]) -> Path:
+        """Where `path` goes: in the first of `folders` that has the name free, or else in a new one."""
         whole = Path(path)
         name = whole.relative_to(self._workspace if whole.is_relative_to(self._workspace) else whole.anchor)
         for folder in folders:
@@ -110,18 +114,10 @@ class Bundle:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         return folder / name
 
-    @contextmanager
-    def _whole_or_absent(self, place: Path) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.discard(str(place))
-            raise
-
 
 @contextmanager
 def watching_trash() -> Iterator[list[tuple[Path, Path]]]:
-    """Collects each path that this thread puts in a trash meanwhile, with its new place."""
+    """Collect each path that this thread gives to `Trash.put` during the block, with its place in the trash."""
     puts: list[tuple[Path, Path]] = []
     token = _puts.set(puts)
     try:
@@ -139,26 +135,14 @@ def relocate(path: Path, place: Path) -> None:
             raise
     else:
         return
-    draft = place.with_name(draft_name())
-    try:
+    with draft_beside(place) as draft:
         if _is_folder(path):
             shutil.copytree(path, draft, symlinks=True)
         else:
             shutil.copy2(path, draft, follow_symlinks=False)
         draft.rename(place)
-    except BaseException:
-        with suppress(OSError):
-            _remove(draft)
-        raise
-    _remove(path)
+    remove_path(path)
 
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
-
-
-def _remove(path: Path) -> None:
-    if _is_folder(path):
-        shutil.rmtree(path)
-    else:
-        path.unlink()
