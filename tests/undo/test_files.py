@@ -771,8 +771,7 @@ def test_the_store_is_private_and_a_wiped_one_is_filled_again(project):
 
 def test_only_the_stores_of_dead_kernels_are_cleared_away(project):
     store = state_folder() / "undo"
-    code = f"import os, pathlib; from ipy_agent import AgentError
-from ipy_agent.core.fileio import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
+    code = f"import os, pathlib; from ipy_agent.core.fileio import Lease; lease = Lease(pathlib.Path({str(store)!r}))"
     with program(code, project.root) as tell:
         (theirs,) = store.iterdir()
         project.run("true")
