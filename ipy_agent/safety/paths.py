@@ -1,4 +1,8 @@
-"""Which paths are the agent's to use without a question."""
+"""Which paths the agent may use without asking.
+
+It must ask about anything outside the workspace, about secret files, about its own settings, and before it writes
+a control file: one that decides what runs on this machine later, such as `.bashrc` or a Git hook.
+"""
 
 import os
 import sys
@@ -20,12 +24,12 @@ _CONTROL_FILES = name_pattern(
 )
 _CONTROL_FOLDERS = name_pattern(".git .hg .husky .ipython .jupyter .vscode autostart labextensions site-packages")
 _GUARDED_NAMES = (SECRET_NAMES, _CONTROL_FILES, _CONTROL_FOLDERS)
-MAX_ENTRIES = 100_000
+MAX_ENTRIES = 100_000  # that are looked at inside a folder which is about to be removed
 
 
 def resolve(path: str | Path) -> Path:
     """Follow `~` and every link. Relative paths start at the kernel's current folder."""
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path's raises on a file called `~x`.)
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path.expanduser raises on `~x`.)
 
 
 def start_up_folders() -> list[Path]:
@@ -40,7 +44,7 @@ def holds_secrets(path: Path) -> bool:
 
 
 def entries_below(folder: Path) -> Iterator[os.DirEntry[str]]:
-    """Up to MAX_ENTRIES, nearest first. Links are not entered, and a file has none."""
+    """Up to MAX_ENTRIES files and folders inside `folder`, shallowest first. Links are not followed."""
     queue, left = deque([] if folder.is_symlink() else [str(folder)]), MAX_ENTRIES
     while queue and left:
         with suppress(OSError), os.scandir(queue.popleft()) as listing:
@@ -53,7 +57,7 @@ def entries_below(folder: Path) -> Iterator[os.DirEntry[str]]:
 @dataclass
 class PathRules:
     workspace: Path
-    readable: list[Path] = field(default_factory=list)  # further folders, opened for reading
+    readable: list[Path] = field(default_factory=list)  # folders outside the workspace that may be read
     private: list[Path] = field(default_factory=lambda: [settings_folder(), state_folder()])
 
     def concern(self, path: Path, *, writing: bool) -> str:
@@ -69,7 +73,7 @@ class PathRules:
         return ""
 
     def guarded_below(self, folder: Path) -> list[Path]:
-        """A few of the things in `folder` that would ask if they were removed alone."""
+        """Up to three paths inside `folder` whose removal needs approval. Empty if `folder` itself needs it."""
         if self.concern(folder, writing=True):
             return []
         found = [path for path in (*self.private, *start_up_folders()) if folder in path.parents and path.exists()]
@@ -83,25 +87,25 @@ class PathRules:
         return found
 
     def guarded_among(self, destroyed: Iterable[Path]) -> list[Path]:
-        """A few of these in the workspace, or of the things in them, that would ask if a file tool removed them."""
+        """Up to three paths in the workspace, among `destroyed` or inside them, whose removal needs approval."""
         present = (path for path in sorted(destroyed) if path.is_relative_to(self.workspace) and os.path.lexists(path))
         found = ([path] if self.concern(path, writing=True) else self.guarded_below(path) for path in present)
         return list(islice(chain.from_iterable(found), 3))
 
     def is_private(self, path: Path) -> bool:
+        """Whether `path` is among the agent's own settings and records."""
         return _within(path, self.private)
 
     def grants_control(self, path: Path) -> bool:
+        """Whether writing `path` could decide what runs on this machine later."""
+        # Folders above the workspace do not count, or a workspace under `site-packages` would ask about every file.
+        parts = (path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path).parts
         return bool(
             _CONTROL_FILES.match(path.name)
-            or any(map(_CONTROL_FOLDERS.match, self._own_parts(path)))
+            or any(map(_CONTROL_FOLDERS.match, parts))
             or _would_shadow_a_package(path)
             or _within(path, start_up_folders())
         )
-
-    def _own_parts(self, path: Path) -> tuple[str, ...]:
-        """The names of the folders around the workspace say nothing about a file in it."""
-        return (path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path).parts
 
 
 def _would_shadow_a_package(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The shell commands that a piece of IPython code visibly starts."""
+"""Finding the shell commands in IPython code: `!`, magics such as `%%bash`, and `os.system` or `subprocess` calls."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ from typing import Literal
 from ipy_agent.core import magic_syntax
 from ipy_agent.safety.shell_words import UNKNOWN
 
-MAX_DEPTH = 16
+MAX_DEPTH = 16  # of code inside code, as in `%%time` or `exec("…")`
 _SHELL_MAGICS = ("sx", "system", "!")
 _SCRIPT_MAGICS = ("bash", "sh", "perl", "ruby", "python", "python2", "python3", "pypy")
 _PROGRAM_MAGICS = re.compile(r"cat|cp|ls|man|mkdir|mv|rm|rmdir|pip|conda|mamba|micromamba|uv")
@@ -20,13 +20,18 @@ _TAKES_TEXT = re.compile(r"os\.(system|popen)|subprocess\.get(status)?output|asy
 _TAKES_WORDS = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|pty\.spawn")
 _TAKES_OTHER = re.compile(r"os\.(exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?)|asyncio\.create_subprocess_exec")
 _MAY_ESCAPE = re.compile(r"get_ipython|subprocess|os\.|^\s*[!%]")
-_FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")
+_FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")  # `{name}` in a `!` command
 
 
 @dataclass(frozen=True)
 class ShellEscape:
-    command: str  # empty where Python works all of it out
-    # The last two start no shell: they move the kernel, or stand for `%%writefile`.
+    """A shell command that Python code starts.
+
+    Its `kind` is "exact" if the text is all that will run, and "filled in" if Python supplies parts of it.
+    "cd" and "writefile" start no shell: they say, as a command, what `%cd` or `%%writefile` does.
+    """
+
+    command: str  # empty if Python computes all of it
     kind: Literal["exact", "filled in", "cd", "writefile"] = "exact"
 
 
@@ -43,7 +48,7 @@ def escapes_in(code: str, depth: int = 0) -> list[ShellEscape]:
         lines = code.strip().split("\n")
         if len(lines) == 1:
             return list(_automagic(code, depth))
-        # These may be several cells, of which the sound ones will run.
+        # The text may be several cells joined together, and those without the syntax error will still run.
         return [escape for line in lines if _MAY_ESCAPE.search(line) for escape in escapes_in(line.strip(), depth + 1)]
     except (RuntimeError, MemoryError):  # Too many escapes for IPython, or too deep for Python.
         return [ShellEscape(UNKNOWN, "filled in")]
@@ -85,7 +90,7 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[S
     if _TAKES_TEXT.fullmatch(name) or _TAKES_WORDS.fullmatch(name):
         command = _command(given[0])
         yield ShellEscape(
-            "" if command.startswith(UNKNOWN) else command, "exact" if _is_all(call, command) else "filled in"
+            "" if command.startswith(UNKNOWN) else command, "exact" if _is_exact(call, command) else "filled in"
         )
     elif _TAKES_OTHER.fullmatch(name):
         yield ShellEscape("", "filled in")
@@ -104,8 +109,8 @@ def _writing(path: str, *, appends: bool) -> ShellEscape:
     return ShellEscape(f": {'>>' if appends else '>'} {word}", "writefile")
 
 
-def _is_all(call: ast.Call, command: str) -> bool:
-    """Whether the text tells all that will run."""
+def _is_exact(call: ast.Call, command: str) -> bool:
+    """Whether `command` is all that will run: no part is computed, and no keyword such as `env` changes it."""
     changing = ("executable", "env", "cwd", "input", None)
     return UNKNOWN not in command and not any(keyword.arg in changing for keyword in call.keywords)
 
@@ -133,6 +138,7 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Sh
 
 
 def _script(line: str, body: str) -> ShellEscape:
+    """`%%script PROGRAM`, which feeds the cell's body to the program."""
     program = re.sub(r"--(out|err|proc)[ =]\S+|--(bg|no-raise-error)", "", line).strip()
     if program in ("bash", "sh"):
         return ShellEscape(body)
@@ -146,6 +152,7 @@ def _interpolated(command: str) -> ShellEscape:
 
 
 def _command(node: ast.expr) -> str:
+    """The first argument of a `subprocess` call, be it a string or a list of words, as a shell command."""
     match node:
         case ast.List(words) | ast.Tuple(words):
             return " ".join(text if (text := _text(word)) == UNKNOWN else shlex.quote(text) for word in words)
@@ -155,6 +162,7 @@ def _command(node: ast.expr) -> str:
 
 
 def _text(node: ast.expr) -> str:
+    """The string that `node` makes, with UNKNOWN for each part that is computed."""
     match node:
         case ast.Constant(str(text)):
             return text

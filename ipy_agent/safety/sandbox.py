@@ -1,4 +1,4 @@
-"""Confining commands with bubblewrap."""
+"""The `sandbox` setting: running the agent's commands inside bubblewrap, where they can write only in the workspace."""
 
 import os
 import shlex
@@ -33,6 +33,7 @@ class Sandbox:
             raise ToolError(f"Not run. {error} Tell the user, and do not run it another way.") from None
 
     def state(self) -> str:
+        """A sentence for `/doctor`. Raises AgentError if the sandbox is on but cannot start."""
         if not self._on:
             return "The sandbox is off, so commands run with all your rights."
         self._tried_launcher()
@@ -40,10 +41,10 @@ class Sandbox:
         return f"The sandbox works: commands can write only in the workspace and a private /tmp, and {network}."
 
     def _tried_launcher(self) -> list[str]:
-        """The words that go before a command, once they have been seen to work."""
+        """The `bwrap … bash -c` that goes before a command. It is tried first, so that a failure names its cause."""
         if sys.platform != "linux":
             raise AgentError(f"The sandbox is on, but it needs Linux. {_WAY_OUT}")
-        # A confined command could put a program of that name in the workspace's own environment.
+        # The workspace is left out of the search, because a confined command could put its own `bwrap` there.
         folders = [folder for folder in os.get_exec_path() if not resolve(folder).is_relative_to(self._paths.workspace)]
         search = os.pathsep.join(folders)
         if not (bwrap := shutil.which("bwrap", path=search)):
@@ -70,7 +71,7 @@ class Sandbox:
         return launcher
 
     def _options(self) -> Iterator[str]:
-        # Its own process namespace ends every child with the command, and hides the kernel's environment.
+        # A separate process namespace ends every child with the command, and hides the kernel's environment.
         yield from ("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
         if self._offline:
             yield "--unshare-net"
@@ -89,7 +90,7 @@ class Sandbox:
         yield from ("--chdir", str(Path.cwd()))
 
     def _read_only(self) -> Iterator[str]:
-        """What would run outside the sandbox later."""
+        """Protect the workspace's control files, such as Git hooks, which would later run outside the sandbox."""
         workspace = self._paths.workspace
         git = workspace / ".git"
         kept = [path for path in (*workspace.iterdir(), *start_up_folders()) if self._paths.grants_control(path)]
@@ -104,13 +105,13 @@ class Sandbox:
                 yield from _mount("--ro-bind", path)
 
     def _hidden(self) -> Iterator[str]:
-        """Our keys and records, and the ways to have an unconfined process run something."""
+        """Hide the agent's keys and records, and the sockets through which a process outside would run code."""
         from jupyter_core.paths import jupyter_runtime_dir
 
         workspace = self._paths.workspace
         for folder in self._paths.private:
             if folder.is_relative_to(workspace):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Or a command could make it.
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Only a folder that exists can be hidden.
         services = [jupyter_runtime_dir(), f"/run/user/{os.getuid()}", "/run/dbus"]
         for folder in (*self._paths.private, *map(resolve, services)):
             if folder.is_dir() and not workspace.is_relative_to(folder):

@@ -51,10 +51,7 @@ def secret_file_names(names: Collection[str]) -> list[str]:
     return [name for name in names if _SECRET_FILES.match(name) and not _NOT_SECRET.match(name)]
 
 
-_LONGEST = 20_000
-
-
-# What counts as a secret
+# Names of variables, dict keys and columns
 
 
 class Suspicion(IntEnum):
@@ -63,12 +60,12 @@ class Suspicion(IntEnum):
     NONE = 0
     RELATED = 1  # `secret_name` or `key_file`: only a random value counts
     DOUBTFUL = 2  # `key` is often a column to join on, so in the kernel the value must look random
-    LIKELY = 3  # `token` is often a word of a text, so the value must be no ordinary word
-    CERTAIN = 4
-    PASSWORD = 5  # Even an ordinary word is then hidden everywhere.
+    LIKELY = 3  # `token` often holds a word of a text, so an ordinary word does not count
+    CERTAIN = 4  # `api_key`: any value counts
+    PASSWORD = 5  # `password`: even an ordinary word is hidden wherever it appears
 
 
-# These match a name as lower-case words with spaces between them.
+# These patterns match a name that has been split into lower-case words: `dbPassword` is "db password".
 _PASSWORD = r"\w*pass(word|wd|phrase|code)"
 _CERTAIN = (
     r"\w*secret|pwd?|credential|authorization|\w*(api|access|private|secret|account|license) ?key"
@@ -76,7 +73,7 @@ _CERTAIN = (
     r"|(db|database|user|admin|root|smtp|e?mail|s?ftp|ssh|\w*sql|pg|postgres|redis|mongo|proxy) ?pass"
 )
 _DOUBTFUL = r"\w*keys?|pass|auth|creds|credentials|secrets|dsn|conn|conn(ection)? ?str\w*|webhook|cookie|pat|salt"
-_DESCRIBES = re.compile(
+_DESCRIBES = re.compile(  # names such as `password_file`, which are about a secret but do not hold it
     r" (files?|path|dir|name|ur[li]|cols?|columns?|field|type|method|ids?|env|var|prompt|label|pattern|regex|policy"
     r"|len|length|count|size|strength)$|^(has|is|use|n|num|min|max) "
 )
@@ -86,22 +83,12 @@ _SUSPICIONS = {
     Suspicion.LIKELY: re.compile(rf"\b({_CERTAIN})\b|passwords$|token\b|(^pass|\bauth)$"),
     Suspicion.DOUBTFUL: re.compile(rf"\b({_DOUBTFUL})\b"),
 }
+# Two quick tests before those patterns: every name that they match holds one of the first pieces, and the second are
+# the pieces that are looked for in free text, where a bare `pw` or `pass` is too often something else.
 _ANY_SUSPICION = re.compile("pass|pw|secret|cred|auth|key|token|dsn|conn|webhook|cookie|pat|salt")
+NAME_PIECES_IN_TEXT = b"passw passphrase pwd _pw _pass secret token key".split()
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 TABLE_KEY = re.compile(r"(^|_)(SORT|PRIMARY|PARTITION|FOREIGN|JOIN|GROUP|MERGE|INDEX)_KEY$", re.IGNORECASE)
-
-_PLACEHOLDER = re.compile(r"(?i:true|false|none|null)|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%(\(\w+\))?s|[\W_]*")
-_LOCATION = re.compile(r"(~|\.{1,2})?(/[\w.@ -]+)+/?|[A-Z]:\\.*|[\w+]+://.*")
-PLAIN_WORD = re.compile(r"[^\W\d_]{1,11}|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|.{1,5}")
-_ORDINARY = re.compile(r"\D{1,19}|[^\W\d]+\d{0,2}|.{1,7}|\d+|.*\s.*", re.S)  # as a word of a text may be
-_IDENTIFIER = re.compile(r"(?:[a-z]+\d?|\d+)(?:[_/-](?:[a-z]+\d?|\d{1,8}[a-z]?))+")  # such as orders_2024_raw
-_RUN = re.compile(r"[\w+/!#%^*-]{12,}=*", re.ASCII)
-_WORD_OR_NUMBER = re.compile(r"[A-Za-z]{1,20}\d{0,8}|\d{1,14}[A-Za-z]{0,2}|")
-# Stock passwords, which are also everyday words of code.
-STOCK_PASSWORDS = frozenset(
-    "password passwd secret postgres postgresql mariadb mongodb oracle airflow jupyter docker default example testing "
-    "required optional hidden string object".split()
-)
 
 
 def is_secret_name(name: object) -> bool:
@@ -115,6 +102,7 @@ def is_secret(name: object, value: object) -> bool:
 
 
 def suspicion_of(name: object) -> Suspicion:
+    """A subclass of str counts as no name, so that none of the user's code runs."""
     return _suspicion_of_text(name[-100:]) if type(name) is str else Suspicion.NONE
 
 
@@ -127,7 +115,25 @@ def _suspicion_of_text(name: str) -> Suspicion:
     return Suspicion.RELATED if found and _DESCRIBES.search(words) else found
 
 
+# Values
+
+_LONGEST = 20_000  # characters of a value that are looked at
+_PLACEHOLDER = re.compile(r"(?i:true|false|none|null)|<.*>|\[.*\]|\$?\{.*\}|\$[A-Z_]+|%(\(\w+\))?s|[\W_]*")
+_LOCATION = re.compile(r"(~|\.{1,2})?(/[\w.@ -]+)+/?|[A-Z]:\\.*|[\w+]+://.*")
+PLAIN_WORD = re.compile(r"[^\W\d_]{1,11}|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|.{1,5}")
+_ORDINARY = re.compile(r"\D{1,19}|[^\W\d]+\d{0,2}|.{1,7}|\d+|.*\s.*", re.S)  # what `token` may hold in a text
+_IDENTIFIER = re.compile(r"(?:[a-z]+\d?|\d+)(?:[_/-](?:[a-z]+\d?|\d{1,8}[a-z]?))+")  # such as orders_2024_raw
+_RUN = re.compile(r"[\w+/!#%^*-]{12,}=*", re.ASCII)
+_WORD_OR_NUMBER = re.compile(r"[A-Za-z]{1,20}\d{0,8}|\d{1,14}[A-Za-z]{0,2}|")
+# Stock passwords, which are also everyday words of code.
+STOCK_PASSWORDS = frozenset(
+    "password passwd secret postgres postgresql mariadb mongodb oracle airflow jupyter docker default example testing "
+    "required optional hidden string object".split()
+)
+
+
 def is_secret_under(suspicion: Suspicion, value: object) -> bool:
+    """Whether `value` is a secret under a name of that `suspicion`."""
     text = as_text(value, suspicion) if suspicion else ""
     if _is_harmless(text):
         return False
@@ -137,6 +143,7 @@ def is_secret_under(suspicion: Suspicion, value: object) -> bool:
 
 
 def as_text(value: object, suspicion: Suspicion) -> str:
+    """The value as it would be printed, or "" if its type holds no secret. A number counts only as a password."""
     if type(value) is bytes:
         return value[:_LONGEST].decode("latin-1").strip()
     if type(value) is int and suspicion is Suspicion.PASSWORD and value.bit_length() < 256:
@@ -145,13 +152,15 @@ def as_text(value: object, suspicion: Suspicion) -> str:
 
 
 def _is_harmless(value: str) -> bool:
-    if _LOCATION.fullmatch(value):  # A webhook's address holds a key, and one key in 64 starts with a slash.
+    """Whether the value is a placeholder such as `<your key>`, or only the place where a secret is kept."""
+    if _LOCATION.fullmatch(value):
+        # A random part makes it a secret after all: a webhook's URL holds a key, and a base64 key may start with `/`.
         return not any(random_runs(value)) or os.path.lexists(value)
     return bool(_PLACEHOLDER.fullmatch(value))
 
 
 def random_runs(text: str) -> Iterator[str]:
-    """The stretches that are not made of words and numbers, as sales/Report2024_final is."""
+    """The parts of `text` that look random. One made of words and numbers, like sales/Report2024_final, does not."""
     for run in _RUN.findall(text):
         is_words = all(map(_WORD_OR_NUMBER.fullmatch, re.split("[_/-]", run)))
         if not is_words and (_mixes_letters_and_digits(run) or (len(run) >= 32 and "_" not in run)):
@@ -159,6 +168,7 @@ def random_runs(text: str) -> Iterator[str]:
 
 
 def may_be_a_password(value: str) -> bool:
+    """For a value in a secret file whose name says nothing."""
     is_mixed = _RUN.fullmatch(value) and _mixes_letters_and_digits(value)
     return bool(is_mixed) and not (_IDENTIFIER.fullmatch(value) or _is_harmless(value))
 

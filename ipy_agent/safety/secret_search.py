@@ -1,4 +1,7 @@
-"""Finding and reading secret files, so that their values can be masked wherever they turn up."""
+"""Searching the user's secret files and variables for values that `Secrets` should mask.
+
+The search runs after every cell and every tool call, which is why it is limited and remembers what it has read.
+"""
 
 import functools
 import os
@@ -16,7 +19,13 @@ from ipy_agent.core.introspection import ancestry, instance_dict, members, modul
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.safety.secret_names import Suspicion, secret_file_names, suspicion_of
 
-MAX_FOLDERS, MAX_ENTRIES, MAX_FILES = 2_000, 50_000, 200
+MAX_FOLDERS, MAX_ENTRIES, MAX_FILES = 2_000, 50_000, 200  # in the workspace, shallowest first
+MAX_ITEMS = 200  # of one dict, object or file
+_MAX_NESTED = 3_000  # items of all the dicts and objects in the kernel
+_MAX_DEPTH = 4  # of dicts and objects inside each other
+
+
+# Secret files
 
 # A name and its value, double-quoted, single-quoted or bare, as JSON, YAML, TOML, INI and Python write them.
 SETTING = re.compile(
@@ -31,34 +40,34 @@ _NOT_THE_USERS = frozenset(".git node_modules site-packages __pycache__ .cache".
 _PATH = re.compile(r"[\w~./\\-]{4,500}")
 
 
-class _Listing(NamedTuple):
-    changed: int
+class _SearchedFolder(NamedTuple):
+    changed: int  # its modification time when it was listed
     folders: list[str]
     secret_files: list[Path]
     entries: int
 
 
 class SecretFiles:
-    """A folder is listed again, and a file read again, only after it has changed."""
+    """Finds and reads secret files. A folder is listed again, and a file read again, only after it has changed."""
 
     def __init__(self) -> None:
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, _SearchedFolder] = {}
         self._noticed: list[Path] = []
         self._states: dict[Path, tuple[int, int]] = {}
 
     def notice(self, text: str) -> None:
-        """Adds the secret files that code, a command or its output names, wherever they are."""
+        """Also search the secret files that `text` (code, a command or its output) names, wherever they are."""
         paths = {path: re.split(r"[/\\]", path)[-1] for path in _PATH.findall(text)}
         names = set(secret_file_names(paths.values()))
         for path, name in paths.items():
             may_be_in_secret_folder = "/." in path or "\\." in path or path.startswith(".")
             if name in names or (may_be_in_secret_folder and holds_secrets(Path(path))):
                 file = resolve(path)
-                if os.path.isfile(file) and file not in self._noticed:  # noqa: PTH113 (false for a name too long)
+                if os.path.isfile(file) and file not in self._noticed:  # noqa: PTH113 (Path.is_file can raise.)
                     self._noticed = [*self._noticed[-MAX_FILES:], file]
 
     def changed(self, workspace: Path) -> Iterator[tuple[list[tuple[str, str]], str]]:
-        """Of each file that is new or changed: its named values, and the text in which to look for others."""
+        """For each secret file that is new or changed: its names and values, and text that may hold further keys."""
         for file in [*self._noticed, *self._under(str(workspace))]:
             with suppress(OSError):
                 status = file.stat()
@@ -67,10 +76,10 @@ class SecretFiles:
                     yield _contents(file)
 
     def _under(self, workspace: str) -> list[Path]:
-        """Nearest first. The current folder counts too, though not what is below it."""
-        listings: dict[str, _Listing] = {}
+        """The secret files directly in the current folder, then those of the workspace, shallowest first."""
+        listings: dict[str, _SearchedFolder] = {}
         folders, entries = [workspace], 0
-        for folder in folders:  # The list grows.
+        for folder in folders:  # Subfolders are appended as they are found.
             if len(listings) >= MAX_FOLDERS or entries >= MAX_ENTRIES:
                 break
             with suppress(OSError):
@@ -83,7 +92,7 @@ class SecretFiles:
         self._listings = listings
         return [file for listing in listings.values() for file in listing.secret_files][:MAX_FILES]
 
-    def _listing(self, folder: str) -> _Listing:
+    def _listing(self, folder: str) -> _SearchedFolder:
         changed = os.stat(folder).st_mtime_ns  # noqa: PTH116 (a Path for each folder doubles the time)
         if (known := self._listings.get(folder)) and known.changed == changed:
             return known
@@ -93,7 +102,7 @@ class SecretFiles:
         is_environment = "pyvenv.cfg" in names or "conda-meta" in names
         folders = [] if is_environment else [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
         secret: Iterable[str] = names if holds_secrets(Path(folder, "any")) else secret_file_names(names)
-        return _Listing(
+        return _SearchedFolder(
             changed,
             [entry.path for entry in folders if entry.name not in _NOT_THE_USERS],
             [Path(folder, name) for name in secret if not _PUBLIC.search(name)],
@@ -111,24 +120,23 @@ def _contents(file: Path) -> tuple[list[tuple[str, str]], str]:
     settings = [(name, "".join(spellings)) for name, *spellings in SETTING.findall(text)] + _NETRC.findall(text)
     if file.name == ".pgpass":
         settings += [("password", password) for password in _PGPASS.findall(text)]
-    elif len(text.split()) == 1 and not settings:  # The file is the key.
+    elif len(text.split()) == 1 and not settings:  # The whole file is one key.
         settings = [("secret", text)]
     return settings, text.replace("\\n", "\n")
 
 
-# Secrets among the user's variables
+# The user's variables
 
-MAX_ITEMS = 200  # of one dict, object or file
-_MAX_NESTED = 3_000  # items of all the dicts and objects in the kernel
-_MAX_DEPTH = 4
+# Matches `name = getpass(` and the like in a cell, after which `name` holds a secret whatever it is called.
 FROM_A_VAULT = re.compile(
     r"\b(\w{1,100}) *= *[\w.]{0,100}(?:getpass|get_password|get_secret|(?:secrets|userdata)\.get)\("
 )
-_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings|secret|cred|keys")  # names of modules
+# Only objects and classes from these modules are looked into: the user's own, and those that may hold settings.
+_HOLDS_SETTINGS = re.compile(r"__main__|^(types|argparse)$|config|settings|secret|cred|keys")
 
 
 def suspect_variables(variables: Mapping[str, object]) -> Iterator[tuple[Suspicion, object]]:
-    """The values under suspect names: variables first, the newest first, and then what they hold."""
+    """The values whose names suggest a secret: first the variables, newest first, then the items inside them."""
     waiting: deque[tuple[list[tuple[Any, object]], Suspicion, int]] = deque()
     waiting.append((list(variables.items())[::-1], Suspicion.NONE, 0))
     room = _MAX_NESTED
@@ -145,7 +153,7 @@ def suspect_variables(variables: Mapping[str, object]) -> Iterator[tuple[Suspici
 
 
 def _items(value: Any) -> list[tuple[Any, object]]:
-    """Runs none of the user's code."""
+    """The names and values inside a container or settings object, read without running any of the user's code."""
     cls = type(value)
     if cls is list or cls is tuple:
         return [(None, item) for item in value[:3]]

@@ -1,4 +1,4 @@
-"""All that the gate needs to know about the shell commands in an action."""
+"""Judging the shell commands in an action: what is refused, what asks in every mode, and what "always" covers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ipy_agent.core.events import Action
 from ipy_agent.core.text import visible
 from ipy_agent.safety.paths import PathRules, holds_secrets, resolve
 from ipy_agent.safety.shell_parser import ParsedCommands, commands_in
-from ipy_agent.safety.shell_programs import RUNNERS, SHELLS, FileUse, Invocation, starts_others
+from ipy_agent.safety.shell_programs import RUNNERS, SHELLS, FileUse, Invocation, runs_its_arguments
 from ipy_agent.safety.shell_words import UNKNOWN, literal, located, matches, quoted
 
 _MAX_WARNINGS = 5
@@ -25,59 +25,61 @@ _NO_DETOUR = "Do not try another way to the same effect. If it is needed, tell t
 
 @dataclass(frozen=True)
 class CommandVerdict:
-    refusal: str = ""  # for the model
-    warnings: tuple[str, ...] = ()  # reasons to ask in any mode
-    scopes: tuple[str, ...] = ()  # for each command that no rule allows, what "always" would cover; "" if nothing
+    refusal: str = ""  # why it must not run, written for the model
+    warnings: tuple[str, ...] = ()  # reasons to ask the user in any mode
+    # For each command that no allow rule covers: what an answer of "always" would cover, or "" if it is not offered.
+    scopes: tuple[str, ...] = ()
 
 
 def judge(action: Action, paths: PathRules, rules: CommandRules) -> CommandVerdict:
-    reading = commands_in(action.command, action.code)
-    commands = reading.commands
-    if not (commands or reading.uses):
+    parsed = commands_in(action.command, action.code)
+    if not (parsed.commands or parsed.uses):
         return CommandVerdict()
-    if ruin := ruin_in(reading):
-        return CommandVerdict(f"Not run: it would {ruin}, which is refused in every mode. {_NO_DETOUR}")
-    if rule := rules.denying(reading.calls):
+    if harm := _grave_harm(parsed):
+        return CommandVerdict(f"Not run: it would {harm}, which is refused in every mode. {_NO_DETOUR}")
+    if rule := rules.denying(parsed.calls):
         return CommandVerdict(f"Not run: the user's settings forbid `{rule}`. {_NO_DETOUR}")
-    if rules.sandboxed and len(commands) > bool(action.command):
+    started_by_python = parsed.commands[1:] if action.command else parsed.commands
+    if rules.sandboxed and started_by_python:
         return CommandVerdict(
             "Not run: the sandbox is on, and a command that Python starts (`!`, `%%bash`, `%pip`, subprocess) "
             "would run outside it. Use run_command for the command, and keep it out of the code."
         )
-    warnings = [f"This command could not be checked, because {doubt}." for doubt in reading.doubts]
-    if rule := rules.denying(reading.calls, perhaps=True):
+    warnings = [f"This command could not be checked, because {doubt}." for doubt in parsed.doubts]
+    if rule := rules.denying(parsed.calls, perhaps=True):
         warnings.append(f"This may turn out to be `{rule}`, which your settings forbid.")
-    concerns = Concerns(paths)
-    warnings += [concern for use in dict.fromkeys(reading.uses) for concern in concerns.of(use) if concern]
-    scopes = [scope_of(each.command, folder) if each.kind == "exact" else None for each, folder in commands]
-    needed = [f"`{scope}`" if scope else "" for scope in scopes if not (scope and rules.allows(scope))]
-    return CommandVerdict("", _few(warnings), tuple(needed))
+    files = _FileWarnings(paths)
+    warnings += [warning for use in dict.fromkeys(parsed.uses) for warning in files.about(use) if warning]
+    prefixes = [_prefix_of(each.command, folder) if each.kind == "exact" else None for each, folder in parsed.commands]
+    scopes = [f"`{prefix}`" if prefix else "" for prefix in prefixes if not (prefix and rules.allows(prefix))]
+    return CommandVerdict("", _few(warnings), tuple(scopes))
 
 
 def _few(warnings: list[str]) -> tuple[str, ...]:
     distinct = list(dict.fromkeys(warnings))
-    more = len(distinct) - _MAX_WARNINGS
-    return (*distinct[:_MAX_WARNINGS], *[f"And {more:,} more of the kind."] * (more > 0))
+    if len(distinct) > _MAX_WARNINGS:
+        distinct[_MAX_WARNINGS:] = [f"And {len(distinct) - _MAX_WARNINGS:,} more of the kind."]
+    return tuple(distinct)
 
 
-# The user's own rules about commands.
+# The user's allow and deny rules
 
 
 @dataclass(frozen=True)
 class CommandRules:
     allow: Sequence[str] = ()
     deny: Sequence[str] = ()
-    sandboxed: bool = False  # so a shell that the kernel starts would be a way out
+    sandboxed: bool = False  # If so, Python may start no command, since that one would not be confined.
 
     def __post_init__(self) -> None:
         for rule in (*self.allow, *self.deny):
             _words(rule)
 
-    def allows(self, scope: CommandPrefix) -> bool:
-        return any(scope.is_within(_words(rule)) for rule in self.allow)
+    def allows(self, prefix: CommandPrefix) -> bool:
+        return any(prefix.is_within(_words(rule)) for rule in self.allow)
 
     def denying(self, calls: Sequence[Invocation], *, perhaps: bool = False) -> str:
-        """The first rule that forbids one of `calls`, or that may do so once their unknown words are known."""
+        """The first deny rule that matches one of `calls`, or "". With `perhaps`, an unknown word matches anything."""
         return next((rule for rule in self.deny if _forbids(Invocation(_words(rule), None), calls, perhaps)), "")
 
 
@@ -111,7 +113,7 @@ def _has(call: Invocation, option: str) -> bool:
 
 
 def _starts_with(arguments: Sequence[str], wanted: list[str], perhaps: bool) -> bool:
-    """Options may come between, each perhaps with a value: `git -C repo push` is `git push`."""
+    """Whether the operands start with `wanted`. Options and their values are skipped: `git -C x push` is a push."""
     after_option = False
     for word in map(literal, arguments):
         if not wanted or (perhaps and UNKNOWN in word):
@@ -124,7 +126,7 @@ def _starts_with(arguments: Sequence[str], wanted: list[str], perhaps: bool) -> 
     return not wanted
 
 
-# The accidents that no mode and no answer allows.
+# Commands that are refused in every mode, whatever the user would answer
 
 _AS_ANOTHER_USER = re.compile(r"sudo|sudoedit|su|doas|pkexec|run0|runuser")
 _STOPS = re.compile(r"shutdown|reboot|halt|poweroff|kexec")
@@ -133,21 +135,21 @@ _PARTITIONS = re.compile(r"[cs]?fdisk|s?gdisk|parted")
 _SYSTEM = "bin boot dev etc home lib lib64 opt root sbin srv usr var usr/bin usr/lib Applications Library System Users"
 _HARMLESS_DEVICE = re.compile(r"/dev/(null|zero|full|u?random|std(in|out|err)|tty|(fd|pts)/.*)")
 _NO_DEVICE = re.compile(r"/dev/(shm|tcp|udp)(/.*)?")
-_EVERYTHING = re.compile(r"(/+(\*+|\?\*|\.\*|\.\[[!^]\.\]\*|\.\?\?\*|\*\.\*))+/*$")
+_EVERYTHING = re.compile(r"(/+(\*+|\?\*|\.\*|\.\[[!^]\.\]\*|\.\?\?\*|\*\.\*))+/*$")  # an ending such as `/*` or `/.*`
 
 
-def ruin_in(reading: ParsedCommands) -> str:
-    """What the commands would do, completing "it would …", or ""."""
-    if reading.fork_bomb:
+def _grave_harm(parsed: ParsedCommands) -> str:
+    """The harm that the commands would do to the machine, completing "it would …", or "" if none."""
+    if parsed.fork_bomb:
         return "start processes without end"
-    return next(filter(None, [*map(_of_call, reading.calls), *map(_of_use, reading.uses)]), "")
+    return next(filter(None, [*map(_harm_by_program, parsed.calls), *map(_harm_to_files, parsed.uses)]), "")
 
 
-def is_harmless_device(path: Path) -> bool:
+def _is_harmless_device(path: Path) -> bool:
     return bool(_HARMLESS_DEVICE.fullmatch(os.path.normpath(path)))
 
 
-def _of_call(call: Invocation) -> str:
+def _harm_by_program(call: Invocation) -> str:
     program, operands = call.program, call.operands()
     if _AS_ANOTHER_USER.fullmatch(program):
         return "run with another user's rights"
@@ -168,29 +170,27 @@ def _of_call(call: Invocation) -> str:
     return ""
 
 
-def _of_use(use: FileUse) -> str:
+def _harm_to_files(use: FileUse) -> str:
     if use.how in ("name", "read"):
         return ""
-    spread = _EVERYTHING.sub("/", use.word if use.word.startswith("/") else f"./{use.word}")
-    emptied = located(literal(spread), use.folder) if _EVERYTHING.search(f"/{use.word}") else None
-    if emptied and (use.how == "remove" or use.recursive) and _is_vital(resolve(emptied), use):
-        return f"{_verb(use)} everything in {resolve(emptied)}"
+    verb = "remove" if use.how == "remove" else "change"
+    if (use.how == "remove" or use.recursive) and _EVERYTHING.search(f"/{use.word}"):
+        folder_word = _EVERYTHING.sub("/", use.word if use.word.startswith("/") else f"./{use.word}")
+        if (folder := located(literal(folder_word), use.folder)) and _is_vital(resolve(folder), use):
+            return f"{verb} everything in {resolve(folder)}"
     for named, path in use.paths():
         if use.recursive and use.how != "overwrite" and _is_vital(path, use):
-            return f"{_verb(use)} all of {path}"
-        if _is_device(path) and (use.how == "remove" or not any(map(is_harmless_device, (named, path)))):
+            return f"{verb} all of {path}"
+        if _is_device(path) and (use.how == "remove" or not any(map(_is_harmless_device, (named, path)))):
             return f"write to the device {path}"
     return ""
 
 
-def _verb(use: FileUse) -> str:
-    return "remove" if use.how == "remove" else "change"
-
-
 def _is_vital(path: Path, use: FileUse) -> bool:
+    """Whether `path` is the home folder, a folder above it, or a system folder."""
     home = resolve(Path.home())
     if path == home:
-        return use.how == "remove"  # Mending the permissions of one's own files is no ruin.
+        return use.how == "remove"  # `chmod -R` on one's own home folder is a common repair.
     return home.is_relative_to(path) or str(path)[1:] in _SYSTEM.split() or path in map(resolve, ["/etc", "/var"])
 
 
@@ -198,33 +198,35 @@ def _is_device(path: Path) -> bool:
     return (str(path).startswith("/dev/") and not _NO_DEVICE.fullmatch(str(path))) or path.name == "sysrq-trigger"
 
 
-# Which of the files that a command touches are worth a question in any mode.
+# Files that make a command ask in every mode
 
-_PUBLIC = "/usr /bin /sbin /lib /lib64 /etc /opt /proc /sys /dev /nix /System /Library /Applications"
-_ROOT_IF_EMPTY = re.compile(rf"{UNKNOWN}/+\**")
+_READABLE_BY_ALL = "/usr /bin /sbin /lib /lib64 /etc /opt /proc /sys /dev /nix /System /Library /Applications"
+_ROOT_IF_EMPTY = re.compile(rf"{UNKNOWN}/+\**")  # as in `rm -r $BUILD/*`
 
 
-class Concerns:
+class _FileWarnings:
+    """The path rules as they apply to commands, which may also read system folders and use temporary ones."""
+
     def __init__(self, rules: PathRules) -> None:
         self._rules = rules
-        self._public = [resolve(folder) for folder in (*_PUBLIC.split(), sys.prefix, sys.base_prefix)]
+        self._public = [resolve(folder) for folder in (*_READABLE_BY_ALL.split(), sys.prefix, sys.base_prefix)]
         self._temporary = {resolve(folder) for folder in ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir())}
         self._home = resolve(Path.home())
 
-    def of(self, use: FileUse) -> Iterator[str]:
+    def about(self, use: FileUse) -> Iterator[str]:
         if use.how == "remove" and use.recursive and _ROOT_IF_EMPTY.fullmatch(use.word):
             yield "If its variable is empty, this removes everything from the root folder down."
         elif use.how != "name" and use.word.startswith(UNKNOWN) and holds_secrets(name := Path(literal(use.word))):
             yield f"{name.name} may hold secrets."
         for named, path in use.paths():
-            if not is_harmless_device(named) and not is_harmless_device(path):
-                yield self._of_path(use, Path(os.path.normpath(named)), path)
+            if not _is_harmless_device(named) and not _is_harmless_device(path):
+                yield self._about_path(use, Path(os.path.normpath(named)), path)
 
-    def _of_path(self, use: FileUse, named: Path, path: Path) -> str:
+    def _about_path(self, use: FileUse, named: Path, path: Path) -> str:
         rules, writing = self._rules, use.how not in ("name", "read")
         if rules.is_private(path):
             return rules.concern(path, writing=writing)
-        # To an unknown program, a word such as `credentials` is a file only if there is one.
+        # For a program that is not listed, a word such as `credentials` counts as a file only if the file exists.
         if (holds_secrets(named) or holds_secrets(path)) and (use.how != "name" or os.path.lexists(path)):
             return f"{(named if holds_secrets(named) else path).name} may hold secrets."
         if use.how == "name" or self._is_scratch(path):
@@ -239,7 +241,7 @@ class Concerns:
         return rules.concern(below[0] if below else path, writing=writing)
 
     def _is_scratch(self, path: Path) -> bool:
-        """In a temporary folder, away from the workspace, the home folder and our own programs there."""
+        """Whether `path` is in a temporary folder, and apart from any workspace, home or agent's folder there."""
         for folder in self._temporary:
             if folder in path.parents and not path.is_relative_to(self._rules.workspace):
                 top = folder / path.relative_to(folder).parts[0]
@@ -248,10 +250,10 @@ class Concerns:
         return False
 
 
-# What "always" and an allow rule may cover: one program and subcommand, and nothing that rides along.
+# What "always" and an allow rule cover: one program and subcommand, and nothing else that the command could run
 
 _MAX_LENGTH = 10_000
-# Much narrower than the grammar on purpose, so that no fault of the parser's can widen a permission.
+# A plain command is matched by this narrow pattern, not by the parser, so that a parser bug cannot widen a permission.
 _WORD = r"""(?:[\w@%+=:,./*?~^-]|'[^']*'|"[^"$`\\]*")++"""
 _PLAIN = re.compile(rf"{_WORD}(?:[ \t]++{_WORD})*+")
 _NO_SUBCOMMAND = re.compile(
@@ -259,11 +261,12 @@ _NO_SUBCOMMAND = re.compile(
     r"|cut|jq|mkdir|touch|cp|mv|rm|rmdir|ln|chmod|tar|unzip|gzip|curl|wget|ps|free|nproc|uname|nvidia-smi"
     r"|pytest|mypy|pyright|black|flake8|pylint|isort"
 )
-_TWO_LEVELS = re.compile(
+_TWO_SUBCOMMANDS = re.compile(
     r"(gh|aws|gcloud|az) .*|git (stash|remote|worktree|submodule|lfs|bisect)|uv (pip|tool|python)|(npm|pnpm|yarn) run"
     r"|(conda|mamba|micromamba) env|docker (compose|image|container|volume|system|network)|jupyter (kernelspec|server)"
 )
 _INTERPRETERS = (*SHELLS, "python", "ipython", "node", "perl", "ruby", "rscript", "julia", "php", "lua")
+# Programs and subcommands whose arguments are code or another command.
 _TAKES_CODE = re.compile(
     r"([gm]?awk|sed|ssh|source|\.|r|sqlite3|duckdb|psql|mysql|n?vim?|ex|ed|emacs|gdb|script|tmux|screen|at|crontab"
     r"|srun|mpirun|mpiexec|chroot|unshare|nsenter|bwrap|export|timeit|pdb|cprofile|runpy|trace)( .*)?"
@@ -272,6 +275,7 @@ _TAKES_CODE = re.compile(
     r"|git (config|filter-branch|difftool|mergetool|bisect run|submodule( -\S+)* foreach)( .*)?",
     re.DOTALL,
 )
+# Options whose value is run: first those that mean so in any program, then those of particular programs.
 _ANY_RUNNING_OPTION = re.compile(r"--([\w-]+-)?(exec|eval|command|cmd|program|editor|shell|pager)(=.*)?", re.DOTALL)
 _RUNNING_OPTIONS = {
     "find": "-exec -execdir -ok -okdir -delete",
@@ -296,9 +300,11 @@ _RUNNING_OPTIONS = {
 
 @dataclass(frozen=True)
 class CommandPrefix:
+    """The first words of a plain command, such as `git status`, which a lasting permission can name."""
+
     words: Sequence[str]  # the whole command
-    length: int  # how many of them "always" stands for
-    least: int  # how many of them a rule must name
+    length: int  # how many words an answer of "always" covers
+    least: int  # how many words an allow rule must name: `python train.py`, not `python`
 
     def __str__(self) -> str:
         return shlex.join(self.words[: self.length])
@@ -307,8 +313,8 @@ class CommandPrefix:
         return len(rule) >= self.least and list(self.words[: len(rule)]) == list(rule)
 
 
-def scope_of(command: str, folder: Path | None) -> CommandPrefix | None:
-    """None for anything but one plain command."""
+def _prefix_of(command: str, folder: Path | None) -> CommandPrefix | None:
+    """None unless `command` is one program with plain arguments, none of which it would run."""
     if len(command) > _MAX_LENGTH:
         return None
     if not _PLAIN.fullmatch(command := command.strip(" \t\n")) or visible(command) != command:
@@ -323,6 +329,7 @@ def scope_of(command: str, folder: Path | None) -> CommandPrefix | None:
 
 
 def _lengths(words: Sequence[str]) -> tuple[int, int] | None:
+    """The `length` and `least` of a `CommandPrefix`, or None if no prefix is safe to allow."""
     call = Invocation([quoted(word) for word in words], None)
     program, rest = call.program, list(words[1:])
     if (program == "python" and rest[:1] == ["-m"]) or (program in RUNNERS and rest[:1] == ["run"]):
@@ -330,12 +337,12 @@ def _lengths(words: Sequence[str]) -> tuple[int, int] | None:
         return inner and (inner[0] + 2, inner[1] + 2)
     if program in _INTERPRETERS:
         return (2, 2) if rest and (not rest[0].startswith(("-", "+")) or rest == ["--version"]) else None
-    if starts_others(call) or _is_handed_something_to_run(call):
+    if runs_its_arguments(call) or _is_handed_something_to_run(call):
         return None
     if _NO_SUBCOMMAND.fullmatch(program):
         return 1, 1
-    length = 3 if _TWO_LEVELS.fullmatch(" ".join([program, *rest[:1]])) else 2
-    # After an option, nothing says which word is the subcommand.
+    length = 3 if _TWO_SUBCOMMANDS.fullmatch(" ".join([program, *rest[:1]])) else 2
+    # An option before the subcommand may take a value, which hides the subcommand. Then every word must match.
     return len(words) if any(word.startswith("-") for word in words[:length]) else length, 1
 
 

@@ -1,4 +1,7 @@
-"""Shell words, held as glob patterns so that a wildcard stays distinct from a quoted star."""
+"""Expanding shell words as Bash would (quotes, braces, variables, `~`, wildcards), without running anything.
+
+A word is held as a glob pattern, so that a wildcard stays distinct from a quoted star: `*` against `[*]`.
+"""
 
 import glob
 import itertools
@@ -13,10 +16,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-UNKNOWN = "…"  # stands for whatever only running the command would tell
-MAX_SPELLINGS = 1_000  # of one word, through braces and loop variables
-MAX_MATCHES = 10_000
-_MAX_WILD_LEVELS = 3  # Deeper patterns can take minutes to match nothing.
+UNKNOWN = "…"  # stands for any part of a word that is only known once the command runs
+MAX_EXPANSIONS = 1_000  # of one word, through braces and loop variables
+MAX_MATCHES = 10_000  # files that one wildcard is followed to
+_MAX_WILD_LEVELS = 3  # A pattern with wildcards in more folder levels can take minutes to match nothing.
+_BREAK = "\0"  # marks where an unquoted value is split into words
+_QUOTED_COMMA = "\1"  # stands for a quoted comma until braces have been expanded
+_SUBSTITUTION = re.compile(r"\\.|`((?:\\.|[^`\\])*)`|(\$\()(?!\()", re.DOTALL)
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?\?[^}]*|:?[-=]([^}]*))?\}")
 _ESCAPED = re.compile(r"\[([*?[])\]")
 _BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 
@@ -26,10 +33,12 @@ class Unreadable(Exception):
 
 
 def quoted(text: str) -> str:
+    """The word that means exactly `text`."""
     return glob.escape(text)
 
 
 def literal(word: str) -> str:
+    """The text of `word`, with no wildcard expanded. The inverse of `quoted`."""
     return _ESCAPED.sub(r"\1", word)
 
 
@@ -37,59 +46,40 @@ def is_wild(word: str) -> bool:
     return bool(re.search(r"[*?]|\[.+\]", _ESCAPED.sub("", word)))
 
 
-def without_braces(word: str) -> list[str]:
-    """`a{b,c}` as `ab` and `ac`."""
-    done, waiting = [], [word]
-    while waiting:
-        word = waiting.pop()
-        if found := _BRACES.search(word):
-            waiting += [word[: found.start()] + choice + word[found.end() :] for choice in found[1].split(",")[::-1]]
-        else:
-            done.append(word)
-        if len(done) + len(waiting) > MAX_SPELLINGS:
-            raise Unreadable(f"one word has over {MAX_SPELLINGS:,} expansions")
-    return done
-
-
 def matches(word: str, folder: Path | None) -> list[str]:
-    """What the shell would hand the program for `word`."""
+    """The file names that the shell puts in place of `word`, or the word itself if none match."""
     if 0 < sum(map(is_wild, word.split("/"))) <= _MAX_WILD_LEVELS and (folder or word.startswith("/")):
-        found = sorted(itertools.islice(glob.iglob(word, root_dir=folder), MAX_MATCHES))  # noqa: PTH207  (Path's matches dot files.)
+        found = sorted(itertools.islice(glob.iglob(word, root_dir=folder), MAX_MATCHES))  # noqa: PTH207  (Path.glob also matches dot files.)
         return found or [literal(word)]
     return [literal(word)]
 
 
 def located(name: str, folder: Path | None) -> Path | None:
-    """`name` as an absolute path with its links still in it, or None if its start is unknown."""
+    """`name` as an absolute path, with links not yet resolved. None if it starts in an unknown folder."""
     if name.startswith("/"):
         return Path(name)
     return folder / name if folder and name and not name.startswith(UNKNOWN) else None
 
 
-# From a word as it is written to what the program would get, as far as that shows without running anything.
-
-
-_BREAK = "\0"  # where an unquoted value falls apart into words
-_QUOTED_COMMA = "\1"
-_SUBSTITUTION = re.compile(r"\\.|`((?:\\.|[^`\\])*)`|(\$\()(?!\()", re.DOTALL)
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?\?[^}]*|:?[-=]([^}]*))?\}")
+def text_of(node: "Node") -> str:
+    return (node.text or b"").decode("utf-8", "replace")
 
 
 @dataclass
 class Expander:
-    """One shell's folder and variables. `run` takes note of a substituted command, and returns its output."""
+    """Expands words with one shell's folder and variables."""
 
-    run: Callable[[str, "Expander"], str]
+    substitute: Callable[[str, "Expander"], str]  # records the command in a `$(…)`, and returns what it would print
     folder: Path | None
     variables: dict[str, list[str]] = field(default_factory=dict)  # A loop variable has several values.
 
     def subshell(self) -> "Expander":
-        return Expander(self.run, self.folder, dict(self.variables))
+        return Expander(self.substitute, self.folder, dict(self.variables))
 
     def words(self, parts: Sequence["Node"]) -> list[str]:
-        """The words that come of `parts`, which touch each other."""
-        spellings = self._joined([self._part(part) for part in parts])
-        words = [word for spelling in spellings for each in without_braces(spelling) for word in each.split(_BREAK)]
+        """Expand one written word, given as its adjacent `parts`. It may become several words, or none."""
+        spellings = _joined([self._part(part) for part in parts])
+        words = [word for spelling in spellings for each in _expand_braces(spelling) for word in each.split(_BREAK)]
         if text_of(parts[0]).startswith(("~", "{")):
             words = [self._with_home(word) for word in words]
         elif assigned := re.match(r"\w+=(?=~)", text_of(parts[0])):
@@ -98,18 +88,19 @@ class Expander:
         return [word.replace(_QUOTED_COMMA, ",") for word in kept]
 
     def note_substitutions(self, text: str) -> None:
-        """For here-documents and `${…}`, in which the grammar overlooks some."""
+        """Record each `$(…)` and backtick command in `text`. The grammar misses some in here-documents and `${…}`."""
         position = 0
         while found := _SUBSTITUTION.search(text, position):
             position = _closing(text, found.end()) if found[2] else found.end()
             if inner := text[found.end() : position - 1] if found[2] else found[1]:
-                self.run(inner, self.subshell())
+                self.substitute(inner, self.subshell())
 
     def _part(self, node: "Node", in_quotes: bool = False) -> list[str]:
+        """Every text that this part of a word may stand for."""
         text = text_of(node)
         match node.type:
             case "concatenation" | "command_name" | "translated_string":
-                return self._joined([self._part(child) for child in node.children if child.type != "$"])
+                return _joined([self._part(child) for child in node.children if child.type != "$"])
             case "raw_string":
                 return [_protected(text[1:-1])]
             case "ansi_c_string":
@@ -122,7 +113,7 @@ class Expander:
             case "command_substitution" | "process_substitution":
                 text = text.strip()
                 inner = re.sub(r"\\([`\\$])", r"\1", text[1:-1]) if text.startswith("`") else text[2:-1]
-                output = self.run(inner, self.subshell())
+                output = self.substitute(inner, self.subshell())
                 values = [quoted(output.strip()) if node.type == "command_substitution" else UNKNOWN]
             case "arithmetic_expansion" | "brace_expression" | "array":
                 self.note_substitutions(text)
@@ -139,7 +130,7 @@ class Expander:
                 start = child.end_byte - node.start_byte - len(written.lstrip())
                 pieces += [[_double_quoted(source[position:start])], self._part(child, in_quotes=True)]
                 position = child.end_byte - node.start_byte
-        return self._joined([*pieces, [_double_quoted(source[position:-1])]])
+        return _joined([*pieces, [_double_quoted(source[position:-1])]])
 
     def _value(self, expansion: str) -> list[str]:
         if not (found := _VARIABLE.fullmatch(expansion)):
@@ -152,7 +143,7 @@ class Expander:
         if name == "IFS":
             return [" "]
         value = str(Path.home()) if name == "HOME" else os.environ.get(name, "")
-        # Other values may be secrets, and must not turn up in a message.
+        # Only paths and the user's name are filled in: any other value may be a secret, and a warning would show it.
         if value.startswith("/") or (value and name == "USER"):
             return [quoted(value)]
         return [self._with_home(found[3]) if not value and re.fullmatch(r"[\w/.~*-]+", found[3] or "") else UNKNOWN]
@@ -161,19 +152,37 @@ class Expander:
         first, slash, rest = word.partition("/")
         if not re.fullmatch(r"~[\w.-]*", first):
             return word
-        return quoted(os.path.expanduser(literal(first))) + slash + rest  # noqa: PTH111  (Path's raises.)
+        return quoted(os.path.expanduser(literal(first))) + slash + rest  # noqa: PTH111  (Path.expanduser raises for an unknown user.)
 
-    @staticmethod
-    def _joined(pieces: list[list[str]]) -> list[str]:
-        if math.prod(map(len, pieces)) > MAX_SPELLINGS:
-            raise Unreadable(f"one word has over {MAX_SPELLINGS:,} expansions")
-        if sum(len(piece) for choices in pieces for piece in choices) > 1_000_000:
-            raise Unreadable("one word grows to over a million characters")
-        return ["".join(choice) for choice in itertools.product(*pieces)]
+
+def _joined(pieces: list[list[str]]) -> list[str]:
+    """Every word that can be made by taking one choice from each piece."""
+    _limit_expansions(math.prod(map(len, pieces)))
+    if sum(len(piece) for choices in pieces for piece in choices) > 1_000_000:
+        raise Unreadable("one word grows to over a million characters")
+    return ["".join(choice) for choice in itertools.product(*pieces)]
+
+
+def _expand_braces(word: str) -> list[str]:
+    """`a{b,c}` as `ab` and `ac`."""
+    done, waiting = [], [word]
+    while waiting:
+        word = waiting.pop()
+        if found := _BRACES.search(word):
+            waiting += [word[: found.start()] + choice + word[found.end() :] for choice in found[1].split(",")[::-1]]
+        else:
+            done.append(word)
+        _limit_expansions(len(done) + len(waiting))
+    return done
+
+
+def _limit_expansions(number: int) -> None:
+    if number > MAX_EXPANSIONS:
+        raise Unreadable(f"one word has over {MAX_EXPANSIONS:,} expansions")
 
 
 def _closing(text: str, start: int) -> int:
-    """Just past the bracket that closes the one before `start`."""
+    """The position just after the `)` that closes the `(` before `start`."""
     depth = 1
     for found in re.compile(r"""\\.|'[^']*'|"[^"$`]*"|[()]""", re.DOTALL).finditer(text, start):
         depth += {"(": 1, ")": -1}.get(found[0], 0)
@@ -183,6 +192,7 @@ def _closing(text: str, start: int) -> int:
 
 
 def _protected(text: str) -> str:
+    """Quoted text, in which neither wildcards nor braces expand."""
     return quoted(text).replace(",", _QUOTED_COMMA)
 
 
@@ -191,6 +201,8 @@ def _double_quoted(source: bytes) -> str:
 
 
 def _ansi_c(text: str) -> str:
+    """The inside of `$'…'`, with its backslash escapes decoded."""
+
     def character(found: re.Match[str]) -> str:
         if found[3]:
             return {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}.get(found[3], UNKNOWN)
@@ -198,7 +210,3 @@ def _ansi_c(text: str) -> str:
         return chr(code) if 0 < code < 0xD800 else UNKNOWN
 
     return re.sub(r"\\(?:(x[\da-fA-F]{1,2}|u[\da-fA-F]{1,4})|([0-7]{1,3})|(.))", character, text)
-
-
-def text_of(node: "Node") -> str:
-    return (node.text or b"").decode("utf-8", "replace")

@@ -1,6 +1,7 @@
-"""write_file, edit_file and delete_file."""
+"""The tools that change files: write_file, edit_file and delete_file."""
 
 import difflib
+import functools
 import os
 import shutil
 import stat
@@ -30,15 +31,16 @@ from ipy_agent.tools.text_files import (
     shown,
 )
 
-_MAX_LINES_COMPARED = 20_000
-_MAX_NAMED = 20
+_MAX_LINES_COMPARED = 20_000  # in the search for the line that is nearest to a missed `old_str`
+_MAX_NAMED = 20  # of a folder's contents, in the question before it is deleted
 
 
 def write_file(context: Context, /, path: str, content: str, encoding: str = "") -> Steps:
     """Create a file, or replace all of one. Parent folders are made. For a small change use edit_file."""
     target = locate(path)
     seen, file = _open_for_change(context, target, encoding)
-    return (yield from _save(context, target, seen, file, content))
+    text = unmasked(content.replace("\r\n", "\n"), file.text, context.mask) if MASK in content else content
+    return (yield from _save(context, target, seen, file, text))
 
 
 def edit_file(
@@ -46,38 +48,49 @@ def edit_file(
 ) -> Steps:
     """Replace exact text in a file. `old_str` must match once, unless `replace_all`; if empty, it creates the file."""
     target = locate(path)
-    if old_str and target not in context.seen_files and context.paths.concern(target, writing=False):
-        # Otherwise "not found, the nearest line is…" would read the file without a question.
-        raise ToolError(f"Read {shown(target)} with read_file first.")
     if old_str:
-        require_file(target)
-    if old_str and not (context.values or is_code(target)):
-        raise ToolError(f"{shown(target)} may hold data values, which are not shared. Change it with code.")
+        _require_readable(context, target)
     seen, file = _open_for_change(context, target, encoding)
-    text, old = file.text, old_str.removeprefix("\ufeff").replace("\r\n", "\n")
-    if MASK in old:
-        text = context.mask(text)
-    if not old:
-        if text:
-            raise ToolError(f"{shown(target)} exists. Give the text to replace as old_str, or use write_file.")
-        return (yield from _save(context, target, seen, file, new_str))
+    mask = functools.cache(context.mask)  # Masking a large file is slow, and two steps below may need it.
+    if old := old_str.removeprefix("\ufeff").replace("\r\n", "\n"):
+        text = _replaced(target, file, old, new_str, replace_all, mask)
+    elif file.text:
+        raise ToolError(f"{shown(target)} exists. Give the text to replace as old_str, or use write_file.")
+    else:
+        text = new_str
+    if MASK in text:
+        text = unmasked(text.replace("\r\n", "\n"), file.text, mask)
+    return (yield from _save(context, target, seen, file, text))
+
+
+def _require_readable(context: Context, target: Path) -> None:
+    """An edit that misses quotes the nearest line, so it is refused where the model may not read the file."""
+    if target not in context.seen_files and context.paths.concern(target, writing=False):
+        raise ToolError(f"Read {shown(target)} with read_file first.")
+    require_file(target)
+    if not (context.values or is_code(target)):
+        raise ToolError(f"{shown(target)} may hold data values, which are not shared. Change it with code.")
+
+
+def _replaced(target: Path, file: TextFile, old: str, new: str, every: bool, mask: Callable[[str], str]) -> str:
+    """The file's text with `new` in place of `old`. If `old` holds a mask, the whole text is masked."""
+    text = mask(file.text) if MASK in old else file.text
     if old not in text and unicodedata.normalize("NFD", old) in text:
         # Text from macOS may hold its accents as separate characters, which a model does not type.
-        old, new_str = (unicodedata.normalize("NFD", part) for part in (old, new_str))
-    matches = text.count(old)
-    if matches == 0:
+        old, new = (unicodedata.normalize("NFD", part) for part in (old, new))
+    if old not in text:
         doubt = f" {file.doubt}".rstrip()
-        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, text, context.mask)}")
-    if not replace_all and text.find(old) != text.rfind(old):
-        raise ToolError(
-            f"old_str is in {shown(target)} {max(matches, 2)} times. Add the lines around it, or set replace_all."
-        )
-    if old == new_str:
+        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, text, mask)}")
+    if not every and text.find(old) != text.rfind(old):
+        matches = max(text.count(old), 2)  # `count` misses matches that overlap.
+        raise ToolError(f"old_str is in {shown(target)} {matches} times. Add the lines around it, or set replace_all.")
+    if old == new:
         raise ToolError("old_str and new_str are the same, so nothing would change.")
-    return (yield from _save(context, target, seen, file, text.replace(old, new_str)))
+    return text.replace(old, new)
 
 
 def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[object, TextFile]:
+    """The file's fingerprint, which is None if it does not exist yet, and its contents."""
     if not target.is_dir():
         context.notebook.require_closed(target)
     if not target.exists():
@@ -89,7 +102,6 @@ def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[obj
 
 
 def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
-    text = unmasked(text.replace("\r\n", "\n"), file.text, context.mask) if MASK in text else text
     data = file.bytes_for(text)
     if target.suffix == ".ipynb" and not _is_faulty_notebook(file):
         require_valid(data, target.name)
@@ -105,7 +117,7 @@ def _save(context: Context, target: Path, seen: object, file: TextFile, text: st
 
 
 def _is_faulty_notebook(file: TextFile) -> bool:
-    """One that is faulty already may take several edits to mend."""
+    """A notebook that is already invalid may be saved invalid, since mending it can take several edits."""
     try:
         require_valid(file.stored.encode("utf-8", "replace"), file.name)
     except ToolError:
@@ -114,6 +126,7 @@ def _is_faulty_notebook(file: TextFile) -> bool:
 
 
 def _nearest(old: str, text: str, mask: Callable[[str], str]) -> str:
+    """Advice after a miss, quoting the line that is most like the first line of `old` that is not in the file."""
     lines = mask("\n".join(text.split("\n", _MAX_LINES_COMPARED)[:_MAX_LINES_COMPARED])).split("\n")
     present = set(lines)
     wanted = [line for line in old.split("\n") if line.strip()]
@@ -147,14 +160,14 @@ def delete_file(context: Context, /, path: str) -> Steps:
     guarded = context.paths.guarded_below(target) if is_folder else []
     yield Action(
         "delete",
-        f"Delete {shown(target)}{'/' * is_folder} ({extent})",
+        f"Delete {shown(target)}{'/' if is_folder else ''} ({extent})",
         _names_in(guarded, inside),
         paths=(target, *guarded),
         warning="" if recoverable else "This is too large to keep a copy of: it cannot be undone.",
     )
     if recoverable:
         with _naming_trash_faults(target):
-            # The place is for the user alone: told of it, a model goes after the copy.
+            # Only the user is told where the copy is. A model that hears of it tries to delete the copy too.
             kept = f"Kept for a week at {context.trash.put(target)}"
         return replace(Output.plain(f"Deleted {shown(target)}."), findings=(kept,))
     if is_folder:

@@ -11,12 +11,13 @@ from ipy_agent.notebook.ipynb import MAX_BYTES
 from ipy_agent.tools.base import Output
 from ipy_agent.tools.text_files import shown
 
-# In a notebook's metadata, and in the YAML header of its text.
+# The `formats` setting, both in a notebook's JSON metadata and in the YAML header of its text half.
 _OWN_FORMATS = re.compile(rb"""jupytext"?:\s.{0,1000}?\bformats"?:\s*["']?([^"'\r\n]{1,500})""", re.DOTALL)
 _SETTINGS = ("jupytext.toml", ".jupytext.toml", "pyproject.toml")
 
 
 def with_pair_named(output: Output, path: Path) -> Output:
+    """`output`, with a remark for the model and the user if Jupytext pairs `path` with another file."""
     if not (others := [shown(other) for other in _other_halves(path)]):
         return output
     remark = (

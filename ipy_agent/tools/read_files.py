@@ -1,4 +1,4 @@
-"""read_file."""
+"""The tools that read files: read_file, list_files and search_files."""
 
 import os
 import re
@@ -18,7 +18,6 @@ from pydantic import Field
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
 from ipy_agent.core.text import count, lines_of, size, some
-from ipy_agent.data import KnownNames
 from ipy_agent.kernel.outputs import prepare_image
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.base import Context, Output, Steps
@@ -60,21 +59,24 @@ def read_file(
     if context.values or is_code(target):
         output = _read(context, target, offset or 1, limit, encoding)
         return output if context.values else replace(output, schema_text=output.text)
-    start = doubt = ""
-    with suppress(ToolError):
-        scan = TextScan(target, context.frontend.tick, encoding)
+    return _outline(context, target, encoding)
+
+
+def _outline(context: Context, path: Path, encoding: str) -> Output:
+    """What the model learns of a data file when no values are shared: its size, and a table's column names."""
+    start = doubt = header = ""
+    with suppress(ToolError):  # A binary file still has a size.
+        scan = TextScan(path, context.frontend.tick, encoding)
         start = next(scan.blocks(), "")[:_HEADER_SAMPLE]
         doubt = _doubt(scan)
-    return Output.plain(_outline(target, start, context.known_names), "values withheld").noting(doubt)
-
-
-def _outline(path: Path, start: str, known_names: KnownNames) -> str:
-    delimiter, names = known_names.header(path, start) if path.suffix.lower() in (".csv", ".tsv") else ("", [])
-    header = f" Its columns, separated by {delimiter!r}: {', '.join(names)}." if names else ""
-    return (
+    if path.suffix.lower() in (".csv", ".tsv"):
+        delimiter, names = context.known_names.header(path, start)
+        header = f" Its columns, separated by {delimiter!r}: {', '.join(names)}." if names else ""
+    text = (
         f"[{path.name} ({size(path.stat().st_size)}) may hold data values, so only the user can see it.{header} "
         "Load it in a cell, and use inspect_variable.]"
     )
+    return Output.plain(text, "values withheld").noting(doubt)
 
 
 def _read(context: Context, target: Path, first: int, limit: int | None, encoding: str) -> Output:
@@ -83,9 +85,10 @@ def _read(context: Context, target: Path, first: int, limit: int | None, encodin
         if byte_count > MAX_SCAN_BYTES:
             raise ToolError(f"This image is over {size(MAX_SCAN_BYTES)}. Make a smaller copy.")
         return Output(f"[image {target.name}]", size(byte_count), (prepare_image(target.read_bytes()),))
-    context.seen_files.note(target)  # Before reading, so that a change in between counts as unseen.
+    context.seen_files.note(target)  # Before the read, so that a change made during it counts as unseen.
     scan = TextScan(target, context.frontend.tick, encoding)
     longest = context.room // 2
+    # A long line is masked before it is cut, since half a secret would not be recognised later.
     lines = (context.mask(line) if len(line) > longest else line for line in scan.lines(first))
     head, more = _fitting(lines, context.room, longest, limit)
     tail: list[str] = []
@@ -112,7 +115,7 @@ def _fitting(
         if budget < 0 or len(taken) == limit:
             return taken, True
         taken.append(shown)
-        if len(line) >= MAX_LINE:  # Its end may be far off.
+        if len(line) >= MAX_LINE:  # Reading on would mean finding the end of this huge line.
             return taken, True
     return taken, False
 
@@ -135,6 +138,7 @@ def _ending(scan: TextScan, byte_count: int, first: int, budget: int) -> tuple[l
 
 
 def _doubt(scan: TextScan) -> str:
+    """A note that the file's encoding may have been misjudged, or ""."""
     if scan.guessed:
         return doubt_about(scan.encoding)
     if scan.garbled:
@@ -142,18 +146,19 @@ def _doubt(scan: TextScan) -> str:
     return ""
 
 
-# list_files and search_files.
+# list_files and search_files
 
 MAX_LISTED = 300
 MAX_MATCHES = 200
 SEARCH_SECONDS = 20
-_LINE_SECONDS, _BLOCK_SECONDS = 1, 0.1
+_LINE_SECONDS, _BLOCK_SECONDS = 1, 0.1  # for one match against a line, and against a block of lines
 _GLOB_ADVICE = "Give one pattern, such as *.py or src/**/*.csv."
 _NOT_TEXT = "Not searched, since not text"
-_MAX_NAMED = 10
+_ONLY_CODE = "[Only source code is searched: data values are not shared.]"
+_MAX_NAMED = 10  # files in one remark
 _MAX_PATTERN = 10_000
 _SHOWN_OF_A_LINE = 200
-# Anchors to the whole text, look-arounds, flags and greed that never gives back: these can see the next line.
+# A pattern with `\A`, `\Z`, a look-around, a flag or a possessive repeat can match differently in a block of lines.
 _NEEDS_ITS_LINE_ALONE = re.compile(r"\\[AZzGK]|\((?!\?(:|P<|i\)))[?*]|[*+?}]\+")
 
 
@@ -165,7 +170,7 @@ def list_files(context: Context, /, path: str = ".") -> Steps:
     if not folder.is_dir():
         raise ToolError(f"{shown(folder)} is a file. Use read_file.")
     ignored: list[Path] = []
-    entries = list(islice(walk(folder, context.paths.workspace, ignored), MAX_LISTED + 1))
+    entries = list(islice(_walk(folder, context.paths.workspace, ignored), MAX_LISTED + 1))
     lines = sorted(_listed(entry, folder) for entry in entries[:MAX_LISTED])
     if len(entries) > MAX_LISTED:
         lines.append(f"[Only the nearest {MAX_LISTED} are shown. List a subfolder, or use run_command.]")
@@ -205,7 +210,7 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
     except TimeoutError:
         search.notes.insert(0, "[Stopped: the search is too slow. Simplify the pattern, or narrow the path or glob.]")
     if matches:
-        search.remarks.pop(_NOT_TEXT, None)  # It matters only where "No matches" could mislead.
+        search.remarks.pop(_NOT_TEXT, None)  # Binary files are only worth naming when nothing was found.
     elif "\\n" in pattern or "\n" in pattern:
         search.notes.append("[Each line is searched alone, without its line end.]")
     remarks = [f"[{remark}: {some(names, _MAX_NAMED)}]" for remark, names in search.remarks.items()]
@@ -214,8 +219,10 @@ def search_files(context: Context, /, pattern: str, path: str = ".", glob: str =
 
 
 class _Search:
+    """One call of search_files. It collects notes on what was not searched, so that "No matches" cannot mislead."""
+
     def __init__(self, context: Context, pattern: str, encoding: str) -> None:
-        import regex  # Unlike re, it can be stopped in the middle of a runaway match.
+        import regex  # Unlike `re`, it takes a timeout, which stops a runaway match.
 
         if len(pattern) > _MAX_PATTERN:
             raise ToolError(f"A pattern may have {_MAX_PATTERN:,} characters. Split it, or use run_python.")
@@ -227,16 +234,15 @@ class _Search:
         self._context, self._encoding = context, encoding
         self._deadline = time.monotonic() + SEARCH_SECONDS
         self.notes: list[str] = []
-        self.remarks: dict[str, list[str]] = {}  # with the files that each is about
+        self.remarks: dict[str, list[str]] = {}  # each remark, with the files that it is about
 
     def matches(self, start: Path, glob: str) -> Iterator[str]:
         if not start.is_dir():
             require_file(start)
         for file in self._files(start, glob) if start.is_dir() else [start]:
             if not (self._context.values or is_code(resolve(file))):
-                self.notes[:] = dict.fromkeys(
-                    [*self.notes, "[Only source code is searched: data values are not shared.]"]
-                )
+                if _ONLY_CODE not in self.notes:
+                    self.notes.append(_ONLY_CODE)
                 continue
             try:
                 yield from self._in_file(file, named=file == start)
@@ -250,7 +256,7 @@ class _Search:
                 self._remark(_NOT_TEXT, file)
 
     def _files(self, start: Path, glob: str) -> Iterator[Path]:
-        """The user agreed to `start`, if asked, and not to where its links lead or to the secrets under it."""
+        """The files to search. Approving `start` covers neither the secret files in it nor links that lead out."""
         rules = self._context.paths
         try:
             wanted = pathspec.GitIgnoreSpec.from_lines([glob.lower() or "*"])
@@ -258,7 +264,7 @@ class _Search:
             raise ToolError(f"`glob` is not a pattern of names. {_GLOB_ADVICE}") from None
         ignored: list[Path] = []
         any_wanted = False
-        for entry in walk(start, rules.workspace, ignored):
+        for entry in _walk(start, rules.workspace, ignored):
             self._context.frontend.tick()
             self._seconds_left()
             file = Path(entry)
@@ -295,7 +301,7 @@ class _Search:
         tick = self._context.frontend.tick
         scan = TextScan(file, tick, self._encoding if named else "")
         if scan.guessed and self._encoding:
-            with suppress(ToolError):  # It cannot be this file's encoding, so the guess stands.
+            with suppress(ToolError):  # If the given encoding cannot be this file's, the guess stands.
                 scan = TextScan(file, tick, self._encoding)
         if scan.guessed:
             self._remark(f"Not valid UTF-8, and {scan.encoding} is a guess that `encoding` overrules", file)
@@ -350,7 +356,7 @@ def _around(line: str, position: int) -> str:
     return line[start : start + _SHOWN_OF_A_LINE].rstrip()
 
 
-# Walking a folder as git would see it.
+# Walking a folder, leaving out what .gitignore and .ignore files name
 
 _NOISE = {".git", ".hg", ".ipynb_checkpoints", "__pycache__", ".DS_Store"}
 _NOT_ENTERED = {"node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
@@ -358,10 +364,10 @@ _NOT_ENTERED = {"node_modules", ".mypy_cache", ".pytest_cache", ".ruff_cache", "
 _Rules = tuple[tuple[Path, pathspec.GitIgnoreSpec], ...]
 
 
-def walk(start: Path, workspace: Path, ignored: list[Path]) -> Iterator[os.DirEntry[str]]:
-    """Nearest entries first. Links are not entered, and a folder that is asked for by name is never ignored.
+def _walk(start: Path, workspace: Path, ignored: list[Path]) -> Iterator[os.DirEntry[str]]:
+    """The entries below `start`, shallowest first. What ignore files leave out is added to `ignored` instead.
 
-    What ignore files leave out is added to `ignored`.
+    Links are not followed. `start` itself is entered even if it is ignored, since the model asked for it by name.
     """
     inherited: _Rules = ()
     for parent in reversed(start.parents):
@@ -401,7 +407,7 @@ def _rules_in(folder: Path) -> _Rules:
 
 def _ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
     for base, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(base).as_posix() + "/" * is_folder).include
+        verdict = spec.check_file(path.relative_to(base).as_posix() + ("/" if is_folder else "")).include
         if verdict is not None:
             return verdict
     return False

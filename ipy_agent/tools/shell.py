@@ -1,4 +1,4 @@
-"""run_command."""
+"""The tools that run shell commands: run_command, and check_project, which finds and runs the project's tests."""
 
 import importlib
 import json
@@ -25,11 +25,10 @@ def run_command(
 ) -> Steps:
     """Run a shell command, such as `python script.py`. It gets no input, and is killed after `timeout` seconds."""
     yield Action("command", f"Run {shorten(command)}", command, "bash", command=command)
-    return execute(context, command, timeout)
+    return _run(context, command, timeout)
 
 
-def execute(context: Context, command: str, timeout: float) -> Output:
-    """Run a command that the gate has let through."""
+def _run(context: Context, command: str, timeout: float) -> Output:
     finished = subprocesses.run(context.sandbox.wrapped(command), context.environment(), timeout, context.frontend)
     importlib.invalidate_caches()  # A package may have just been installed.
     text = as_on_screen(finished.output).rstrip("\n")
@@ -44,14 +43,14 @@ def execute(context: Context, command: str, timeout: float) -> Output:
     return replace(output.noting(status), summary=status, failed=True)
 
 
-# check_project.
+# check_project
 
-TIMEOUT = 1800
-MAX_FAILURES = 30
+CHECK_TIMEOUT = 1800
+MAX_FAILURES = 30  # lines that are repeated at the top of the result
 _MAX_LINE = 240
 _PACKAGE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _PYTEST_SIGNS = ("pytest.ini", "conftest.py", "test_*.py", "*_test.py", "test*/test_*.py", "test*/*/test_*.py")
-# The most telling come first.
+# Lines of output that report a failure, the most telling kind first.
 _FAILURE_LINES = [
     re.compile(r"(FAILED|FAIL|ERROR)\b|--- FAIL|not ok\b|[✕✖●] "),  # test runners
     re.compile(r"\S+(:\d+(:\d+)?:|\(\d+,\d+\):) (fatal error|error|[A-Z]+\d+)\b|error(\[\w+\])?: "),  # compilers
@@ -65,7 +64,7 @@ def check_project(context: Context, /) -> Steps:
     if folder != Path.cwd():
         command = f"cd {shlex.quote(str(folder))} && {command}"
     yield Action("command", f"Check: {shorten(command)}", command, "bash", command=command)
-    output = execute(context, command, TIMEOUT)
+    output = _run(context, command, CHECK_TIMEOUT)
     if not output.failed:
         passed = f"Passed: {command}"
         return replace(output, text=f"{passed}\n{output.text}", summary="passed", schema_text=passed)
@@ -76,7 +75,7 @@ def check_project(context: Context, /) -> Steps:
 
 
 def _check(context: Context) -> tuple[Path, str]:
-    """The nearest project around the current folder, since one repository may hold several."""
+    """The check's folder and command. The search starts in the current folder, as a repository may hold several."""
     workspace, here = context.paths.workspace, Path.cwd()
     if context.check_command:
         return workspace, context.check_command
@@ -93,6 +92,7 @@ def _check(context: Context) -> tuple[Path, str]:
 
 
 def _named(folder: Path, names: tuple[str, ...]) -> str:
+    """The command for a Makefile target or package.json script with one of these `names`, or ""."""
     makefile = _text(folder / "GNUmakefile") or _text(folder / "makefile") or _text(folder / "Makefile")
     rules = re.findall(r"^([\w.-][\w. -]*):(?!:?=)", makefile, re.MULTILINE)
     targets = {target for rule in rules for target in rule.split()}
@@ -108,7 +108,8 @@ def _named(folder: Path, names: tuple[str, ...]) -> str:
 def _scripts(folder: Path) -> set[str]:
     try:
         scripts = json.loads(_text(folder / "package.json") or "{}").get("scripts", {})
-        return {name for name, script in scripts.items() if "no test specified" not in script}  # as `npm init` has it
+        # `npm init` writes a test script that only prints this and fails.
+        return {name for name, script in scripts.items() if "no test specified" not in script}
     except (ValueError, AttributeError, TypeError, RecursionError):
         raise ToolError("package.json is damaged, so its check is unknown. Read it, and mend it first.") from None
 

@@ -1,4 +1,4 @@
-"""tasks."""
+"""The `tasks` tool: a lasting list in `.tasks/task.json`, which several kernels and the user may all change."""
 
 import hashlib
 import json
@@ -23,6 +23,12 @@ from ipy_agent.safety.paths import resolve
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.text_files import NOT_ASCII, TextFile
 
+NAME = ".tasks/task.json"
+VERSION = 1
+MAX_TASKS = 2000
+MAX_TEXT = 2000
+LOCK_SECONDS = 30
+
 
 class Task(BaseModel):
     model_config = ConfigDict(extra="allow")  # Whatever else people note in the file is kept.
@@ -38,10 +44,7 @@ class TaskList(BaseModel):
     tasks: list[Task]
 
 
-MAX_TASKS = 2000
-MAX_TEXT = 2000
-
-
+# One task as the model sends it. A docstring here would become part of the tool's schema.
 @dataclass(frozen=True)
 class Item:
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012 (or a misnamed field would be dropped in silence)
@@ -57,10 +60,10 @@ def tasks(context: Context, /, action: Literal["read", "write", "edit"], items: 
     if action == "read":
         yield Action("read", "Read the task list", paths=(path,))
         if path.exists():
-            context.seen_files.note(path)  # First, so that a change in between counts as unseen.
+            context.seen_files.note(path)  # Before the read, so that a change made during it counts as unseen.
         found = load(path).tasks
         listing = _listing("" if found else "There are no tasks.", found, count(len(found), "task"))
-        return listing.noting(doubt_about(path))
+        return listing.noting(_doubt_about(path))
     if items is None or (action == "edit" and not items):
         raise ToolError(f"`{action}` needs `items`, each with `text`, `status` or both.")
     if len(items) > MAX_TASKS or any(len(item.text or "") > MAX_TEXT for item in items):
@@ -71,7 +74,7 @@ def tasks(context: Context, /, action: Literal["read", "write", "edit"], items: 
 def _change(context: Context, path: Path, items: list[Item], *, whole: bool) -> Steps:
     def latest() -> TaskList:
         found = load(path)
-        if whole and found.tasks and not _has_seen(context, path):
+        if whole and found.tasks and not context.seen_files.is_current(path):
             raise ToolError("The list holds changes that you have not read. Read it first, or use `edit`.")
         return found
 
@@ -84,30 +87,23 @@ def _change(context: Context, path: Path, items: list[Item], *, whole: bool) -> 
     yield Action("edit", f"Edit {NAME}", changes, "diff", (path,))
     if path_in(context.paths.workspace) != path:
         raise ToolError(f"{NAME} moved while the user was deciding. Read it again.")
-    with locked(path, context.frontend.tick):
-        before = latest()  # What others did meanwhile is kept.
+    with _locked(path, context.frontend.tick):
+        before = latest()  # Read again, to keep what others changed while the user was deciding.
         if named(before) != named(shown):
             raise ToolError("One of these tasks changed while the user was deciding. Read the list again.")
-        up_to_date = not before.tasks or _has_seen(context, path)
+        up_to_date = not before.tasks or context.seen_files.is_current(path)
         after = _applied(before, items, whole)
-        save(path, after)
+        _save(path, after)
         if up_to_date:
             context.seen_files.note(path)
     old = {task.id: task for task in before.tasks}
     changed = [task for task in after.tasks if task != old.get(task.id)]
     listing = _listing(f"Saved. The list has {count(len(after.tasks), 'task')}.", changed, tally(changes))
-    return listing.noting(doubt_about(path))
-
-
-def _has_seen(context: Context, path: Path) -> bool:
-    try:
-        context.seen_files.require_unchanged(path)
-    except ToolError:
-        return False
-    return path in context.seen_files
+    return listing.noting(_doubt_about(path))
 
 
 def _applied(before: TaskList, items: list[Item], whole: bool) -> TaskList:
+    """The list after the model's `items`. With `whole`, the tasks that they do not name are dropped."""
     known = {task.id: task for task in before.tasks}
     kept, next_id = {} if whole else dict(known), before.next_id
     ids = [item.id for item in items if item.id is not None]
@@ -138,15 +134,11 @@ def _lines(found: Sequence[Task]) -> str:
 
 def _listing(headline: str, found: Sequence[Task], summary: str) -> Output:
     # A task may quote the data, and may date from a conversation in which values were shared.
-    bare = "".join(f"#{task.id} [{task.status}] (text withheld)\n" for task in found)
-    return Output(f"{headline}\n{_lines(found)}".strip(), summary, schema_text=f"{headline}\n{bare}".strip())
+    withheld = "".join(f"#{task.id} [{task.status}] (text withheld)\n" for task in found)
+    return Output(f"{headline}\n{_lines(found)}".strip(), summary, schema_text=f"{headline}\n{withheld}".strip())
 
 
-# The lasting task list in `.tasks/task.json`, which several kernels and the user's editor may all change.
-
-NAME = ".tasks/task.json"
-VERSION = 1
-LOCK_SECONDS = 30
+# The file
 
 
 def path_in(workspace: Path) -> Path:
@@ -180,26 +172,26 @@ def load(path: Path) -> TaskList:
     return found
 
 
-def save(path: Path, tasks: TaskList) -> None:
+def _save(path: Path, tasks: TaskList) -> None:
     """Call with the lock held. The file keeps its encoding and line ends."""
     file = TextFile.load(path) if path.exists() else TextFile(path.name)
     text = json.dumps(tasks.model_dump(), indent=2, ensure_ascii=False)
     if file.guessed:
         text = _new_letters_escaped(text, file.stored)
     write_atomically(path, file.bytes_for(f"{text}\n"))
-    with suppress(OSError):  # Without a state folder undo cannot take the list back either.
+    with suppress(OSError):  # Without a state folder there is no undo, so the file's own `next_id` is enough.
         _id_record(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(_id_record(path), str(tasks.next_id).encode())
 
 
-def doubt_about(path: Path) -> str:
+def _doubt_about(path: Path) -> str:
     if not path.is_file() or not (file := TextFile.load(path)).guessed:
         return ""
     return f"{NAME} is not valid UTF-8, and {file.encoding} is a guess. If letters look wrong, tell the user."
 
 
 def _new_letters_escaped(text: str, before: str) -> str:
-    """Under a guessed encoding, what the file held keeps its bytes, and JSON's escapes are right in any encoding."""
+    """Write new non-ASCII letters as JSON escapes, which are right even if the encoding was guessed wrongly."""
     held = Counter(NOT_ASCII.findall(before))
 
     def spelling(letters: re.Match[str]) -> str:
@@ -210,7 +202,7 @@ def _new_letters_escaped(text: str, before: str) -> str:
 
 
 def _id_record(path: Path) -> Path:
-    """Undo and git take the file's own `next_id` back, so it is also kept where they do not reach."""
+    """Where `next_id` is kept a second time, because undo and git can set the file's own value back."""
     return state_folder() / "task-ids-1" / hashlib.sha256(bytes(path)).hexdigest()[:32]
 
 
@@ -221,7 +213,7 @@ def _next_unused_id(path: Path) -> int:
 
 
 @contextmanager
-def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
+def _locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
     """The lock is on the folder: the file is replaced at each save, and a lock file would be litter."""
     if sys.platform == "win32":
         raise ToolError("The task list can be changed on Linux and macOS only. Use update_todos.")

@@ -1,4 +1,7 @@
-"""Text files as people save them: the model sees plain LF text, and the file keeps its own form."""
+"""What the file tools share: finding the file that a name means, and reading and saving it in its own encoding.
+
+The model always sees text with LF line ends and no byte order mark. The file keeps its encoding, mark and line ends.
+"""
 
 import codecs
 import difflib
@@ -18,17 +21,19 @@ from ipy_agent.core.text import compare, encodable, lines_of, shorten, size
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.secrets import without_private_keys
 
+# Encodings, and whole files
+
 MAX_EDIT_BYTES = 10_000_000
 _CANDIDATES = "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 gb18030 cp949".split()
 _WIDE = ("utf-16", "utf-32")
 _ASCII = "".join(map(chr, range(32, 127))) + "\n"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
-_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")  # as surrogateescape keeps one
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")  # how surrogateescape keeps a byte that does not decode
 
 
 def encoding_of(data: bytes, given: str = "") -> str:
-    """The codec for `data`. A `given` one overrules the guess, though not the marks of UTF-16 and UTF-32."""
+    """The codec for `data`. A `given` one overrules the guess, unless the data is plainly UTF-16 or UTF-32."""
     found = "utf-8"
     if b"\0" in data or not data.isascii():
         import chardet
@@ -42,7 +47,7 @@ def encoding_of(data: bytes, given: str = "") -> str:
         return found
     name = codec_named(given)
     if data and _ASCII.encode().decode(name, "replace") != _ASCII:
-        # Such a reading would also scramble a secret, so that its mask no longer fits.
+        # An encoding that changes ASCII would scramble a secret, which would then not be masked.
         raise ToolError(f"The file is not {name} text. Leave out `encoding`, or give another.")
     return name.removesuffix("-sig") if data else name
 
@@ -62,7 +67,7 @@ def doubt_about(encoding: str) -> str:
     )
 
 
-def not_text(path: Path) -> ToolError:
+def _not_text(path: Path) -> ToolError:
     return ToolError(
         f"{path.name} is not text: its {size(path.stat().st_size)} hold NUL bytes. Open it with run_python."
     )
@@ -70,11 +75,13 @@ def not_text(path: Path) -> ToolError:
 
 @dataclass(frozen=True)
 class TextFile:
+    """A whole file, loaded for editing. Saving it changes no byte outside the edit."""
+
     name: str
-    stored: str = ""  # with its own line ends, without the mark
+    stored: str = ""  # the text with the file's own line ends, without the byte order mark
     encoding: str = "utf-8"
-    mark: str = ""
-    guessed: bool = False
+    mark: str = ""  # the byte order mark, if any
+    guessed: bool = False  # whether `encoding` is only a guess
 
     @classmethod
     def load(cls, path: Path, given: str = "") -> "TextFile":
@@ -88,7 +95,7 @@ class TextFile:
         except UnicodeError:
             text, exact = "", False
         if "\0" in text:
-            raise not_text(path)
+            raise _not_text(path)
         if not exact:
             raise ToolError(
                 f"{path.name} is not all {encoding} text, so saving it would change other bytes. "
@@ -124,6 +131,7 @@ class TextFile:
             ) from None
 
     def _with_line_ends(self, text: str) -> str:
+        """In a file with mixed line ends, each line keeps its own, and a new line gets the most common one."""
         ends = Counter(_LINE_END.findall(self.stored))
         if len(ends) <= 1:
             return text.replace("\n", next(iter(ends), "\n"))
@@ -144,20 +152,20 @@ def _with_lf(text: str) -> str:
 
 
 def _added(pattern: re.Pattern[str], old: str, new: str) -> str:
-    """A match that `new` has more of than `old`, or "". What is only carried over keeps its bytes."""
+    """A match of `pattern` that the edit from `old` to `new` adds, or ""."""
     return next(iter(Counter(pattern.findall(new)) - Counter(pattern.findall(old))), "")
 
 
-# Going through a text file of any size, a block of lines at a time.
+# Reading a file of any size
 
-MAX_SCAN_BYTES = 100_000_000  # Past this we do not go looking for the end of a file, or of a line.
-MAX_LINE = 1_000_000
-BLOCK = 100_000  # characters; far more than a private key holds
-_SAMPLE = 1_000_000
+MAX_SCAN_BYTES = 100_000_000  # the most that is read in search of a match, or of the end of a line
+MAX_LINE = 1_000_000  # characters
+BLOCK = 100_000  # characters. A private key is far shorter, so it never spans more than two blocks.
+_SAMPLE = 1_000_000  # bytes from which the encoding is guessed
 
 
 class TextScan:
-    """`garbled` and `cut` tell of the blocks that have been read so far."""
+    """Reads a text file a block of lines at a time. `garbled` and `cut` describe the blocks read so far."""
 
     def __init__(self, path: Path, tick: Callable[[], None], given: str = "") -> None:
         with path.open("rb") as raw:
@@ -168,7 +176,7 @@ class TextScan:
             sample += raw.read(4)  # the rest of a character that the piece may end in
         self.encoding = encoding_of(sample, given)
         if "\0" in start[:8192].decode(self.encoding, "replace"):
-            raise not_text(path)
+            raise _not_text(path)
         self.guessed = not given and not self.encoding.startswith("utf")
         self.garbled = False  # whether it shows U+FFFD, as bytes that do not fit the encoding do
         self.cut = False  # whether a line was longer than MAX_LINE
@@ -212,14 +220,14 @@ class TextScan:
                         break
 
 
-# From the name that the model gives to the file that it means, and back.
+# File names
 
-_MAX_NEIGHBOURS = 5000
+_MAX_NEIGHBOURS = 5000  # entries of a folder that are compared with a name that was not found
 _MAX_PATH, _MAX_DEPTH = 4096, 200
 
 
 def locate(name: str, *, follow: bool = True) -> Path:
-    """With `follow` off, a link at the end of the path stands for itself."""
+    """The absolute path that the model means by `name`. With `follow` off, a link at its end is not resolved."""
     if "\0" in name:
         raise ToolError("A path cannot hold a NUL character.")
     if len(name) > _MAX_PATH or name.count("/") > _MAX_DEPTH:
@@ -230,6 +238,7 @@ def locate(name: str, *, follow: bool = True) -> Path:
 
 
 def shown(path: Path) -> str:
+    """The path as messages give it: relative, if it is in the current folder."""
     here = Path.cwd()
     return encodable(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
@@ -260,7 +269,7 @@ def _neighbours(path: Path) -> list[str]:
 
 
 def _as_stored(path: Path) -> Path:
-    """Find names that look the same but differ in bytes: macOS accents, odd spaces, or not UTF-8 at all."""
+    """The existing path that looks like `path` but differs in bytes: by macOS accents, odd spaces or non-UTF-8."""
 
     def looks(name: str) -> str:
         return re.sub(r"\s", " ", unicodedata.normalize("NFC", encodable(name)))
@@ -272,11 +281,11 @@ def _as_stored(path: Path) -> Path:
     return path.with_name(twins[0]) if len(twins) == 1 else path
 
 
-# What each file held when the agent last saw it, so that it never writes over someone else's change.
+# Noticing other people's changes
 
 
 def fingerprint(path: Path) -> object:
-    """By content, so that saving a file unchanged is no change. None for a missing file."""
+    """A value that changes when the file's contents do, and not when it is only saved again. None if it is missing."""
     if not path.is_file():
         return None
     facts = path.stat()
@@ -287,6 +296,8 @@ def fingerprint(path: Path) -> object:
 
 
 class SeenFiles:
+    """What each file held when the agent last saw it, so that it never writes over someone else's change."""
+
     def __init__(self) -> None:
         self._seen: dict[Path, object] = {}
 
@@ -296,13 +307,19 @@ class SeenFiles:
     def note(self, path: Path) -> None:
         self._seen[path] = fingerprint(path)
 
+    def is_current(self, path: Path) -> bool:
+        """Whether the agent has seen the file as it is now."""
+        return path in self._seen and self._seen[path] == fingerprint(path)
+
     def require_unchanged(self, path: Path) -> object:
-        """Return the file's present fingerprint."""
+        """Raise ToolError if the file has changed since the agent saw it. Returns its present fingerprint."""
         now = fingerprint(path)
         if now is not None and self._seen.get(path, now) not in (now, None):
             raise ToolError(f"{path.name} changed since you read it. Read it again, and keep those changes.")
         return now
 
+
+# Source code, which the model may read even when no data values are shared
 
 _CODE_SUFFIXES = frozenset(
     ".py .pyi .pyx .r .jl .m .do .sas .scala .java .c .h .cc .cpp .hpp .cu .f90 .go .rs .rb .pl .js .mjs .jsx .ts .tsx "
@@ -315,5 +332,5 @@ _CODE_NAMES = frozenset(
 
 
 def is_code(path: Path) -> bool:
-    """By an allow list, since data comes under every name. SQL is left out because dumps are SQL."""
+    """Only listed names count, since data comes under any name. `.sql` is not listed, because dumps hold data."""
     return path.suffix.lower() in _CODE_SUFFIXES or path.name.lower() in _CODE_NAMES

@@ -135,7 +135,10 @@ find ~ -exec rm -rf {} +
 find / -print0 | xargs -0 rm -rf
 find . -exec sudo ls {} \;
 git -c alias.x='!rm -rf /' x
+git -c credential.helper='!reboot' fetch
+git -c filter.x.clean=reboot add .
 git rebase -x reboot main
+sh --rcfile x -c 'rm -rf "$1"' _ /
 python -c "import os; os.system('rm -rf /')"
 mv ~ /tmp/gone
 mv /* /tmp
@@ -197,6 +200,9 @@ git add .env
 git show HEAD:.env
 export $(cat .env | xargs)
 find . -name .env -exec cat {} \;
+xargs -a .env echo
+time -o .env ls
+parallel -a .env echo
 cat ~/diary.txt
 grep -r password ~
 cat $XDG_CONFIG_HOME/ipy_agent/keys.json

@@ -45,11 +45,13 @@ def test_ordinary_text_is_left_alone(text):
     assert Secrets().masked(text) == text
 
 
-def test_only_values_that_are_secret_are_learnt():
+def test_only_values_that_are_secret_are_learnt(tmp_path):
     secrets = Secrets()
     harmless = {"DATA": "data/raw/2024", "STAGE": "production", "SSH_KEY": "/home/a/id", "MAX_TOKENS": "100000"}
     harmless |= {"TABLE": "orders_2024_raw", "SORT_KEY": "order_timestamp"}
-    secrets.learn_variables({**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}, from_secret_file=True)
+    settings = {**harmless, "DB_PASSWORD": "postgres", "ODD": "k3j4h5g6f7d8s9"}
+    (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    secrets.learn_files(tmp_path)
     assert all(secrets.masked(value) == value for value in harmless.values())
     assert secrets.masked("import postgres\nDB_PASSWORD='postgres'") == f"import postgres\nDB_PASSWORD='{MASK}'"
     assert secrets.masked("k3j4h5g6f7d8s9") == MASK
@@ -282,6 +284,9 @@ def test_ordinary_variables_and_code_make_no_masks():
         ({"unused": "tr0ub4dor&3"}, "connect(user='ann', password='@@')"),
         ({"unused": "tr0ub4dor"}, "host=db password=@@ port=1"),
         ({"unused": "fake0001"}, "https://a.example/?api_key=@@&page=2"),
+        ({"unused": "fake0001"}, "private_key = '@@'"),
+        ({"unused": "fake0001"}, '{"accessKey": "@@", "key": "fake0002", "sort_key": "fake0003"}'),
+        ({"unused": "fake0001"}, "LICENSE_KEY='@@'"),
     ],
 )
 def test_weak_and_unlearnt_passwords_are_masked_too(variables, text):
