@@ -24,11 +24,11 @@ QUESTION = "In penguins.csv, which species is heaviest on average, and what is i
 CELL = f"%%agent --mode auto --max-steps 8\n{QUESTION}"
 HISTORY = "[(type(m).__name__, m.text) for m in __import__('ipy_agent').current().history]"
 TURN_SECONDS = 4 * 3600  # a first run downloads 6 GB
-STATUS = re.compile(r"(?P<label>(?:\w.*)?)…(?: (?P<percent>\d+)%)?")  # how a wait is shown
+STATUS = re.compile(r"(?P<label>(?:\w.*)?)…(?: (?P<percent>\d+)%)?")  # the plain text of a spinner or a progress bar
 
 
 class Transcript:
-    """Prints a cell's outputs. A display can change until the next one begins, so it is printed then."""
+    """Prints a cell's outputs. A display is updated while it streams, so it is printed when the next one begins."""
 
     def __init__(self) -> None:
         self._unprinted = ""
@@ -53,6 +53,7 @@ class Transcript:
         self._unprinted = ""
 
     def _display(self, text: str) -> None:
+        """Hold text back until it is final. Print a progress bar at once, but only at every tenth of the way."""
         waiting = STATUS.fullmatch(text)
         self._unprinted = "" if waiting else text
         if waiting and waiting["label"]:
@@ -70,9 +71,9 @@ def kernel_in(folder: Path) -> Iterator[BlockingKernelClient]:
         "IPY_AGENT_WORKSPACE": str(folder),
         "PIP_NO_INDEX": "1",  # the model's code runs unasked, and must not install anything
     }
-    # With no folders to search, the only kernel is this Python's own.
+    # With no folders of kernel specs to search, Jupyter starts a kernel in this Python.
     manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-    if os.name == "posix":  # over TCP, ipykernel opens with a warning
+    if os.name == "posix":  # Over TCP, ipykernel prints a warning when it starts.
         manager.transport, manager.ip = "ipc", str(folder / ".kernel")
     manager.start_kernel(cwd=str(folder), env=os.environ | settings)
     client = manager.blocking_client()
@@ -86,7 +87,7 @@ def kernel_in(folder: Path) -> Iterator[BlockingKernelClient]:
 
 
 def run_cell(kernel: BlockingKernelClient, source: str) -> list[tuple[str, str]]:
-    """Return the kind and text of each message in the conversation. Exits if the cell fails."""
+    """Run and print a cell, then return the kind and text of each message in the conversation. Exits if it fails."""
     print(f"\n{source}\n", flush=True)
     transcript = Transcript()
     reply = kernel.execute_interactive(

@@ -45,7 +45,7 @@ What the model can call, as it is described to the model. `?` marks an optional 
 
 def page() -> str:
     commands = [
-        f"| `{f'/{name} {command.arguments}'.strip()}` | {'●' * command.once} | {command.help} |"
+        f"| `{f'/{name} {command.arguments}'.strip()}` | {'●' if command.once else ''} | {command.help} |"
         for name, command in COMMANDS.items()
     ]
     settings = []
@@ -57,7 +57,8 @@ def page() -> str:
     tools = []
     for name, tool in (built_in_tools() | {"delegate": DELEGATE}).items():
         schema = tool.spec.schema
-        arguments = [argument + "?" * (argument not in schema.get("required", ())) for argument in schema["properties"]]
+        required = schema.get("required", ())
+        arguments = [argument if argument in required else f"{argument}?" for argument in schema["properties"]]
         tools.append(f"| `{name}({', '.join(arguments)})` | {tool.spec.description} |")
     return TEMPLATE.format(commands="\n".join(commands), settings="\n".join(settings), tools="\n".join(tools))
 

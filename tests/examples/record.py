@@ -16,12 +16,12 @@ IMAGES = ROOT / "docs" / "images"
 
 
 def use_script(tab, server, mode):
-    """The footers then name no real model, and no price."""
+    """Serve the script as a `compatible:` model, so that the footers name no real model and no price."""
     variables = {"MODEL": "compatible:scripted-replies", "COMPATIBLE_URL": f"{server.url}/v1", "MODE": mode}
     tab.quietly("".join(f"%env IPY_AGENT_{name}={value}\n" for name, value in variables.items()))
 
 
-def picture_the_panel(jupyter, browser):
+def screenshot_panel(jupyter, browser):
     _, start, prompt = EXAMPLES["penguins"]["cells"]
     file = jupyter.new_folder() / "penguins.ipynb"
     write_notebook(file, [start, "%agent /panel"])
@@ -47,7 +47,7 @@ def picture_the_panel(jupyter, browser):
         tab.page.screenshot(path=IMAGES / "panel.png")
 
 
-def record(name, example, jupyter, browser):
+def record_notebook(name, example, jupyter, browser):
     introduction, *sources = example["cells"]
     file = jupyter.root / f"{name}.ipynb"
     write_notebook(file, sources)
@@ -65,13 +65,13 @@ def record(name, example, jupyter, browser):
 def main():
     with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, sync_playwright() as playwright:
         browser = launch_chromium(playwright).new_context(viewport={"width": 1000, "height": 1190})
-        tabs = {name: record(name, example, jupyter, browser) for name, example in EXAMPLES.items()}
+        tabs = {name: record_notebook(name, example, jupyter, browser) for name, example in EXAMPLES.items()}
         tab = tabs["penguins"]
         tab.command("application:toggle-left-area")
         tab.js("await panel.content.scrollToItem(0)")
         tab.page.wait_for_timeout(2000)
         tab.page.locator(".jp-NotebookPanel").screenshot(path=IMAGES / "notebook.png")
-        picture_the_panel(jupyter, browser)
+        screenshot_panel(jupyter, browser)
 
 
 if __name__ == "__main__":

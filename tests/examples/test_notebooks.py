@@ -21,7 +21,7 @@ def executed(name, folder):
 
 
 @pytest.fixture(autouse=True)
-def model_at_hand(server, monkeypatch):
+def scripted_model(server, monkeypatch):
     for name, value in server.env().items():
         monkeypatch.setenv(name, value)
 
@@ -42,5 +42,5 @@ def test_the_tour_runs_from_the_top(server, tmp_path):
     server.always(says("A scripted reply."))
     notebook = executed("tour", tmp_path)
     asked = [cell for cell in notebook.cells if cell.source.startswith("%%agent")]
-    assert len(server.requests) == len(asked) + 1  # and /fix
+    assert len(server.requests) == len(asked) + 1  # one more for /fix
     assert all("A scripted reply." in text_of(cell) for cell in asked)

@@ -22,9 +22,11 @@ class Chat:
         self.box.press("Enter")
 
     def sees(self, text):
+        """Wait until the panel shows `text`."""
         expect(self.root).to_contain_text(text)
 
     def rests(self, after):
+        """Wait until the panel shows the text `after`, and the turn has ended."""
         self.sees(after)
         expect(self.button("Stop")).to_be_hidden()
 

@@ -19,8 +19,8 @@ class Ran:
     """What one cell left on the screen, with display updates applied."""
 
     outputs: list = field(default_factory=list)
-    questions: list = field(default_factory=list)  # (input request, the screen's text at that moment)
-    messages: list = field(default_factory=list)
+    questions: list = field(default_factory=list)  # for each input(): the request, and the text shown by then
+    messages: list = field(default_factory=list)  # all that the kernel published for this cell
     reply: dict = field(default_factory=dict)
 
     @property
@@ -73,7 +73,12 @@ class Kernel:
         self.manager.shutdown_kernel(now=True)
 
     def run(self, code, answers=None, interrupt_when=None, timeout=90):
-        """With `answers` None, nobody can answer, as under nbclient. An answer may be a function, or None to wait."""
+        """Run a cell to its end.
+
+        `answers` are the replies to its input() calls: each is text, a function that returns it, or None for no reply.
+        Without `answers`, input is not allowed, as under nbclient. `interrupt_when` is polled with the `Ran` so far,
+        and the kernel is interrupted the first time that it returns true.
+        """
         ran, pending = Ran(), list(answers or [])
         request = self.client.execute(code, allow_stdin=answers is not None, stop_on_error=False)
         deadline = time.monotonic() + timeout
@@ -102,22 +107,22 @@ class Kernel:
         return ran
 
     def value(self, expression):
+        """The value of an expression in the kernel. Its repr must be a literal."""
         ran = self.run(f"print(repr(({expression})))")
         assert ran.ok, ran.error
         return eval(ran.text)
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=30, pause=lambda: time.sleep(0.02)):
+    """Poll `condition` until it returns something true, or the time is up. Returns its last value."""
     deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
+    while not (found := condition()) and time.monotonic() < deadline:
+        pause()
+    return found
 
 
 def has_ended(pid, seconds=30):
-    """A zombie counts: in a container there may be nobody to reap an orphan."""
+    """Wait for a process to end. A zombie counts as ended, since a container may have no init process to reap it."""
 
     def gone():
         try:

@@ -14,7 +14,9 @@ from pathlib import Path
 
 import nbformat
 
-PATIENCE = 90
+from tests.support.kernel import eventually
+
+PATIENCE = 90  # seconds to wait for anything in the browser or the server
 _CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -27,10 +29,9 @@ _CELLS = """() => jupyterapp.shell.currentWidget.content.widgets.map((cell) => (
 
 
 def until(condition, what="the condition", pause=time.sleep):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        pause(0.05)
+    """Wait for `condition` to return something true, and return that."""
+    found = eventually(condition, PATIENCE, lambda: pause(0.05))
+    assert found, f"Gave up waiting for {what}."
     return found
 
 
@@ -40,7 +41,7 @@ def launch_chromium(playwright):
 
 
 class Jupyter:
-    """Serves JupyterLab and Notebook 7 from `home`/root. The extension gets there as `ipy-agent setup` puts it."""
+    """Serves JupyterLab and Notebook 7 from `home`/root, with our extension installed as by `ipy-agent setup`."""
 
     def __init__(self, home, *arguments):
         self.root, self.token = Path(home, "root"), secrets.token_hex(8)
@@ -49,7 +50,7 @@ class Jupyter:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
-        foreign = ("PYTEST_", "IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GROQ_")
+        foreign = ("PYTEST_", "IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_", "GROQ_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_CONFIG_HOME"]
         env |= {name: str(Path(home, name.lower())) for name in [*folders, "XDG_STATE_HOME"]}
@@ -58,8 +59,7 @@ class Jupyter:
             file = Path(env["JUPYTER_CONFIG_DIR"], "lab", "user-settings", f"{name}.jupyterlab-settings")
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(settings))
-        install = "from ipy_agent.ui.setup import install_for_user; install_for_user()"
-        subprocess.run([sys.executable, "-c", install], env=env, check=True)
+        subprocess.run([sys.executable, "-m", "ipy_agent", "setup"], env=env, stdout=subprocess.DEVNULL, check=True)
         options = [
             *(f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", f"--ServerApp.root_dir={self.root}"),
             *(f"--IdentityProvider.token={self.token}", "--ServerApp.port_retries=0", "--expose-app-in-browser"),
@@ -104,7 +104,7 @@ class Jupyter:
 
 
 def write_notebook(file, sources):
-    """Cell ids are c0, c1 and so on."""
+    """Write a notebook of code cells, whose ids are c0, c1 and so on."""
     cells = [nbformat.v4.new_code_cell(source, id=f"c{n}") for n, source in enumerate(sources)]
     spec = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": spec}), file)
@@ -127,7 +127,7 @@ class Tab:
         self.page = context.new_page()
         self.page.set_default_timeout(PATIENCE * 1000)
         self.page.on("dialog", lambda dialog: dialog.accept())
-        self.requested = []
+        self.requested = []  # every URL that the page asks for
         self.page.on("request", lambda request: self.requested.append(request.url))
         path = file.relative_to(jupyter.root).as_posix()
         route = f"lab/workspaces/w{secrets.token_hex(3)}/tree" if app == "lab" else "notebooks"
@@ -147,6 +147,7 @@ class Tab:
         return self.page.evaluate(f"async (arg) => {{ {start} {body} }}", argument)
 
     def until(self, condition, what="the condition"):
+        """Like the module's `until`, but Playwright goes on handling the page's events meanwhile."""
         return until(condition, what, lambda seconds: self.page.wait_for_timeout(seconds * 1000))
 
     def command(self, name):
@@ -165,7 +166,10 @@ class Tab:
         self.js("panel.model.sharedModel.cells.find((c) => c.getId() === arg[0]).setSource(arg[1])", [cell_id, source])
 
     def start(self, cell_id):
-        """In one script, because JupyterLab selects a cell again half a second after its input() was answered."""
+        """Start a cell without waiting for it.
+
+        One script selects and runs it, because JupyterLab moves the selection half a second after an input() ends.
+        """
         self.js(
             """panel.content.activeCellIndex = panel.content.widgets.findIndex((cell) => cell.model.id === arg);
             if (panel.content.activeCell.model.id !== arg) throw new Error(`There is no cell ${arg} to run.`);
@@ -174,6 +178,7 @@ class Tab:
         )
 
     def finish(self):
+        """Wait for the cell that `start` began."""
         ended = self.js(
             """const gaveUp = new Promise((resolve) => setTimeout(resolve, arg, false));
             return Promise.race([window.running.then(() => true), gaveUp]);""",
@@ -205,6 +210,7 @@ class Tab:
         )
 
     def use_model(self, server, mode="auto"):
+        """Point the kernel at a `ModelServer` and load the extension, without adding a cell."""
         variables = server.env() | {"IPY_AGENT_MODE": mode}
         printed = self.quietly(f"__import__('os').environ.update({variables!r})\n%load_ext ipy_agent")
         assert not printed, printed

@@ -6,7 +6,7 @@
         assert "riddle" in server.requests[-1].results[0].text
         assert not server.refusals
 
-A request that a real API would refuse is answered with an error, and the reason joins `refusals`.
+A request that a real API would refuse is answered with an error, and the reason is added to `refusals`.
 """
 
 import json
@@ -16,47 +16,116 @@ import socketserver
 import threading
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 from tests.support import wire
-from tests.support.model_steps import (
-    Answer,
-    Fails,
-    Hangs,
-    Recorded,
-    Unfinished,
-    calls,
-    drops,
-    ends_early,
-    fails,
-    hangs,
-    recorded,
-    reply,
-    says,
-)
-from tests.support.wire import Received, Refusal
+from tests.support.wire import BadRequest, Received
 from tests.support.wire_anthropic import AnthropicWire
 from tests.support.wire_chat import ChatWire
 from tests.support.wire_responses import ResponsesWire
-
-__all__ = ["ModelServer", "calls", "drops", "ends_early", "fails", "hangs", "recorded", "reply", "says"]
 
 WIRES = {"/v1/messages": AnthropicWire, "/chat/completions": ChatWire, "/responses": ResponsesWire}
 API_KEY = "sk-ant-loopback-4f9c2e7b1d8a6350"
 
 
+# The steps of a script: what the server does with one request, in no provider's format.
+
+
+@dataclass(frozen=True)
+class Streams:
+    text: str = ""
+    calls: tuple = ()
+    thinking: str = ""
+    stop: str | None = None
+    delay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Fails:
+    status: int
+    message: str = ""
+    type: str = ""
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    answer: Streams
+    cleanly: bool
+
+
+@dataclass(frozen=True)
+class Hangs:
+    pass
+
+
+@dataclass(frozen=True)
+class Recorded:
+    path: Path
+    status: int
+
+
+def says(text, thinking="", delay=0.0):
+    """Stream `text` in small chunks, `delay` seconds apart."""
+    return Streams(text, thinking=thinking, delay=delay)
+
+
+def calls(name, /, **arguments):
+    """Call one tool, with no text."""
+    return Streams(calls=((name, arguments),))
+
+
+def reply(text="", calls=(), thinking="", stop=None, delay=0.0):
+    """A reply with any mix of text, thinking and calls.
+
+    `calls` holds (name, arguments). Arguments given as a string are sent as they are, even if they are not JSON.
+    `stop` is "max_tokens", "refusal", or any other word to send as the stop reason.
+    """
+    return Streams(text, tuple(calls), thinking, stop, delay)
+
+
+def fails(status, message="", type="", headers=None):
+    """An HTTP error. With status 200, the error arrives inside the stream."""
+    return Fails(status, message, type, dict(headers or {}))
+
+
+def drops(step):
+    """Send the content of `step`, then break the connection instead of sending the closing events."""
+    return Unfinished(step, cleanly=False)
+
+
+def ends_early(step):
+    """Send the content of `step`, then end the HTTP response properly but without the closing events."""
+    return Unfinished(step, cleanly=True)
+
+
+def hangs():
+    """Send nothing until the client goes away or the server closes."""
+    return Hangs()
+
+
+def recorded(path, status=200):
+    """Send a saved response: an event stream if the file ends in .sse, and JSON otherwise."""
+    return Recorded(Path(path), status)
+
+
+# The server
+
+
 class ModelServer:
     def __init__(self):
-        self.requests = []
-        self.refusals = []
+        self.requests = []  # a `Received` for each
+        self.refusals = []  # the reason for each request that a real API would refuse
         self.window = None  # the most characters that a request's body may hold
         self.models = []  # what GET /v1/models lists
         self.hanging = threading.Event()  # set while a `hangs()` step holds a client
         self.abandoned = threading.Event()  # set once a client has left a `hangs()` step
         self._steps = deque()
         self._fallback = None
-        self._cache = set()
+        self._prompt_cache = set()
         self._closed = threading.Event()
         self._connections = set()
 
@@ -100,7 +169,7 @@ class ModelServer:
         try:
             return step(received) if callable(step) else step
         except Exception as error:
-            raise Refusal(f"a step of the script raised {error!r}") from error
+            raise BadRequest(f"a step of the script raised {error!r}") from error
 
 
 class _Listener(socketserver.ThreadingTCPServer):
@@ -115,7 +184,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         self.owner = self.server.owner
         self.owner._connections.add(self.connection)
-        with suppress(OSError):  # Clients are free to go away.
+        with suppress(OSError):  # A client may disconnect at any time.
             super().handle()
         self.owner._connections.discard(self.connection)
 
@@ -126,7 +195,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/v1/models":
             self._send_json(200, {"object": "list", "data": [{"id": name} for name in self.owner.models]})
         else:
-            self._send_json(404, wire.openai_error("not found"))
+            self._send_json(404, wire.openai_error(404, "not found"))
 
     def do_POST(self):
         length = int(self.headers["content-length"])
@@ -136,19 +205,19 @@ class _Handler(BaseHTTPRequestHandler):
             return
         owner, raw, path = self.owner, data.decode(), self.path.partition("?")[0]
         received = Received(self.path, self.headers, raw, json.loads(raw))
-        speaker = next((kind for suffix, kind in WIRES.items() if path.endswith(suffix)), None)
-        if speaker is None:
+        wire_class = next((kind for suffix, kind in WIRES.items() if path.endswith(suffix)), None)
+        if wire_class is None:
             owner.refusals.append(f"nothing is served at {path}")
-            self._send_json(404, wire.openai_error("not found"))
+            self._send_json(404, wire.openai_error(404, "not found"))
             return
-        self.wire = speaker(received, owner._cache)
+        self.wire = wire_class(received, owner._prompt_cache)
         try:
             self._read(received)
             if owner.window is not None and len(raw) > owner.window:
                 self._send_json(400, self.wire.overflow(wire.tokens(len(raw)), wire.tokens(owner.window)))
             else:
                 self._perform(owner._next_step(received))
-        except Refusal as refusal:
+        except BadRequest as refusal:
             owner.refusals.append(str(refusal))
             self._send_json(400, self.wire.error(400, str(refusal)))
 
@@ -160,13 +229,13 @@ class _Handler(BaseHTTPRequestHandler):
             wire.require(received.body.get("stream") is True, "this server only streams")
             self.wire.read()
         except (LookupError, TypeError, AttributeError) as error:
-            raise Refusal(f"malformed request: {error!r}") from error
+            raise BadRequest(f"malformed request: {error!r}") from error
         finally:
-            self.owner.requests.append(received)  # only now, so that a test that polls sees it whole
+            self.owner.requests.append(received)  # Added last, so that a polling test never sees it half read.
 
     def _perform(self, step):
         match step:
-            case Answer():
+            case Streams():
                 content, closing = self.wire.stream(step)
                 self._send_events(content + closing, step.delay)
             case Unfinished(answer, cleanly):
@@ -182,12 +251,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(status, kind, path.read_bytes() + b"\n\n")
             case Hangs():
                 self.owner.hanging.set()
-                select.select([self.connection], [], [])  # readable once either side shuts it
+                select.select([self.connection], [], [])  # Returns when either side closes the connection.
                 self.owner.hanging.clear()
                 self.owner.abandoned.set()
                 self.close_connection = True
             case _:
-                raise Refusal(f"{step!r} is not a step")
+                raise BadRequest(f"{step!r} is not a step")
 
     def _send_json(self, status, body, headers=None):
         self._send(status, "application/json", json.dumps(body).encode(), headers)
@@ -207,7 +276,7 @@ class _Handler(BaseHTTPRequestHandler):
         for text in events if delay else ["".join(events)]:
             data = text.encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
-            # Only content is slow, so that a short reply is not mostly waiting for its framing.
+            # Only events with content are delayed. Otherwise the opening and closing ones would dominate a short reply.
             if delay and '"delta"' in text and self.owner._closed.wait(delay):
                 finish = False
                 break

@@ -1,4 +1,13 @@
-"""What the model server's three wire formats share."""
+"""What the model server's three wire formats share.
+
+Each format is a class that handles one request, with these methods:
+
+    read()                        check the request as the real API would, and fill in its `Received`
+    stream(answer)                the events that carry a reply's content, and the events that close the reply
+    error(status, message, type)  the body of an HTTP error
+    error_event(message, type)    an error inside the stream
+    overflow(size, limit)         the body of the error for a request that exceeds the context window
+"""
 
 import base64
 import io
@@ -15,8 +24,8 @@ IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 ERROR_MARK = "[Tool error] "
 
 
-class Refusal(Exception):
-    """A real API would answer 400."""
+class BadRequest(Exception):
+    """The request is one that a real API would answer with status 400."""
 
 
 class Picture(NamedTuple):
@@ -26,6 +35,8 @@ class Picture(NamedTuple):
 
 @dataclass
 class Result:
+    """A tool's result, as the model receives it."""
+
     call_id: str
     text: str
     is_error: bool = False
@@ -34,7 +45,7 @@ class Result:
 
 @dataclass
 class Received:
-    """One request, as it was sent and in a form that is the same for every wire."""
+    """One request, as it was sent and in fields that are the same for every wire format."""
 
     path: str
     headers: object  # looked up without regard to case
@@ -50,10 +61,11 @@ class Received:
 
 def require(condition, reason):
     if not condition:
-        raise Refusal(reason)
+        raise BadRequest(reason)
 
 
 def only_keys(mapping, allowed, where):
+    """Refuse any key that is not among the space-separated names in `allowed`."""
     extra = sorted(set(mapping) - set(allowed.split()))
     require(not extra, f"{where}: {extra}: Extra inputs are not permitted")
 
@@ -78,7 +90,7 @@ def check_arguments(text):
     try:
         require(isinstance(json.loads(text), dict), "past arguments are not a JSON object")
     except ValueError:
-        raise Refusal("past arguments are not valid JSON") from None
+        raise BadRequest("past arguments are not valid JSON") from None
 
 
 def add_image(received, media_type, data):
@@ -99,16 +111,17 @@ def longest_side(picture):
     try:
         image = Image.open(io.BytesIO(base64.b64decode(picture.base64, validate=True)))
     except (ValueError, OSError):
-        raise Refusal("Could not process image") from None
+        raise BadRequest("Could not process image") from None
     require(image.get_format_mimetype() == picture.media_type, "image does not match its media type")
     return max(image.size)
 
 
-def marked_result(call_id, text, images=()):
+def openai_result(call_id, text, images=()):
     return Result(call_id, text.removeprefix(ERROR_MARK), text.startswith(ERROR_MARK), list(images))
 
 
 def parts_of(content, kind="text"):
+    """A message's content as a list of parts. The APIs also accept a plain string."""
     return [{"type": kind, "text": content}] if isinstance(content, str) else content
 
 
@@ -118,6 +131,7 @@ def chunks(text):
 
 
 def arguments_text(arguments, cut=False):
+    """A call's arguments as JSON. With `cut`, the end is missing, as when a reply reaches its token limit."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return text[:-2] if cut else text
 
@@ -136,8 +150,10 @@ def output_tokens(answer):
 
 
 def named_event(type, **fields):
+    """A server-sent event with an `event:` line, as Anthropic's API and the Responses API send them."""
     return f"event: {type}\ndata: {json.dumps({'type': type, **fields})}\n\n"
 
 
-def openai_error(message, type="", code=None):
+def openai_error(status, message, type="", code=None):
+    type = type or ("server_error" if status >= 500 else "")
     return {"error": {"message": message, "type": type or "invalid_request_error", "code": code or type or None}}

@@ -30,17 +30,17 @@ ERROR_TYPES = {
 }
 NO_ADAPTIVE_THINKING = re.compile(r"claude-(3|\w+-4-[015]\b|\w+-4-\d{8})")
 MIN_CACHED_TOKENS = 512
-CACHE_LOOK_BACK = 20
+CACHE_LOOK_BACK = 20  # how many blocks before a breakpoint are searched for a cached prefix
 
 
-class Prefix:
-    """A running hash of the request, block by block."""
+class PrefixHash:
+    """A hash of the request up to each block. The prompt cache and the signatures of thinking both depend on it."""
 
     def __init__(self):
         self._hash = hashlib.sha256()
         self._characters = 0
         self.marks = []  # (digest, tokens so far), one for each block
-        self.breakpoints = []
+        self.breakpoints = []  # for each `cache_control`, the number of blocks that it covers
 
     def add(self, role, block):
         text = json.dumps([role, {k: v for k, v in block.items() if k != "cache_control"}], sort_keys=True)
@@ -55,11 +55,9 @@ class Prefix:
 
 
 class AnthropicWire:
-    """One request and its answer."""
-
     def __init__(self, received, cache):
         self.received, self.body, self.cache = received, received.body, cache
-        self.prefix = Prefix()
+        self.prefix = PrefixHash()
 
     def read(self):
         body = self.body
@@ -159,6 +157,7 @@ class AnthropicWire:
             require(wire.longest_side(image) <= limit, f"image dimensions exceed {limit} pixels")
 
     def _input_usage(self):
+        """Count input tokens as Anthropic's prompt cache would, and add this request's prefixes to the cache."""
         marks, model = self.prefix.marks, self.body["model"]
         read = cached = 0
         for end in self.prefix.breakpoints:
@@ -175,9 +174,9 @@ class AnthropicWire:
         }
 
     def _blocks(self, answer):
-        """Each block's start and its deltas."""
+        """Yield each block of the reply, as its opening form and the deltas that fill it."""
         settings = self.body.get("thinking") or {}
-        # Like the real thing, think before every call, so that any test of history also tests signatures.
+        # Think before every call, as real models do, so that any test of history also tests signatures.
         if answer.thinking or (answer.calls and settings):
             shown = answer.thinking if settings.get("display") == "summarized" else ""
             deltas = [{"type": "thinking_delta", "thinking": piece} for piece in wire.chunks(shown)]
@@ -192,7 +191,6 @@ class AnthropicWire:
             yield {"type": "tool_use", "id": wire.new_id("toolu"), "name": name, "input": {}}, deltas
 
     def stream(self, answer):
-        """The events up to the end of the content, and those that close the reply."""
         message = {"id": wire.new_id("msg"), "type": "message", "role": "assistant", "content": []}
         message |= {"model": self.body["model"], "usage": {**self._input_usage(), "output_tokens": 1}}
         events = [named_event("message_start", message=message), named_event("ping")]

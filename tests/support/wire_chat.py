@@ -13,6 +13,7 @@ FINISH_REASONS = {"max_tokens": "length", "refusal": "content_filter"}
 
 
 def keywords(schema):
+    """The JSON Schema keywords that `schema` uses, at any depth."""
     yield from schema
     nested = [*schema.get("properties", {}).values(), *schema.get("anyOf", []), schema.get("items", {})]
     for child in nested:
@@ -25,7 +26,7 @@ def data_event(payload):
 
 
 class ChatWire:
-    """One request and its answer."""
+    error = staticmethod(wire.openai_error)
 
     def __init__(self, received, cache):
         self.received, self.body = received, received.body
@@ -63,7 +64,7 @@ class ChatWire:
 
     def _read_user(self, message):
         require(message["content"], "a user message may not be empty")
-        owner = None
+        owner = None  # A tool message cannot hold images, so they follow here, after a label that names their result.
         for part in parts_of(message["content"]):
             if part["type"] == "image_url":
                 image = wire.add_image_url(self.received, part["image_url"]["url"])
@@ -77,15 +78,16 @@ class ChatWire:
                 owner = None
 
     def _read_assistant(self, message):
-        extra = " extra_content" * self.gemini + " reasoning_content" * self.deepseek
-        only_keys(message, "role content tool_calls reasoning_details" + extra, "assistant message")
+        signature = "extra_content" if self.gemini else ""
+        reasoning = "reasoning_content" if self.deepseek else ""
+        only_keys(message, f"role content tool_calls reasoning_details {signature} {reasoning}", "assistant message")
         calls = message.get("tool_calls", [])
         require(message.get("tool_calls") != [], "tool_calls: [] is too short")
         require(calls or message.get("content"), "an assistant message needs content or tool_calls")
         if message.get("content"):
             self.received.replies.append(message["content"])
         for call in calls:
-            only_keys(call, "id type function" + " extra_content" * self.gemini, "tool call")
+            only_keys(call, f"id type function {signature}", "tool call")
             pattern = r"[a-zA-Z0-9]{9}" if self.mistral else r"\S{1,40}"
             require(re.fullmatch(pattern, call["id"]), f"tool call id {call['id']!r} is not valid")
             wire.check_name(call["function"]["name"])
@@ -101,7 +103,7 @@ class ChatWire:
         require(call_id in open_calls, f"tool message {call_id} answers no open call")
         require(isinstance(message["content"], str), "a tool message is text only")
         open_calls.remove(call_id)
-        self.results[call_id] = wire.marked_result(call_id, message["content"])
+        self.results[call_id] = wire.openai_result(call_id, message["content"])
         self.received.results.append(self.results[call_id])
 
     def _call_deltas(self, index, name, arguments):
@@ -124,7 +126,6 @@ class ChatWire:
         return data_event({**head, "choices": choices, **fields})
 
     def stream(self, answer):
-        """The events up to the end of the content, and those that close the reply."""
         reasoning = "reasoning_content" if self.deepseek else "reasoning"
         deltas = [{"role": "assistant", "content": ""}]
         deltas += [{reasoning: piece} for piece in wire.chunks(answer.thinking)]
@@ -141,12 +142,9 @@ class ChatWire:
         events = [self._chunk([{"index": 0, "delta": delta, "finish_reason": None}]) for delta in deltas]
         return events, [*closing, "data: [DONE]\n\n"]
 
-    def error(self, status, message, type=""):
-        return wire.openai_error(message, type or ("server_error" if status >= 500 else ""))
-
     def error_event(self, message, type):
         return data_event(self.error(500, message, type))
 
     def overflow(self, size, limit):
         message = f"This model's maximum context length is {limit} tokens. However, you sent {size} tokens."
-        return wire.openai_error(message, code="context_length_exceeded")
+        return wire.openai_error(400, message, code="context_length_exceeded")

@@ -13,7 +13,7 @@ INCOMPLETE_REASONS = {"max_tokens": "max_output_tokens", "refusal": "content_fil
 
 
 class ResponsesWire:
-    """One request and its answer."""
+    error = staticmethod(wire.openai_error)
 
     def __init__(self, received, cache):
         self.received, self.body = received, received.body
@@ -50,7 +50,7 @@ class ResponsesWire:
                 require(item["call_id"] in open_calls, f"No tool call found for {item['call_id']}")
                 open_calls.remove(item["call_id"])
                 texts, images = self._read_parts(item["output"], "input_text")
-                self.received.results.append(wire.marked_result(item["call_id"], "\n".join(texts), images))
+                self.received.results.append(wire.openai_result(item["call_id"], "\n".join(texts), images))
         require(not open_calls, f"No tool output found for {open_calls}")
 
     def _read_parts(self, content, text_type):
@@ -74,14 +74,15 @@ class ResponsesWire:
             following.get("id", "").startswith(("msg", "fc", "rs")),
             f"Item '{item['id']}' of type 'reasoning' was provided without its required following item.",
         )
-        sealed = item.get("encrypted_content") == self._seal(item["id"])
-        require(sealed, f"The encrypted content for item {item['id']} could not be verified.")
+        valid = item.get("encrypted_content") == self._encrypted(item["id"])
+        require(valid, f"The encrypted content for item {item['id']} could not be verified.")
 
-    def _seal(self, item_id):
+    def _encrypted(self, item_id):
+        """A stand-in for encrypted reasoning, which is valid only for the same model and item."""
         return f"sealed:{self.body['model']}:{item_id}"
 
     def _items(self, answer):
-        """Each item as it starts, the name and text of its deltas, and what it gains by its end."""
+        """Yield each output item: its opening form, the kind and text of its deltas, and its final fields."""
         if answer.thinking or (answer.calls and "reasoning" in self.body):
             item = {
                 "type": "reasoning",
@@ -91,7 +92,7 @@ class ResponsesWire:
             }
             shown = answer.thinking if self.body.get("reasoning", {}).get("summary") else ""
             summary = [{"type": "summary_text", "text": shown}] if shown else []
-            end = {"summary": summary, "encrypted_content": self._seal(item["id"])}
+            end = {"summary": summary, "encrypted_content": self._encrypted(item["id"])}
             yield item, "reasoning_summary_text", shown, end
         if answer.text:
             item = {"type": "message", "id": wire.new_id("msg"), "role": "assistant", "content": []}
@@ -105,7 +106,6 @@ class ResponsesWire:
             yield item, "function_call_arguments", text, {"arguments": text, "status": "completed"}
 
     def stream(self, answer):
-        """The events up to the end of the content, and those that close the reply."""
         response = {
             "id": wire.new_id("resp"),
             "object": "response",
@@ -129,13 +129,10 @@ class ResponsesWire:
             response["incomplete_details"] = {"reason": INCOMPLETE_REASONS.get(answer.stop, answer.stop)}
         return events, [named_event(f"response.{status}", response=response)]
 
-    def error(self, status, message, type=""):
-        return wire.openai_error(message, type or ("server_error" if status >= 500 else ""))
-
     def error_event(self, message, type):
         error = {"code": type or "server_error", "message": message}
         return named_event("response.failed", response={"status": "failed", "error": error})
 
     def overflow(self, size, limit):
         message = "Your input exceeds the context window of this model. Please adjust your input and try again."
-        return wire.openai_error(message, code="context_length_exceeded")
+        return wire.openai_error(400, message, code="context_length_exceeded")
