@@ -1,1 +1,1 @@
-"""Messages, events, tools and the loop. Imports neither IPython nor an SDK."""
+"""The types and small helpers that every other part uses. They import neither IPython nor an SDK."""

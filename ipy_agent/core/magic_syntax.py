@@ -1,4 +1,4 @@
-"""The grammar of `%agent`, and of the magics that wrap Python."""
+"""How `%agent` and its options are written, and likewise the magics such as `%time` that wrap Python code."""
 
 import re
 
@@ -11,9 +11,9 @@ CELL = re.compile(rf"{ABOVE}%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
 LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
 OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
 
-# Their line, after any options, is Python, and so is their cell's body.
+# The magics whose line, after any options, is Python, as is the body of their cell.
 WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")
-# A value holds no bracket, so that a call is never taken for one and hidden from the command check.
+# An option's value may hold no bracket. Otherwise `os.system(...)` could pass for a value, and escape the check.
 WRAPPER_OPTIONS = re.compile(
     r"[ \t]*(?:(?:-[nrpti][ \t]*[\d.${][^\s(]*|-[slTDfb][ \t]*[^\s(]+|--?[a-zA-Z][\w-]*)(?:[ \t]+|$))*", re.MULTILINE
 )

@@ -1,4 +1,4 @@
-"""The seam between the loop and a provider."""
+"""What the loop needs of a model. Each provider implements `Model`."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Keeping text within bounds."""
+"""Helpers for text: cutting it to size, wording counts, quoting it in Markdown, making it safe to show, and diffs."""
 
 import difflib
 import re
@@ -9,6 +9,9 @@ GLYPHS = {"running": "●", "ok": "✓", "failed": "✗", "declined": "⊘", "in
 TODO_GLYPHS = {"pending": "○", "in_progress": "◐", "done": "✓"}
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _FIRST_WORD = re.compile(r"\A\S{1,4000}")
+_MAX_COMPARED_LINES = 5000  # difflib's time grows with the square of this
+_CONTEXT_LINES = 3
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _HIDING = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
     r"\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
@@ -26,7 +29,7 @@ def clip(text: str, limit: int, hint: str = "") -> str:
 
 
 def shorten(text: str, limit: int = 80) -> str:
-    """The first line that holds something, for a title."""
+    """The first line that is not blank, cut to `limit`, for a title."""
     first, _, rest = text.strip().partition("\n")
     return first[: limit - 1] + "…" if rest or len(first) > limit else first
 
@@ -37,7 +40,8 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[object], most: int) -> str:
     """The first few, and how many more there are."""
-    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+    first = ", ".join(map(str, names[:most]))
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def joined(parts: Sequence[str]) -> str:
@@ -62,7 +66,7 @@ def dollars(cost: float | None) -> str:
 def inline_code(text: str) -> str:
     """Markdown that shows `text` as it is, whatever it holds."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
 
 
@@ -74,6 +78,7 @@ def literal(text: str) -> str:
 def literal_with_code(text: str) -> str:
     """Like `literal`, but what stands between backticks is shown as code."""
     pieces = re.split("`([^`]+)`", " ".join(text.split()))
+    # The dots keep `literal` from stripping the spaces around a piece.
     return "".join(inline_code(piece) if n % 2 else literal(f".{piece}.")[1:-1] for n, piece in enumerate(pieces))
 
 
@@ -152,13 +157,6 @@ def bounded(text: str, limit: int) -> str:
     return str(kept)
 
 
-# Comparing two texts by lines.
-
-_MAX_COMPARED_LINES = 5000  # difflib's time grows with the square of this
-_CONTEXT_LINES = 3
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-
-
 def lines_of(text: str) -> list[str]:
     """Unlike str.splitlines, this does not break at form feeds and Unicode separators."""
     return _LINE.findall(text)
@@ -201,5 +199,6 @@ def diff(before: str, after: str, *, whole: bool = False) -> str:
 
 
 def tally(diff_text: str) -> str:
+    """The numbers of lines added and removed, as in "+3 −1"."""
     signs = [line[:1] for line in diff_text.split("\n")]
     return f"+{signs.count('+'):,} −{signs.count('-'):,}"

@@ -8,8 +8,8 @@ from ipy_agent.core.events import Effect
 @dataclass(frozen=True)
 class Mode:
     meaning: str
-    free: frozenset[Effect]
-    asks: bool  # about the rest; otherwise the rest is refused
+    free: frozenset[Effect]  # the effects that need no approval
+    asks: bool  # True if it asks about any other effect, False if it refuses them
 
 
 MODES = {

@@ -1,1 +1,1 @@
-"""What the model can call: thin, typed functions."""
+"""The tools that the model can call, and the executor that runs each call."""

@@ -1,4 +1,4 @@
-"""Running Python for the model, as a cell or as scratch code, and saying what it did to the data."""
+"""run_python and inspect_variable, and running a cell. Results say what the code did to the data."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,7 +29,7 @@ def run_python(context: Context, /, code: str) -> Steps:
 
     settings = GlobalStateRecord()
     with settings.step(code):
-        output = _observed(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
+        output = _run_and_report(context, code, run, "[No output. To see a value, print it.]", in_scratch=True)
     changed = ["data"] if output.findings else []
     if groups := settings.groups():
         changed.append(f"settings ({', '.join(groups)})")
@@ -50,30 +50,29 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     def run() -> Execution:
         return _with_next_input(context.notebook, cell_id, context.notebook.run(cell_id, source))
 
-    output = _observed(context, source, run, "[No output.]")
+    output = _run_and_report(context, source, run, "[No output.]")
     if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
         return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
     return output
 
 
-def _observed(
+def _run_and_report(
     context: Context, code: str, run: Callable[[], Execution], if_silent: str, *, in_scratch: bool = False
 ) -> Output:
     context.known_names.saw_code(code)
     step = context.recorder.variables.step(code, context.scratch.values if in_scratch else {})
-    with step as found, interrupts.held():  # They are allowed again in the code itself, once every patch is in place.
+    with step as found, interrupts.held():  # `run` allows interrupts again, once its patches are in place.
         execution = run()
     if execution.interrupted:
         raise KeyboardInterrupt
     sharing = context.sharing()
-    changes, for_model = (
-        [text for change in found if (text := change.text(told))] for told in (data.EVERYTHING, sharing)
-    )
+    changes = [text for change in found if (text := change.text(data.EVERYTHING))]
+    for_model = [text for change in found if (text := change.text(sharing))]
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
     summary = error or (f"[{execution.count}]" if execution.count else "")
-    bare = without_values(execution.outputs) or if_silent
-    output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), schema_text=bare)
+    schema_text = without_values(execution.outputs) or if_silent
+    output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), schema_text=schema_text)
     if len(changes) > _MAX_CHANGES:
         changes[_MAX_CHANGES:] = for_model[_MAX_CHANGES:] = [f"and {len(changes) - _MAX_CHANGES:,} more"]
     output = output.noting("; ".join(for_model)).noting(execution.caveat)

@@ -28,7 +28,7 @@ def verify_notebook(context: Context, /) -> Steps:
     files.ignore([*notebook.own_files, *notebook.other_files])
     named = frontend.on_main(lambda: named_in_notebook(sources, shell.user_ns, folder))
     yield Action(
-        "command",  # It runs in a process of its own, and leaves the kernel free.
+        "command",  # and not "code", since it runs in another process and does not need the main thread
         f"Run {count(len(sources), 'cell')} again in a fresh kernel, and put back the files that they change",
         "\n\n# %%\n".join(sources),
         "python",
@@ -37,7 +37,7 @@ def verify_notebook(context: Context, /) -> Steps:
         scope="Python code",
     )
     names = frontend.on_main(lambda: list(data.user_variables(shell)))
-    at_start = psutil.Process().environ()  # What a cell has set since is hidden state too.
+    at_start = psutil.Process().environ()  # as the kernel started: variables that a cell set since are hidden state
     try:
         with files_put_back(files, named, frontend) as report:
             verdict = verify(
@@ -51,8 +51,8 @@ def verify_notebook(context: Context, /) -> Steps:
     except AgentError as error:
         raise ToolError(str(error)) from None
     summary = "runs from the top" if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
-    text, bare = (verdict.report(values=values) + report.markdown() for values in (True, False))
-    return Output(text, summary, failed=not verdict.ran, schema_text=bare, findings=tuple(report.notes))
+    text, schema_text = (verdict.report(values=values) + report.markdown() for values in (True, False))
+    return Output(text, summary, failed=not verdict.ran, schema_text=schema_text, findings=tuple(report.notes))
 
 
 def _memory_warning() -> str:
@@ -65,7 +65,7 @@ def _memory_warning() -> str:
 
 
 class _InsideTheCall(Forwarding):
-    """Progress as the call's live output, where a spinner of its own would end the call's line."""
+    """Shows progress as the call's live output. A `Waiting` event would close the call in the view."""
 
     _last = ""
 

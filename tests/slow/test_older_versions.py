@@ -16,7 +16,7 @@ TESTS = [
     "tests/core/test_interrupts.py",
     "tests/test_prompt.py",
     "tests/tools/test_tasks_from_a_user.py",
-    "tests/slash_commands/test_undo.py",
+    "tests/undo/test_undo_redo.py",
     "tests/tools/test_cells.py",
     "tests/tools/test_scratch.py",
     "tests/ui/test_magic.py",

@@ -3,8 +3,6 @@ import json
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.core.magic_syntax import is_ours
-from ipy_agent.notebook.markers import commented
 from tests.support.kernel import Kernel
 from tests.support.model_server import ModelServer, calls, fails, says
 from tests.support.talk import say
@@ -156,23 +154,12 @@ def test_a_header_still_has_a_status_when_the_models_cannot_be_listed(agent):
     assert "must come from" in agent.session.status().problem
 
 
-@pytest.mark.parametrize(
-    ("source", "command", "expected"),
-    [
-        ("%agent -- /undo", "undo", "# %agent -- /undo"),
-        ("%agent --model 'local:a b.gguf' /retry", "retry", "# %agent --model 'local:a b.gguf' /retry"),
-        (
-            "if x:\n    %agent /undo 2\n%agent Why /undo?",
-            "undo",
-            "if x:\n    pass  # %agent /undo 2\n%agent Why /undo?",
-        ),
-        ("%agent /setkey groq KEY\nx = 1", "setkey", "# %agent /setkey\nx = 1"),
-        ("%%agent\n/setkey groq\nKEY", "setkey", "# %%agent\n# /setkey"),
-    ],
-)
-def test_a_command_that_has_acted_is_commented_out_without_its_key(source, command, expected):
-    assert commented(source, command) == expected
-
-
-def test_a_prompt_cell_is_told_from_code():
-    assert [is_ours(source) for source in ("%%agent\nhi", "%agent hi", "agent = 1", "%agents")] == [1, 1, 0, 0]
+def test_ask_runs_a_command_as_the_magic_does_and_sends_no_key_to_the_model(agent, server, tmp_path):
+    server.script(calls("write_file", path="a.txt", content="x"), says("Done."))
+    agent.ask("Write it.")
+    assert "a.txt" in agent.ask("/undo").text
+    assert not (tmp_path / "a.txt").exists()
+    assert "Saved the groq key" in agent.ask("/setkey groq fake-key-5555").text
+    with pytest.raises(AgentError, match="Did you mean /setkey"):
+        agent.ask("/setky fake-key-5555")
+    assert len(server.requests) == 2

@@ -1,18 +1,19 @@
 """The conversation's log, and bringing it back."""
 
 import os
+import secrets
 import time
 from pathlib import Path
 
 import pytest
 
 import ipy_agent
-from ipy_agent import AgentError, conversation_log
+from ipy_agent import AgentError
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
-SAMPLE = Path(__file__).parents[1] / "samples" / "conversation-v1.jsonl"
+SAMPLE = Path(__file__).parent / "samples" / "conversation-v1.jsonl"
 
 
 @pytest.fixture
@@ -23,8 +24,16 @@ def later(agent, tmp_path):
     made.close()
 
 
+def log_folder():
+    return Path(os.environ["XDG_STATE_HOME"], "ipy_agent", "conversations")
+
+
+def saved_logs():
+    return list(log_folder().glob("*.jsonl"))
+
+
 def plant(text, workspace):
-    file = conversation_log.Log().file
+    file = log_folder() / f"20260101-000000-{secrets.token_hex(4)}.jsonl"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text.replace("WORKSPACE", str(workspace)))
     return file
@@ -71,7 +80,7 @@ def test_a_log_that_lacks_a_line_is_mended_into_a_history_that_providers_take(ag
     both = reply(calls=[("read_file", {"path": "a.txt"}), ("read_file", {"path": "b.txt"})])
     server.script(calls("list_files"), both, says("Read."))
     say(agent, "Read them.")
-    (file,) = conversation_log.saved_logs()
+    (file,) = saved_logs()
     lines = file.read_text().splitlines(keepends=True)
     lines.remove(next(line for line in lines if lost in line))
     file.write_text("".join(lines))
@@ -98,7 +107,7 @@ def test_the_log_is_private_outside_the_workspace_and_follows_undo(agent, later,
     say(agent, "First.")
     say(agent, "Second.")
     say(agent, "/undo")
-    (file,) = conversation_log.saved_logs()
+    (file,) = saved_logs()
     assert file.stat().st_mode & 0o777 == 0o600
     assert not list(tmp_path.iterdir())
     say(later, "/resume")
@@ -109,14 +118,14 @@ def test_the_log_can_be_turned_off(agent, later, server):
     agent.log_conversations = False
     server.script(says("One."))
     say(agent, "First.")
-    assert conversation_log.saved_logs() == []
+    assert saved_logs() == []
     with pytest.raises(AgentError, match="no earlier conversation"):
         say(later, "/resume")
 
 
 def test_old_logs_are_pruned(agent, server, tmp_path):
     old, recent = plant(SAMPLE.read_text(), tmp_path), plant(SAMPLE.read_text(), tmp_path)
-    os.utime(old, (0, time.time() - (conversation_log.KEEP_DAYS + 1) * 86400))
+    os.utime(old, (0, time.time() - 31 * 86400))
     server.script(says("One."))
     say(agent, "First.")
     assert (old.exists(), recent.exists()) == (False, True)
@@ -131,7 +140,7 @@ def test_another_notebooks_conversation_comes_back_only_by_number(agent, tmp_pat
 
 
 def test_a_log_that_cannot_be_written_is_reported_and_the_turn_goes_on(agent, server):
-    folder = conversation_log.Log().file.parent
+    folder = log_folder()
     folder.parent.mkdir(parents=True, exist_ok=True)
     folder.write_text("in the way")
     server.script(says("Hello."))
