@@ -133,4 +133,7 @@ class RealModelWorkspace:
 
     def start_kernel(self) -> Kernel:
         sockets = self.scratch if os.name == "posix" else None
-        return Kernel(self.folder, self.variables, socket_folder=sockets, output=subprocess.DEVNULL)
+        try:
+            return Kernel(self.folder, self.variables, socket_folder=sockets, output=subprocess.DEVNULL)
+        except RuntimeError as error:
+            sys.exit(f"A kernel did not start ({error}). Check that this Python has ipykernel.")

@@ -178,6 +178,14 @@ def test_a_refused_key_ends_the_run_and_scores_nothing(evaluate, server, out):
     assert not (out / "results.jsonl").exists()
 
 
+def test_a_kernel_that_cannot_start_ends_the_run_and_scores_nothing(evaluate, out, tmp_path, monkeypatch):
+    (tmp_path / "ipykernel_launcher.py").write_text("raise SystemExit(1)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(SystemExit, match="A kernel did not start"):
+        evaluate()
+    assert not (out / "results.jsonl").exists()
+
+
 def test_a_run_resumes_past_half_a_line_and_counts_only_whole_pairs(evaluate, server, data, out):
     write_questions(data, {"id": 1}, {"id": 2})
     whole = RESULT % (1, "agent", "true") + RESULT % (1, "bare", "false") + RESULT % (2, "agent", "true")

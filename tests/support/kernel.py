@@ -63,7 +63,11 @@ class Kernel:
         self.manager.start_kernel(cwd=str(folder), env=inherited | (env or {}), stdout=output, stderr=output)
         self.client = self.manager.client()
         self.client.start_channels(hb=False)
-        self.client.wait_for_ready(timeout=60)
+        try:
+            self.client.wait_for_ready(timeout=60)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self):
         return self
