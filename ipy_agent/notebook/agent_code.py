@@ -1,4 +1,4 @@
-"""Taking the agent's own code out of a notebook, and leaving the code around it whole."""
+"""Taking prompts and other uses of this package out of a notebook's cells, for export and verify."""
 
 import ast
 import re
@@ -8,99 +8,106 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.text import lines_of
 from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, parse_python, root_of
 
-PACKAGE = "ipy_agent"
+_PACKAGE = "ipy_agent"
+_ANSWER = "answer"  # stands for any value that came from the agent
+# Anything else after a slash is a prompt. The table of commands is in a higher layer, so a test keeps the two alike.
+_COMMAND = re.compile(
+    r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
+    r"|verify|doctor)(?!\S)"
+)
+_SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
+_COMMENTED = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
+_CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
+_TIMED = re.compile(r"\s*%time(?:it)?\s+(.*)")
+_MENTION = re.compile(rf"\b{_PACKAGE}\b|=\s*%agent\b")
+_END_OF_STATEMENT = re.compile(r"\s*;?\s*(#.*)?\s*")
 
 
 @dataclass(frozen=True)
-class Prompt:
+class FoundPrompt:
     text: str
     answered: bool
 
 
-_CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
-_TIMED = re.compile(r"\s*%time(?:it)?\s+(.*)")
-_MENTION = re.compile(rf"\b{PACKAGE}\b|=\s*%agent\b")
-_NOTHING_MORE = re.compile(r"\s*;?\s*(#.*)?\s*")
-
-
 @dataclass(frozen=True)
-class Stripped:
+class StrippedCell:
     source: str
-    prompts: tuple[Prompt, ...] = ()
+    prompts: tuple[FoundPrompt, ...] = ()
     needs: frozenset[str] = frozenset()  # the names of the agent's that the remaining code still reads
 
 
-class Stripper:
-    """Give it a notebook's code cells in order: it remembers which names stand for the agent or its answers."""
+class AgentCodeStripper:
+    """Strips a notebook's code cells. Pass them in order: it remembers which names hold the agent or its answers."""
 
     def __init__(self) -> None:
-        self._names = {PACKAGE: PACKAGE}
+        self._names = {_PACKAGE: _PACKAGE}
 
-    def without_agent(self, source: str) -> Stripped:
-        """Prompts that stand among other code stay as comments."""
+    def without_agent(self, source: str) -> StrippedCell:
+        """The cell without the agent's code. A prompt that stands among other code stays as a comment."""
         headers = ""
         body = source
         while (magic := _CELL_MAGIC.match(body)) and magic[2] in magic_syntax.WRAPPERS:
             headers, body = headers + magic[1], magic[3]
         if whole := magic_syntax.CELL.match(body):
-            return Stripped("", tuple(prompts_in(whole[1], whole[2])))
+            return StrippedCell("", tuple(_prompts_in(whole[1], whole[2])))
         if magic:  # The body is not Python.
-            return Stripped(source, needs=frozenset([PACKAGE] if re.search(r"ipy[-_]agent", body) else []))
+            return StrippedCell(source, needs=frozenset([_PACKAGE] if re.search(r"ipy[-_]agent", body) else []))
         stripped = self._strip_python(body)
         if stripped.source == body:
-            return Stripped(source, needs=stripped.needs)
-        return Stripped(stripped.source and headers + stripped.source, stripped.prompts, stripped.needs)
+            return StrippedCell(source, needs=stripped.needs)
+        return StrippedCell(stripped.source and headers + stripped.source, stripped.prompts, stripped.needs)
 
-    def _strip_python(self, source: str) -> Stripped:
+    def _strip_python(self, source: str) -> StrippedCell:
         lines: list[str] = []
-        python: list[str] = []  # the same, line for line, with Python in place of each magic
-        prompts: dict[int, Prompt] = {}
+        python: list[str] = []  # `lines` with a statement in place of each magic, so that it parses and lines up
+        prompts: dict[int, FoundPrompt] = {}
         needs: set[str] = set()
         for text, escaped in logical_lines(source):
-            if is_spent_command(text):
+            if _is_commented_command(text):
                 continue
-            if (magic := magic_syntax.LINE.match(text)) and (found := prompts_in(magic[1])):
+            if (magic := magic_syntax.LINE.match(text)) and (found := _prompts_in(magic[1])):
                 prompts[len(lines)] = found[0]
             pieces = [text] if escaped else lines_of(text)
             lines += pieces
-            python += [f"{indentation(text)}{_stand_in(text)}\n"] if escaped else pieces
+            python += [f"{indentation(text)}{_python_for(text)}\n"] if escaped else pieces
             if escaped and python[-1].strip() == "pass" and _MENTION.search(text) and "install" not in text:
-                needs.add(PACKAGE)
+                needs.add(_PACKAGE)
 
-        finder = Finder(self._names)
+        finder = _StatementFinder(self._names)
         if finder.search(parse_python("".join(python))):
             for node, replacement in reversed(finder.changes):
                 _replace(lines, python, node, replacement)
             needs |= finder.needs
-        else:  # It cannot run as it is, but the magics can still go.
+        else:  # The cell cannot be parsed, but our magics can still be removed.
             for index, line in enumerate(python):
-                if line.strip() == PACKAGE:
+                if line.strip() == _PACKAGE:
                     lines[index] = indentation(line) and f"{indentation(line)}pass\n"
-            needs |= {PACKAGE} if _MENTION.search("".join(lines)) else set()
+            needs |= {_PACKAGE} if _MENTION.search("".join(lines)) else set()
 
         if "".join(lines) == source:
-            return Stripped(source, needs=frozenset(needs))
+            return StrippedCell(source, needs=frozenset(needs))
         if "".join(lines).strip():
             for index, kept in prompts.items():
                 lines[index] = f"{indentation(python[index])}# Prompt: {' '.join(kept.text.split())}\n{lines[index]}"
-        return Stripped("".join(lines).lstrip("\r\n").rstrip(), tuple(prompts.values()), frozenset(needs))
+        return StrippedCell("".join(lines).lstrip("\r\n").rstrip(), tuple(prompts.values()), frozenset(needs))
 
 
-def _stand_in(magic: str) -> str:
+def _python_for(magic: str) -> str:
+    """A Python statement to parse in place of a magic's line."""
     timed = _TIMED.match(magic)
-    if any(ours.match(timed[1] if timed else magic) for ours in (magic_syntax.LINE, SET_UP)):
-        return PACKAGE  # A statement that the finder will take for ours.
+    if any(ours.match(timed[1] if timed else magic) for ours in (magic_syntax.LINE, _SET_UP)):
+        return _PACKAGE  # The finder removes this bare name, and so the magic's line.
     if timed and (tree := parse_python(timed[1])) and len(tree.body) == 1:
         return timed[1].strip()
     return "pass"
 
 
 def _replace(lines: list[str], python: list[str], node: ast.stmt | ast.expr, replacement: str) -> None:
-    """An empty replacement takes the node's lines away, if it has them to itself."""
+    """Replace a node's text. An empty replacement removes its lines, or leaves `pass` if other code shares them."""
     first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
     before = python[first].encode()[: node.col_offset].decode()
     after = python[last].encode()[node.end_col_offset :].decode()
-    if not replacement and before.strip() in ("", "@") and _NOTHING_MORE.fullmatch(after):
+    if not replacement and before.strip() in ("", "@") and _END_OF_STATEMENT.fullmatch(after):
         new = ""
     else:
         new = f"{before}{replacement or 'pass'}{after}"
@@ -109,37 +116,26 @@ def _replace(lines: list[str], python: list[str], node: ast.stmt | ast.expr, rep
         python[first] = new
 
 
-# Recognising the agent's own magics in a cell.
-
-# Anything else after a slash is a prompt. A test holds this to the table of commands, which lives in a higher layer.
-COMMANDS = re.compile(
-    r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
-    r"|verify|doctor)(?!\S)"
-)
-SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
-_SPENT = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
-
-
-def prompts_in(line: str, body: str = "") -> list[Prompt]:
+def _prompts_in(line: str, body: str = "") -> list[FoundPrompt]:
     """The prompt in a magic's arguments, without its options. There is none in a command."""
     options, start = magic_syntax.leading_options(line)
     text = "\n".join(filter(None, ["" if start == "--" else start, body.strip("\r\n")]))
-    return [Prompt(text, "answered" in dict(options))] if text.strip() and not COMMANDS.match(text.lstrip()) else []
+    return (
+        [FoundPrompt(text, "answered" in dict(options))] if text.strip() and not _COMMAND.match(text.lstrip()) else []
+    )
 
 
-def is_spent_command(line: str) -> bool:
+def _is_commented_command(line: str) -> bool:
     """A command such as `/undo` comments itself out once it has acted."""
-    spent = _SPENT.match(line)
-    return spent is not None and not prompts_in(spent[1])
+    commented = _COMMENTED.match(line)
+    return commented is not None and not _prompts_in(commented[1])
 
 
-# Finding the Python statements that only serve the agent.
+class _StatementFinder:
+    """Finds the Python statements that only serve the agent.
 
-_ANSWER = "answer"
-
-
-class Finder:
-    """`names` maps each name that stands for something of the agent's to what it was imported as, and is updated."""
+    `names` maps each variable that came from the package to its name there, or to _ANSWER. It is updated in place.
+    """
 
     def __init__(self, names: dict[str, str]) -> None:
         self.changes: list[tuple[ast.stmt | ast.expr, str]] = []  # in order; an empty text means removal
@@ -147,7 +143,7 @@ class Finder:
         self._names = names
 
     def search(self, tree: ast.Module | None) -> bool:
-        """False if the code could not be followed."""
+        """Fill in `changes` and `needs`. False if there is no tree, or it is too deep."""
         try:
             self._block(tree.body if tree else [], may_be_empty=True)
         except RecursionError:
@@ -162,9 +158,10 @@ class Finder:
         self.changes += [(statement, text) for statement, text in found if text is not None]
 
     def _replacement(self, statement: ast.stmt) -> str | None:
+        """The statement's new text: empty to remove it, None to keep it."""
         match statement:
             case ast.Import(aliases) if ours := [alias for alias in aliases if _is_package(alias.name)]:
-                self._names |= dict.fromkeys((alias.asname or PACKAGE for alias in ours), PACKAGE)
+                self._names |= dict.fromkeys((alias.asname or _PACKAGE for alias in ours), _PACKAGE)
                 others = [alias for alias in aliases if alias not in ours]
                 return ast.unparse(ast.Import(others)) if others else ""
             case ast.ImportFrom(str(module), aliases, 0) if _is_package(module):
@@ -185,13 +182,13 @@ class Finder:
                 return ""
             case ast.Expr(
                 ast.Call(ast.Attribute(_, "run_line_magic" | "run_cell_magic"), [ast.Constant(magic), *rest])
-            ) if magic == "agent" or (str(magic).endswith("load_ext") and PACKAGE in "".join(map(ast.unparse, rest))):
+            ) if magic == "agent" or (str(magic).endswith("load_ext") and _PACKAGE in "".join(map(ast.unparse, rest))):
                 return ""
         self._keep(statement)
         return None
 
     def _keep(self, node: ast.AST) -> None:
-        """Look inside something that stays."""
+        """Search the blocks of a statement that stays, and note which of the agent's names it reads or rebinds."""
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             self._definition(node)
             return
@@ -225,7 +222,7 @@ class Finder:
         self._forget({node.name})
 
     def _forget(self, rebound: set[str]) -> None:
-        for name in rebound - {PACKAGE}:
+        for name in rebound - {_PACKAGE}:
             self._names.pop(name, None)
 
     def _is_ours(self, value: ast.expr) -> bool:
@@ -238,4 +235,4 @@ class Finder:
 
 
 def _is_package(module: str) -> bool:
-    return module.partition(".")[0] == PACKAGE
+    return module.partition(".")[0] == _PACKAGE

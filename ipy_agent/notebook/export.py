@@ -1,4 +1,4 @@
-"""A copy of a notebook that runs without this package."""
+"""`ipy-agent export`: writing a copy of a notebook that runs without this package."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.text import count, fenced, some
-from ipy_agent.notebook.agent_code import Prompt, Stripped, Stripper
+from ipy_agent.notebook.agent_code import AgentCodeStripper, FoundPrompt, StrippedCell
 from ipy_agent.notebook.ipynb import NotebookFile
 
 _MAX_NAMED = 10
@@ -18,7 +18,7 @@ def export(source: Path, target: Path) -> str:
     """Write the copy, and return a one-line summary. Cells are numbered as they are in `source`."""
     try:
         notebook = NotebookFile.load(source)
-        real = Path(os.path.realpath(target))  # As it will be written: `gone/../a` does not exist, yet is `a`.
+        real = Path(os.path.realpath(target))  # `gone/../a` does not exist, yet writing it would replace `a`.
         if real.exists() and real.samefile(source):
             raise AgentError(f"{target} is the notebook itself. Give the copy another name.")
         if real.exists() and not real.is_file():
@@ -34,14 +34,14 @@ def export(source: Path, target: Path) -> str:
 
 
 def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
-    stripper, cells = Stripper(), []
+    stripper, cells = AgentCodeStripper(), []
     prompts = cleaned = 0
     unanswered, dependent = [], []
     for position, (cell, stored) in enumerate(zip(notebook.cells, notebook.document["cells"], strict=True), 1):
         if notebook.has_cell_ids:
             stored = {**stored, "id": cell.id}
         is_python = cell.cell_type == "code" and "python" in notebook.language
-        stripped = stripper.without_agent(cell.source) if is_python else Stripped(cell.source)
+        stripped = stripper.without_agent(cell.source) if is_python else StrippedCell(cell.source)
         if stripped.needs:
             dependent.append(f"cell {position} ({', '.join(sorted(stripped.needs))})")
         if not all(prompt.answered for prompt in stripped.prompts):
@@ -68,6 +68,6 @@ def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
     return {**notebook.document, "cells": cells}, summary
 
 
-def _as_markdown(prompt: Prompt) -> str:
-    """In a code block nothing is typeset, linked or fetched."""
+def _as_markdown(prompt: FoundPrompt) -> str:
+    """The prompt goes in a code block, where nothing is typeset, linked or fetched."""
     return f"**Prompt**\n\n{fenced(prompt.text, 'text')}"

@@ -1,10 +1,17 @@
-"""A notebook that is not open anywhere. Each change gives new bytes in which only the changed lines differ."""
+"""Reading and editing `.ipynb` files.
+
+Jupyter opens a notebook that breaks the schema, so reading asks only for the shape that every notebook has.
+
+An edit writes one cell anew, in the file's own JSON style, and keeps the text of all others. Dumping the whole file
+would respell what Python did not write: VS Code has `1e-7` for Python's `1e-07`, and some tools escape `<` or `/`.
+"""
 
 import hashlib
 import json
 import re
 import secrets
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,78 +20,34 @@ from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import shorten, size
 from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, Cell
 
-
-@dataclass(frozen=True)
-class Span:
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class Member(Span):
-    """A value in an object or an array."""
-
-    key: str
-    gap: str  # the white space before it, or before its key
-    colon: str
-
-
-@dataclass(frozen=True)
-class Style:
-    """How a text is laid out."""
-
-    newline: str  # empty when it is all on one line
-    indent: str
-    comma: str
-    colon: str
-    ascii_only: bool
-
-    @classmethod
-    def of(cls, text: str, top: list[Member]) -> "Style":
-        gap = top[-1].gap
-        newline = next((end for end in ("\r\n", "\n", "\r") if end in gap), "")
-        return cls(
-            newline,
-            gap.rpartition(newline)[2] if newline else "",
-            "," if newline else f",{gap}",
-            top[-1].colon,
-            text.removeprefix("\ufeff").isascii() and bool(_ESCAPED_NON_ASCII.search(text)),
-        )
-
-    def written(self, value: Any, depth: int = 0) -> str:
-        text = json.dumps(
-            value,
-            indent=self.indent if self.newline else None,
-            separators=(self.comma, self.colon),
-            ensure_ascii=self.ascii_only,
-        )
-        return text.replace("\n", self.newline + self.indent * depth)
-
-    def gap(self, depth: int) -> str:
-        """What follows a comma at this depth."""
-        return self.newline + self.indent * depth if self.newline else self.comma[1:]
-
-
 MAX_BYTES = 250_000_000
+_CELL_TYPES = ("code", "markdown", "raw")
+_DAMAGED = {"output_type": "display_data", "metadata": {}, "data": {"text/plain": "[an output that is damaged]"}}
 _USABLE_ID = re.compile(r"\S{1,100}")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 @dataclass(frozen=True, repr=False)
 class NotebookFile:
+    """A notebook as it was read. The methods that change it return new bytes, and write nothing."""
+
     name: str
     document: dict[str, Any]  # in format 4, whatever the file is in; only to be read
     cells: list[Cell]
     _text: str
-    _major: int
+    _major: int  # the format of the file itself
 
     @classmethod
     def load(cls, path: Path) -> "NotebookFile":
         try:
             if not path.is_file():
                 raise ToolError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-            _check_size(path.stat().st_size, path.name)
-            text = decoded(path.read_bytes(), path.name)
+            if (byte_count := path.stat().st_size) > MAX_BYTES:
+                raise ToolError(
+                    f"{path.name} is {size(byte_count)}, and the limit for a notebook is {size(MAX_BYTES)}. "
+                    "Clearing its outputs would make it smaller."
+                )
+            text = _decoded(path.read_bytes(), path.name)
         except OSError as error:
             raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
         if not text or text.isspace():  # as VS Code's New File leaves it
@@ -92,14 +55,9 @@ class NotebookFile:
         return cls._from_text(text, path.name)
 
     @classmethod
-    def parse(cls, data: bytes, name: str) -> "NotebookFile":
-        _check_size(len(data), name)
-        return cls._from_text(decoded(data, name), name)
-
-    @classmethod
     def _from_text(cls, text: str, name: str) -> "NotebookFile":
-        document, major = document_in(text, name)
-        return cls(name, document, _named(document["cells"]), text, major)
+        document, major = _document_in(text, name)
+        return cls(name, document, _cells_with_ids(document["cells"]), text, major)
 
     @classmethod
     def new(cls) -> "NotebookFile":
@@ -107,11 +65,7 @@ class NotebookFile:
 
         kernel = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
         empty = v4.new_notebook(metadata={"kernelspec": kernel, "language_info": {"name": "python"}})
-        return cls.parse(f"{v4.writes(empty)}\n".encode(), "the new notebook")
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return dict(mapping_at(self.document, "metadata"))
+        return cls._from_text(f"{v4.writes(empty)}\n", "the new notebook")
 
     @property
     def has_cell_ids(self) -> bool:
@@ -119,14 +73,13 @@ class NotebookFile:
 
     @property
     def language(self) -> str:
-        kernel, info = mapping_at(self.metadata, "kernelspec"), mapping_at(self.metadata, "language_info")
+        metadata = _mapping_at(self.document, "metadata")
+        kernel, info = _mapping_at(metadata, "kernelspec"), _mapping_at(metadata, "language_info")
         return str(kernel.get("language") or info.get("name") or "python").lower()
 
     def inserted(self, source: str, cell_type: str, after: str | None) -> tuple[bytes, str]:
         """The new bytes and the new cell's id. `after` is an id, "top", or None for the end."""
-        array, style = self._layout()
-        if cell_type not in CELL_TYPES:
-            raise ToolError(f"There is no cell type {shorten(cell_type)!r}. Use code, markdown or raw.")
+        text = self._editable()
         index = len(self.cells) if after is None else 0 if after == "top" else self._index(after) + 1
         stored = self.document["cells"]
         as_string = stored and all(isinstance(cell.get("source"), str) for cell in stored)
@@ -137,49 +90,38 @@ class NotebookFile:
         if self.has_cell_ids:
             cell["id"] = secrets.token_hex(4)
         order = next((list(other) for other in stored if other.keys() == cell.keys()), sorted(cell))
-        text = with_item(self._text, array, index, {key: cell[key] for key in order}, style, depth=1)
-        return _encoded(text), _named([*stored[:index], cell, *stored[index:]])[index].id
+        text.cells.insert(index, text.dumps({key: cell[key] for key in order}))
+        return text.to_bytes(), _cells_with_ids([*stored[:index], cell, *stored[index:]])[index].id
 
     def edited(self, cell_id: str, source: str) -> tuple[bytes, str]:
-        """The new bytes and the cell's id afterwards: a made-up id follows the source."""
-        array, style = self._layout()
+        """The new bytes and the cell's id afterwards, which changes if it was derived from the source."""
+        text = self._editable()
         index = self._index(cell_id, unless_locked="editable")
         old, stored = self.cells[index], self.document["cells"]
-        if old.cell_type not in CELL_TYPES:
+        if old.cell_type not in _CELL_TYPES:
             raise ToolError(f"Cell {cell_id} is of a type from a later Jupyter. Ask the user to change it there.")
         if "\r" not in source and 0 < old.source.count("\r\n") == old.source.count("\n"):
             source = source.replace("\n", "\r\n")
         if source == old.source:
-            return _encoded(self._text), cell_id
-        cleared: dict[str, Any] = {"execution_count": None, "outputs": []} if old.cell_type == "code" else {}
-        new = {**stored[index], "source": source, **cleared}
-        new_id = _named([*stored[:index], new, *stored[index + 1 :]])[index].id
-        span = members(self._text, array.start)[index]
-        if new.keys() != stored[index].keys():  # It lacks a field, so it is written anew.
-            return _encoded(spliced(self._text, {span: style.written(new, depth=2)})), new_id
-        fields, pieces = members_by_key(self._text, span.start), stored[index]["source"]
-        changes: dict[Span, str] = {}
-        if isinstance(pieces, str):
-            changes[fields["source"]] = style.written(source)
-        else:
-            # nbformat also splits at form feeds and the like; browsers split at "\n" alone.
-            lines = source.splitlines(True) if pieces == old.source.splitlines(True) else _LINE.findall(source)
-            changes[fields["source"]] = with_strings(self._text, fields["source"], lines, style, depth=3)
-        changes |= {fields[key]: json.dumps(value) for key, value in cleared.items() if stored[index][key] != value}
-        return _encoded(spliced(self._text, changes)), new_id
+            return text.to_bytes(), cell_id
+        new = {**stored[index], "source": _stored_like(stored[index].get("source", ""), source)}
+        if old.cell_type == "code":
+            new |= {"execution_count": None, "outputs": []}
+        text.cells[index] = _with_escapes_of(text.cells[index], text.dumps(new), text.dumps)
+        return text.to_bytes(), _cells_with_ids([*stored[:index], new, *stored[index + 1 :]])[index].id
 
     def deleted(self, cell_id: str) -> bytes:
-        array, _ = self._layout()
-        return _encoded(without_item(self._text, array, self._index(cell_id, unless_locked="deletable")))
+        text = self._editable()
+        del text.cells[self._index(cell_id, unless_locked="deletable")]
+        return text.to_bytes()
 
-    def _layout(self) -> tuple[Span, Style]:
+    def _editable(self) -> "_NotebookText":
         if self._major < 4:
             raise ToolError(
                 f"{self.name} is in notebook format {self._major}, and editing it would rewrite the whole file. "
                 "Make a copy in format 4 with `jupyter nbconvert --to notebook`, and edit that."
             )
-        top = members_by_key(self._text, self._text.index("{"))
-        return top["cells"], Style.of(self._text, list(top.values()))
+        return _NotebookText(self._text)
 
     def _index(self, cell_id: str, unless_locked: str = "") -> int:
         index = next((index for index, cell in enumerate(self.cells) if cell.id == cell_id), None)
@@ -190,11 +132,11 @@ class NotebookFile:
         return index
 
 
-def _named(stored: list[dict[str, Any]]) -> list[Cell]:
-    """A cell with no id of its own is named after its contents, and numbered only among its exact twins."""
+def _cells_with_ids(stored: list[dict[str, Any]]) -> list[Cell]:
+    """A cell with no usable id gets a hash of its contents, so that it keeps its id when other cells move."""
     taken, twins, cells = set(), Counter[str](), []
     for raw in stored:
-        cell_id, raw = raw.get("id"), usable(raw)
+        cell_id, raw = raw.get("id"), _repaired(raw)
         if not isinstance(cell_id, str) or cell_id in taken or not _USABLE_ID.fullmatch(cell_id):
             contents = json.dumps([raw["cell_type"], "".join(raw["source"]), OUR_KEY in raw["metadata"]])
             digest = hashlib.sha256(contents.encode()).hexdigest()[:8]
@@ -205,27 +147,18 @@ def _named(stored: list[dict[str, Any]]) -> list[Cell]:
     return cells
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "backslashreplace")  # For a lone surrogate, that is JSON's own escape.
+def _stored_like(old: str | list[str], source: str) -> str | list[str]:
+    """`source` in the form of the old source: one string, or a list of lines."""
+    if isinstance(old, str):
+        return source
+    # nbformat also splits at form feeds and the like; browsers split at "\n" alone.
+    return source.splitlines(True) if old == "".join(old).splitlines(True) else _LINE.findall(source)
 
 
-def _check_size(byte_count: int, name: str) -> None:
-    if byte_count > MAX_BYTES:
-        raise ToolError(
-            f"{name} is {size(byte_count)}, and the limit for a notebook is {size(MAX_BYTES)}. "
-            "Clearing its outputs would make it smaller."
-        )
+# Reading and checking.
 
 
-# From bytes to a notebook in format 4, or to an error that names the fault.
-#
-# Jupyter opens a notebook that breaks the schema, so reading asks only for the shape that every notebook has.
-
-CELL_TYPES = ("code", "markdown", "raw")
-_UNREADABLE = {"output_type": "display_data", "metadata": {}, "data": {"text/plain": "[an output that is damaged]"}}
-
-
-def decoded(data: bytes, name: str) -> str:
+def _decoded(data: bytes, name: str) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
@@ -233,7 +166,7 @@ def decoded(data: bytes, name: str) -> str:
         raise _invalid(name, f"line {line} is not UTF-8, the only encoding that Jupyter opens") from None
 
 
-def document_in(text: str, name: str) -> tuple[dict[str, Any], int]:
+def _document_in(text: str, name: str) -> tuple[dict[str, Any], int]:
     """The notebook in format 4, and the major format that the text itself is in."""
     document = _json_in(text, name)
     major = document["nbformat"]
@@ -243,14 +176,14 @@ def document_in(text: str, name: str) -> tuple[dict[str, Any], int]:
     for number, cell in enumerate(document["cells"], 1):
         if not isinstance(cell, dict) or not isinstance(cell.get("cell_type"), str):
             raise _invalid(name, f"cell {number} has no cell_type")
-        if cell["cell_type"] in CELL_TYPES and not _is_text(cell.get("source", "")):
+        if cell["cell_type"] in _CELL_TYPES and not _is_text(cell.get("source", "")):
             raise _invalid(name, f"the source of cell {number} is not text")
     return document, major
 
 
 def require_valid(data: bytes, name: str) -> None:
-    """For what the model writes, which is held to the schema."""
-    document = _json_in(decoded(data, name), name)
+    """Raise ToolError unless `data` keeps to the schema. What the model writes is held to it, unlike what is read."""
+    document = _json_in(_decoded(data, name), name)
     major, minor = document["nbformat"], document.get("nbformat_minor", 0)
     try:
         if major > 2 and (fault := _schema_fault(document, major, minor)):  # Format 2 has no schema.
@@ -259,20 +192,20 @@ def require_valid(data: bytes, name: str) -> None:
         raise _invalid(name, "it holds JSON that is nested too deeply") from None
 
 
-def usable(cell: dict[str, Any]) -> dict[str, Any]:
-    """A cell with every field of the type that its readers expect."""
-    known = cell["cell_type"] in CELL_TYPES  # One of a future type may hold anything.
+def _repaired(cell: dict[str, Any]) -> dict[str, Any]:
+    """A cell in which each missing or damaged field has a stand-in of the right type."""
+    known = cell["cell_type"] in _CELL_TYPES  # A cell of a type from a later Jupyter may hold anything.
     outputs, number = cell.get("outputs") if known else None, cell.get("execution_count")
     return {
         "cell_type": cell["cell_type"],
         "source": cell.get("source", "") if known else "",
-        "metadata": mapping_at(cell, "metadata"),
+        "metadata": _mapping_at(cell, "metadata"),
         "execution_count": number if type(number) is int else None,
-        "outputs": [out if _is_output(out) else _UNREADABLE for out in outputs] if isinstance(outputs, list) else [],
+        "outputs": [out if _is_output(out) else _DAMAGED for out in outputs] if isinstance(outputs, list) else [],
     }
 
 
-def mapping_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
+def _mapping_at(holder: dict[str, Any], key: str) -> dict[str, Any]:
     found = holder.get(key)
     return found if isinstance(found, dict) else {}
 
@@ -328,7 +261,7 @@ def _schema_fault(document: dict[str, Any], major: int, minor: int) -> str:
         document = {**document, "cells": cells}
     try:
         error = next(iter_validate(document, version=major, version_minor=minor), None)
-    except TypeError:  # nbformat stumbles while it words this fault.
+    except TypeError:  # nbformat itself fails while it describes this fault.
         return "a cell_type or an output_type is not text"
     if error is None:
         return ""
@@ -350,10 +283,10 @@ def _upgraded(text: str, name: str) -> dict[str, Any]:
 
     try:
         document: dict[str, Any] = json.loads(json.dumps(nbformat.convert(nbformat.reader.reads(text), 4)))
-    except Exception as error:  # The converters take the shape of their input on trust.
+    except Exception as error:  # The converters do not check their input, so they fail in many ways.
         raise _invalid(name, f"its old format cannot be converted ({shorten(str(error), 200)})") from None
     for cell in document["cells"]:
-        cell.pop("id", None)  # These are random, so they would differ at each reading.
+        cell.pop("id", None)  # The converter's ids are random, so they would differ at each reading.
     return document
 
 
@@ -361,80 +294,60 @@ def _invalid(name: str, fault: str) -> ToolError:
     return ToolError(f"{name} is not a valid notebook: {fault}. Mend that first, or restore an earlier copy.")
 
 
-# Changing one part of a JSON text, in that text's own style, and no other byte of it.
+# Writing.
 
-_DECODER = json.JSONDecoder()
-_SPACE = re.compile(r"[ \t\r\n]*")
-_COLON = re.compile(r"\s*:\s*")
+_SEPARATOR = re.compile(r"[ \t\r\n,:]*")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 # An odd run of backslashes, then u. Starting with a literal makes the search about twenty times quicker.
 _ESCAPED_NON_ASCII = re.compile(r"\\(?<!\\\\)(?:\\\\)*u(?!00[0-7])")
 
 
-def members(text: str, start: int) -> list[Member]:
-    """The members of the object or array that opens at `start`, in a text known to be valid."""
-    found: list[Member] = []
-    position = start + 1
-    while True:
-        gap = _matched(_SPACE, text, position)
-        position += len(gap)
-        if text[position] in "]}":
-            return found
-        key = colon = ""
-        if text[start] == "{":
-            key, position = _DECODER.raw_decode(text, position)
-            colon = _matched(_COLON, text, position)
-            position += len(colon)
-        _, end = _DECODER.raw_decode(text, position)
-        found.append(Member(position, end, key, gap, colon))
-        position = end + len(_matched(_SPACE, text, end))
-        position += text[position] == ","
+class _NotebookText:
+    """A notebook's JSON, cut into the text of each cell. Change `cells`, then call `to_bytes`."""
+
+    def __init__(self, text: str) -> None:
+        top = _items_at(text, text.index("{"))  # keys and values, by turns
+        array = {json.loads(text[key]): value for key, value in zip(top[::2], top[1::2], strict=True)}["cells"]
+        spans = _items_at(text, array.start)
+        self.cells = [text[span] for span in spans]
+
+        # The style is that of the last top-level key.
+        gap, self._colon = text[top[-3].stop : top[-2].start].partition(",")[2], text[top[-2].stop : top[-1].start]
+        self._newline = next((end for end in ("\r\n", "\n", "\r") if end in gap), "")
+        self._indent = gap.rpartition(self._newline)[2] if self._newline else ""
+        self._comma = "," if self._newline else f",{gap}"
+        self._ascii_only = text.removeprefix("\ufeff").isascii() and bool(_ESCAPED_NON_ASCII.search(text))
+
+        self._before, self._after = text[: array.start], text[array.stop :]
+        self._opening = text[array.start : spans[0].start] if spans else f"[{self._margin(2)}"
+        self._closing = text[spans[-1].stop : array.stop] if spans else f"{self._margin(1)}]"
+        self._between = text[spans[0].stop : spans[1].start] if len(spans) > 1 else self._comma + self._margin(2)
+
+    def dumps(self, value: object) -> str:
+        """JSON in the file's style, indented as a cell is."""
+        indent = self._indent if self._newline else None
+        text = json.dumps(value, indent=indent, separators=(self._comma, self._colon), ensure_ascii=self._ascii_only)
+        return text.replace("\n", self._margin(2))
+
+    def to_bytes(self) -> bytes:
+        array = f"{self._opening}{self._between.join(self.cells)}{self._closing}" if self.cells else "[]"
+        # For a lone surrogate, backslashreplace gives JSON's own escape.
+        return f"{self._before}{array}{self._after}".encode("utf-8", "backslashreplace")
+
+    def _margin(self, depth: int) -> str:
+        return self._newline + self._indent * depth
 
 
-def members_by_key(text: str, start: int) -> dict[str, Member]:
-    return {member.key: member for member in members(text, start)}
+def _items_at(text: str, start: int) -> list[slice]:
+    """Where each item of the array or object that opens at `start` is, in valid JSON. A key counts as an item."""
+    decoder, items, end = json.JSONDecoder(), [], start + 1
+    while (separator := _SEPARATOR.match(text, end)) and text[separator.end()] not in "]}":
+        _, end = decoder.raw_decode(text, separator.end())
+        items.append(slice(separator.end(), end))
+    return items
 
 
-def spliced(text: str, changes: dict[Span, str]) -> str:
-    for span in sorted(changes, key=lambda span: -span.start):
-        text = f"{text[: span.start]}{changes[span]}{text[span.end :]}"
-    return text
-
-
-def with_strings(text: str, array: Span, strings: list[str], style: Style, depth: int) -> str:
-    """The array's text once it holds `strings`. Those that it held before keep their spelling."""
-    old = members(text, array.start)
-    if not old or not strings:
-        return style.written(strings, depth)
-    usual_gap = old[-1].gap if len(old) > 1 or old[0].gap else style.comma[1:]
-    spellings = {json.loads(text[item.start : item.end]): text[item.start : item.end] for item in old}
-    gaps = {json.loads(text[item.start : item.end]): item.gap for item in old[1:]}
-    parts = [
-        (gaps.get(string, usual_gap) if index else old[0].gap) + (spellings.get(string) or style.written(string))
-        for index, string in enumerate(strings)
-    ]
-    return f"[{','.join(parts)}{text[old[-1].end : array.end]}"
-
-
-def with_item(text: str, array: Span, index: int, value: Any, style: Style, depth: int) -> str:
-    """The whole text, with `value` put into the array at `index`."""
-    items = members(text, array.start)
-    if not items:
-        return spliced(text, {array: style.written([value], depth)})
-    new, comma = style.written(value, depth + 1), f",{style.gap(depth + 1)}"
-    if index < len(items):
-        return spliced(text, {Span(items[index].start, items[index].start): new + comma})
-    return spliced(text, {Span(items[-1].end, items[-1].end): comma + new})
-
-
-def without_item(text: str, array: Span, index: int) -> str:
-    items = members(text, array.start)
-    if len(items) == 1:
-        return spliced(text, {array: "[]"})
-    if index + 1 < len(items):
-        return spliced(text, {Span(items[index].start, items[index + 1].start): ""})
-    return spliced(text, {Span(items[index - 1].end, items[index].end): ""})
-
-
-def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:
-    match = pattern.match(text, position)
-    return match[0] if match else ""
+def _with_escapes_of(old: str, new: str, dumps: Callable[[object], str]) -> str:
+    """The JSON `new`, in which each string that is also in `old` keeps the escapes that it has there."""
+    spellings = {dumps(json.loads(string)): string for string in _STRING.findall(old) if "\\" in string}
+    return _STRING.sub(lambda string: spellings.get(string[0], string[0]), new)

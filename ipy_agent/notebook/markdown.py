@@ -11,10 +11,15 @@ MATHS = re.compile(
     r"\$\$(?P<block>[^$]{1,4000})\$\$|\\\[(?P<block2>[^$]{1,4000}?)\\\]|\\\((?P<inline2>[^$\n]{1,500}?)\\\)"
     r"|\$(?P<inline>[^\s$](?:[^$\n`]{0,500}[^\s$\\`])?)\$(?![\w$])"
 )
-
-
-# Jupyter typesets across a plain \$, but no typesetter looks across an element.
+# TeX that can link, style, load or define: MathJax would turn it into markup.
+ACTIVE_TEX = re.compile(
+    r"\\(href|url|style|class|cssId|data|require|unicode|includegraphics|bbox|mmlToken|setOptions|font\w*|"
+    r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
+    re.IGNORECASE,
+)
+# A literal dollar. Jupyter still typesets between two plain \$, but never across an HTML element.
 _DOLLAR = r"<span>\$</span>"
+# In this order: what is safe as it is (code, a link, a local image, an escape), maths, a dollar, a tag or an image.
 _PIECE = re.compile(
     rf"(?P<kept>{re.escape(_DOLLAR)}|(?<!`)(?P<ticks>`{{1,10}})(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`)"
     r"|<https?://[^\s<>]{1,2000}>|!\[[\w .,-]{0,300}\]\(\w[\w./-]{0,300}\)|\\[^$\[(])"
@@ -26,25 +31,30 @@ _CAPTION = re.compile(r"""\s(?:alt|title)="[^"]*"(?=[\s/>])|("[^"]*"|'[^']*')"""
 
 
 def inert(markdown: str, users: str = "") -> str:
-    """Lines, tags, images and maths that are also in `users`, the cell as it was, stay as they are."""
+    """Escape HTML, remote images, active TeX and prices. If a parser still finds any, all becomes a code block.
+
+    `users` is the cell as it was. The lines, tags, images and maths that it holds are left as they are.
+    """
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
-    lines, theirs = markdown.split("\n"), set(users.split("\n")) - {""}
-    their_markup = set(map(_without_words, _MARKUP.finditer(users)))
+    lines, users_lines = markdown.split("\n"), set(users.split("\n")) - {""}
+    users_markup = set(map(_without_caption, _MARKUP.finditer(users)))
     new_dollars = markdown.count("$") > max(users.count("$"), 1)
     code = {n for t in parser.parse(markdown) if t.type in ("fence", "code_block") and t.map for n in range(*t.map)}
     pieces: list[str] = []
-    run: list[str] = []
+    prose: list[str] = []
     for number, line in enumerate([*lines, ""]):
-        if number in code or line in theirs or number == len(lines):
-            pieces += [_defused("\n".join(run), users, their_markup, new_dollars)] * bool(run) + [line]
-            run = []
+        if number in code or line in users_lines or number == len(lines):
+            if prose:
+                pieces.append(_escaped("\n".join(prose), users, users_markup, new_dollars))
+            pieces.append(line)
+            prose = []
         else:
-            run.append(line)
+            prose.append(line)
     result = "\n".join(pieces[:-1])
     return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
 
 
-def _defused(text: str, users: str, their_markup: set[str], new_dollars: bool) -> str:
+def _escaped(text: str, users: str, users_markup: set[str], new_dollars: bool) -> str:
     def replacement(found: re.Match[str]) -> str:
         if found["kept"]:
             return found[0]
@@ -52,7 +62,7 @@ def _defused(text: str, users: str, their_markup: set[str], new_dollars: bool) -
             return _DOLLAR if new_dollars else found[0]
         if found["active"]:
             markup = _MARKUP.match(text, found.start())
-            if markup and _without_words(markup) in their_markup:
+            if markup and _without_caption(markup) in users_markup:
                 return found[0]
             return "&lt;" if found[0] == "<" else "&#33;"
         if found[0] in users:
@@ -67,13 +77,13 @@ def _defused(text: str, users: str, their_markup: set[str], new_dollars: bool) -
     return _PIECE.sub(replacement, text)
 
 
-def _without_words(markup: re.Match[str]) -> str:
-    """What a tag or an image does, apart from a caption, in which a typo may be mended."""
+def _without_caption(markup: re.Match[str]) -> str:
+    """A tag or an image without its caption, so that the model may mend a typo there and keep the image."""
     return _CAPTION.sub(r"\1", markup["tag"]) if markup["tag"] else markup["target"] or markup["label"]
 
 
 def _active_parts(markdown: str) -> set[str]:
-    """The HTML and remote images that a real parser finds: the check on the rewriting above."""
+    """The HTML tags and remote images that a real Markdown parser finds. This checks the escaping."""
     found = set()
     for block in MarkdownIt("commonmark").enable("table").parse(markdown):
         for token in [block, *(block.children or ())]:
@@ -83,13 +93,3 @@ def _active_parts(markdown: str) -> set[str]:
             elif token.type == "image" and not _LOCAL.fullmatch(source := str(token.attrs["src"])):
                 found.add(source)
     return found
-
-
-# Telling maths from prices, and plain TeX from TeX that acts.
-
-# TeX that can link, style, load or define: MathJax would turn it into markup.
-ACTIVE_TEX = re.compile(
-    r"\\(href|url|style|class|cssId|data|require|unicode|includegraphics|bbox|mmlToken|setOptions|font\w*|"
-    r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
-    re.IGNORECASE,
-)

@@ -29,7 +29,7 @@ def stale_after(cells: Sequence[Cell], cell_id: str) -> list[Cell]:
 
 
 def orphaned(cells: Sequence[Cell], old_source: str) -> list[str]:
-    """What `old_source` defined, and the cells now read before any of them defines it."""
+    """The names that `old_source` defined, and that some cell now reads before any cell defines them."""
     old = names_in(old_source)
     lost, needed = set(old.defines - old.uses), set[str]()
     for cell in cells:
@@ -41,7 +41,7 @@ def orphaned(cells: Sequence[Cell], old_source: str) -> list[str]:
 
 
 def _through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
-    """A function from an earlier cell reads its globals when it is called."""
+    """`names`, and the globals that the functions among them read when they are called."""
     reached, waiting = set(), list(names)
     while waiting:
         if (name := waiting.pop()) not in reached:

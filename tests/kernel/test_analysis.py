@@ -1,10 +1,13 @@
+"""Which global names a cell defines, reads and changes."""
+
+import ast
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ipy_agent.kernel.analysis import Names, logical_lines, names_in
-from ipy_agent.notebook.base import Cell
-from ipy_agent.notebook.stale import stale_after
+from ipy_agent.kernel.analysis import Names, logical_lines, names_in, parse_cell
+from ipy_agent.kernel.effects import effects_of
 
 
 @pytest.mark.parametrize(
@@ -62,18 +65,10 @@ def test_code_too_deep_to_follow_has_no_names():
     assert names_in("x = " + "+".join(["a"] * 2000)) == Names()
 
 
-@pytest.mark.parametrize(
-    "sources, changed, stale",
-    [
-        (["a = 1", "b = a", "c = 2", "print(b)", "print(c)"], 0, [1, 3]),
-        (["df = load()", "df['x'] = 1", "df.x.sum()"], 1, [2]),
-        (["a = 1", "a = 2", "print(a)"], 0, []),
-        (["print(a)", "a = 1", "d['k'] = a", "d"], 1, [2, 3]),
-        (["def f(): return g()", "def g(): return rate", "rate = 2", "f()"], 2, [3]),
-        (["max = 3", "print(max)", "!echo {max}"], 0, [1, 2]),
-    ],
-)
-def test_stale_cells_are_those_that_depend_on_the_change(sources, changed, stale):
-    cells = [Cell(str(index), "code", source) for index, source in enumerate(sources)]
-    cells.append(Cell("text", "markdown", "a"))
-    assert [int(cell.id) for cell in stale_after(cells, str(changed))] == stale
+def test_a_cell_is_parsed_once_however_many_ask_about_it(monkeypatch):
+    source, parsed, parse = "parsed_once = [1, 2]", [], ast.parse
+    monkeypatch.setattr(ast, "parse", lambda code, *more, **named: parsed.append(code) or parse(code, *more, **named))
+    assert names_in(source).defines == {"parsed_once"}
+    assert parse_cell(source).body
+    assert effects_of(source, {}).binds == {"parsed_once"}
+    assert parsed == [f"{source}\n"]

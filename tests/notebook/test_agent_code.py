@@ -1,14 +1,25 @@
+"""Which code counts as the agent's, as `ipy-agent export` shows it."""
+
+import re
+
 import pytest
+from nbformat.v4 import new_code_cell
 
-from ipy_agent.notebook import agent_code
-from ipy_agent.notebook.agent_code import Stripper
-from ipy_agent.slash_commands import COMMANDS
+from tests.support.talk import say
+
+SET_UP = "import ipy_agent as ia\nfrom ipy_agent import tool\nagent = ia.current()"
 
 
-def stripped_of(source):
-    stripper = Stripper()
-    stripper.without_agent("import ipy_agent as ia\nfrom ipy_agent import tool\nagent = ia.current()")
-    return stripper.without_agent(source)
+@pytest.fixture
+def stripped(export):
+    """What is left of a cell's code, and the names for which it is said to need the agent still."""
+
+    def strip(source):
+        copy, summary = export(new_code_cell(SET_UP), new_code_cell(source))
+        assert {cell.cell_type for cell in copy.cells} <= {"code"}
+        return "".join(cell.source for cell in copy.cells), re.findall(r"by hand: cell 2 \((.*)\)", summary)
+
+    return strip
 
 
 @pytest.mark.parametrize(
@@ -36,9 +47,8 @@ def stripped_of(source):
         ("%agent /cost\nx = = 1", "x = = 1"),
     ],
 )
-def test_the_agents_code_goes_and_the_rest_stays_whole(source, rest):
-    stripped = stripped_of(source)
-    assert (stripped.source, stripped.needs) == (rest, set())
+def test_the_agents_code_goes_and_the_rest_stays_whole(stripped, source, rest):
+    assert stripped(source) == (rest, [])
 
 
 @pytest.mark.parametrize(
@@ -54,9 +64,8 @@ def test_the_agents_code_goes_and_the_rest_stays_whole(source, rest):
         "[agent.step() for agent in robots]",
     ],
 )
-def test_what_only_looks_like_the_agents_is_untouched(source):
-    stripped = stripped_of(source)
-    assert (stripped.source, stripped.prompts, stripped.needs) == (source, (), set())
+def test_what_only_looks_like_the_agents_is_untouched(stripped, source):
+    assert stripped(source) == (source, [])
 
 
 @pytest.mark.parametrize(
@@ -69,11 +78,14 @@ def test_what_only_looks_like_the_agents_is_untouched(source):
         ("%%bash\nipy-agent 'do it'", "ipy_agent"),
     ],
 )
-def test_what_cannot_be_removed_is_named(source, name):
-    stripped = stripped_of(source)
-    assert (stripped.source, stripped.needs) == (source, {name})
+def test_what_cannot_be_removed_is_named(stripped, source, name):
+    assert stripped(source) == (source, [name])
 
 
-def test_every_command_is_known_and_a_path_is_a_prompt():
-    assert [name for name in COMMANDS if agent_code.prompts_in(f"/{name} x")] == []
-    assert agent_code.prompts_in("/tmp is full")[0].text == "/tmp is full"
+def test_every_command_is_known_and_a_path_is_a_prompt(agent, export):
+    commands = set(re.findall(r"(?<![\w/.])/[a-z]+\b", say(agent, "/help").text))
+    assert len(commands) >= 19
+
+    copy, _ = export(*[new_code_cell(f"%agent {start} is full") for start in [*commands, "/tmp"]])
+
+    assert [cell.source for cell in copy.cells] == ["**Prompt**\n\n```text\n/tmp is full\n```"]

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from ipy_agent.notebook.export import export
+from ipy_agent.ui.cli import main
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -39,7 +39,7 @@ def test_an_exported_notebook_runs_under_papermill_without_the_package(tmp_path)
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     assert "No module named 'ipy_agent'" in papermill("in.ipynb").stderr
-    export(tmp_path / "in.ipynb", tmp_path / "out.ipynb")
+    assert main(["export", str(tmp_path / "in.ipynb"), str(tmp_path / "out.ipynb")]) == 0
     result = papermill("out.ipynb")
 
     assert result.returncode == 0, result.stderr

@@ -1,5 +1,10 @@
-"""A fresh kernel that runs one cell at a time, and of which nothing is left afterwards."""
+"""Starting a second kernel, running one cell at a time in it, and leaving nothing of it behind.
 
+nbclient does not fit inside the user's kernel: it takes over the SIGINT handler and does not give it back, keeps all
+outputs in memory, loses a dead kernel's exit code, and leaves detached child processes running.
+"""
+
+import ast
 import os
 import queue
 import secrets
@@ -19,60 +24,61 @@ from ipy_agent.core.text import as_on_screen, shorten
 from ipy_agent.kernel.orphans import kill_tree, watched
 from ipy_agent.notebook.verify.launcher import WRITES_LOG
 
-START_SECONDS = 120
-EXIT_SECONDS = 3
+_START_SECONDS = 120
+_EXIT_SECONDS = 3
 _QUIET_SECONDS = 10
 _MARK = "IPY_AGENT_VERIFYING"
 _MAX_SOCKET_PATH = 90
 
-Message = dict[str, Any]
+KernelMessage = dict[str, Any]
 
 
 class KernelDied(Exception):
-    """The message says how."""
+    """The kernel has ended or does not answer. The message says how."""
 
 
 class FreshKernel:
     def __init__(self, process: "subprocess.Popen[bytes]", client: Any, tick: Callable[[], None]) -> None:
         self._process, self._client, self._tick = process, client, tick
 
-    def execute(self, code: str, receive: Callable[[Message], None]) -> Message:
+    def execute(self, code: str, receive: Callable[[KernelMessage], None]) -> KernelMessage:
         """The content of the kernel's reply. `receive` gets what the code publishes."""
-        reply = self._finish(self._client.execute(code, allow_stdin=False, stop_on_error=False), receive)
+        reply = self._wait_for_reply(self._client.execute(code, allow_stdin=False, stop_on_error=False), receive)
         if any(payload.get("source") == "ask_exit" for payload in reply.get("payload", [])):
             raise KernelDied("was told to exit")
         return reply
 
-    def evaluate(self, expression: str) -> str | None:
-        """The expression's printed form, or None if it fails. It leaves no trace in the kernel's history."""
+    def evaluate(self, expression: str) -> str:
+        """The value of an expression that gives a string, or "" if it fails. It is not entered in the history."""
         request = self._client.execute("", silent=True, user_expressions={"it": expression}, allow_stdin=False)
-        result = self._finish(request, lambda _: None).get("user_expressions", {}).get("it", {})
-        text: str | None = result.get("data", {}).get("text/plain")
-        return text
+        with suppress(KernelDied, KeyError, SyntaxError, ValueError):  # The notebook may change how values are shown.
+            reply = self._wait_for_reply(request, lambda _: None)
+            return str(ast.literal_eval(reply["user_expressions"]["it"]["data"]["text/plain"]))
+        return ""
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
-            # Asked again until an echo shows that outputs, too, get through.
+            # Ask until a status message arrives on IOPub, which shows that outputs will get through.
             self._client.kernel_info()
             for _ in range(10):
                 if self._next(self._client.iopub_channel):
                     return
-        raise KernelDied(f"did not answer in {START_SECONDS} seconds")
+        raise KernelDied(f"did not answer in {_START_SECONDS} seconds")
 
-    def finish(self) -> None:
-        """Let it flush its files and run its exit handlers."""
+    def shut_down(self) -> None:
+        """Give the kernel a moment to flush its files and run its exit handlers."""
         self._client.shutdown()
-        deadline = time.monotonic() + EXIT_SECONDS
+        deadline = time.monotonic() + _EXIT_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             self._tick()
             time.sleep(TICK / 2)
 
-    def _finish(self, request: str, receive: Callable[[Message], None]) -> Message:
-        reply, idle, heard = None, False, time.monotonic()
+    def _wait_for_reply(self, request: str, receive: Callable[[KernelMessage], None]) -> KernelMessage:
+        reply, idle, last_message_at = None, False, time.monotonic()
         shell, iopub = self._client.shell_channel, self._client.iopub_channel
-        # A flood of outputs can make the kernel drop messages, the one that ends them included.
-        while reply is None or not (idle or time.monotonic() - heard > _QUIET_SECONDS):
+        # Under a flood of outputs the kernel may drop its "idle" message, so a long silence also ends the cell.
+        while reply is None or not (idle or time.monotonic() - last_message_at > _QUIET_SECONDS):
             channel = shell if idle or shell.msg_ready() else iopub
             message = self._next(channel)
             if message is None or message["parent_header"].get("msg_id") != request:
@@ -82,10 +88,10 @@ class FreshKernel:
             else:
                 idle = message["content"].get("execution_state") == "idle"
                 receive(message)
-            heard = time.monotonic()
+            last_message_at = time.monotonic()
         return reply
 
-    def _next(self, channel: Any) -> Message | None:
+    def _next(self, channel: Any) -> KernelMessage | None:
         self._tick()
         try:
             return dict(channel.get_msg(timeout=TICK / 2))
@@ -101,7 +107,7 @@ class FreshKernel:
 def fresh_kernel(
     python: str, folder: Path, environment: Mapping[str, str], tick: Callable[[], None], written: set[str]
 ) -> Iterator[FreshKernel]:
-    """At the end, `written` gets the paths that the kernel's Python has changed."""
+    """Start a kernel in `folder`, and kill it afterwards. `written` then gets the paths that its Python changed."""
     try:
         import zmq
         from jupyter_client.blocking.client import BlockingKernelClient
@@ -127,7 +133,7 @@ def fresh_kernel(
         log, mark = private / "log", secrets.token_hex(8)
         script = Path(__file__).with_name("launcher.py")
         command = [python, str(script), "-f", client.connection_file, "--HistoryManager.hist_file=:memory:"]
-        # The agent's command line, run by a cell, finds no model either.
+        # With this model name, a cell that runs the `ipy-agent` program reaches no model either.
         variables = {**environment, _MARK: mark, "IPY_AGENT_MODEL": "none-while-verifying"}
         variables[WRITES_LOG] = str(private / "writes")
         stack.callback(lambda: written.update(_paths_in(private / "writes")))
@@ -141,12 +147,12 @@ def fresh_kernel(
         try:
             kernel.wait_until_ready()
         except KernelDied as death:
-            said = as_on_screen(log.read_text("utf-8", "replace")).strip().rpartition("\n")[2]
+            last_line = as_on_screen(log.read_text("utf-8", "replace")).strip().rpartition("\n")[2]
             raise AgentError(
-                f"A fresh kernel did not start ({shorten(said, 300) or death}). Check that {python} has ipykernel."
+                f"A fresh kernel did not start ({shorten(last_line, 300) or death}). Check that {python} has ipykernel."
             ) from None
         yield kernel
-        kernel.finish()
+        kernel.shut_down()
 
 
 def _paths_in(log: Path) -> set[str]:

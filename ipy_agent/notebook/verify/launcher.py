@@ -1,4 +1,4 @@
-"""The fresh kernel's program. It is run as a script, perhaps by a Python that lacks this package."""
+"""The script that starts the fresh kernel. It imports nothing of ours, since its Python may lack this package."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ class AgentSkipped(Exception):
 
 
 def replace_the_agent() -> None:
-    """Before any start-up file, module or `%run` can import the real one, which could reach a model."""
+    """Replace `ipy_agent` with a dummy, so that no start-up file, module or `%run` can reach a model through it."""
 
     def refuse(*_args: object, **_kwargs: object) -> None:
         raise AgentSkipped("the agent does not run while a notebook is verified")
@@ -48,7 +48,7 @@ def replace_the_agent() -> None:
 
 
 def bound_messages() -> None:
-    """A huge output is dropped here, so that it never takes up memory in the user's own kernel."""
+    """Drop huge outputs before they are sent, so that they never take up memory in the user's own kernel."""
     from jupyter_client.session import Session
 
     serialize = Session.serialize
@@ -65,7 +65,7 @@ def bound_messages() -> None:
 
 
 def log_writes(log_file: str) -> None:
-    """Note the paths that Python changes, which tells this kernel's files from those that the user saves meanwhile."""
+    """Log the paths that Python changes, to tell this kernel's files from those that the user saves meanwhile."""
     log, seen = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), set()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -85,7 +85,7 @@ def log_writes(log_file: str) -> None:
 
 if __name__ == "__main__":
     if not getattr(sys.flags, "safe_path", False):
-        del sys.path[0]  # This script's folder.
+        del sys.path[0]  # This script's folder, whose modules must not shadow the notebook's.
     from ipykernel.kernelapp import IPKernelApp
 
     replace_the_agent()
