@@ -67,7 +67,7 @@ HIDDEN_STATE = {
     "a branch not taken": (["if False: m = 1", "m"], 2, "line of cell 1"),
     "a skipped cell": ([code("m = 1", tags=["skip-execution"]), "m"], 2, "only cell 1"),
     "a file made later": (["open('o.csv')", "open('o.csv', 'w')"], 1, "If cell 2 (`c2`) makes"),
-    "a folder left": (["open('a', 'w').close()", "%cd ..", "open('a')"], 3, "has left it"),
+    "a folder left": (["%cd ..", "open('n.ipynb')"], 2, "has left it"),
     "a path added later": (["import mine", "import sys; sys.path.append('s')"], 1, "If cell 2"),
     "a magic loaded by hand": (["%autoreload 2"], 1, "%load_ext"),
     "an earlier output": (["Out[41] + 1"], 1, "earlier run"),
@@ -91,7 +91,7 @@ def test_hidden_state_is_diagnosed(verify, cells, position, words):
     assert [other for other in others if not other.startswith("Never run")] == []
 
 
-@pytest.mark.parametrize("share", ["values", "schema"])
+@pytest.mark.parametrize("share", ["samples", "schema"])
 def test_a_folder_that_only_the_live_kernel_is_in_is_named_and_later_faults_are_foreseen(agent, verify, share):
     Path("data").mkdir()
     Path("data/secret-name.csv").touch()
@@ -106,10 +106,10 @@ def test_a_folder_that_only_the_live_kernel_is_in_is_named_and_later_faults_are_
     assert late.startswith("Cell 2 (`c2`) needs `late`, which is defined only later")
     assert rate.startswith("Cell 2 (`c2`) needs `rate`, which lives in the kernel")
     assert typo.startswith("Cell 2 (`c2`) needs `typo`, which no cell defines")
-    assert ("secret" in report) == (share == "values")
+    assert ("secret" in report) == (share == "samples")
 
 
-@pytest.mark.parametrize("share", ["values", "schema"])
+@pytest.mark.parametrize("share", ["samples", "schema"])
 def test_a_cell_that_was_run_twice_shows_as_an_output_that_differs(agent, verify, share):
     agent.share = share
     cells = [code("n = 1000", 1), code("n += 1", 5), code("print(n)", 3, "1002\n"), "def f(): return rate"]
@@ -122,7 +122,7 @@ def test_a_cell_that_was_run_twice_shows_as_an_output_that_differs(agent, verify
     assert differs == "Cell 3 (`c3`) gives another output."
     assert "out of order: cell 2 (`c2`)" in counts and never_run.endswith("cell 4 (`c4`).")
     assert left_over.endswith("restart: `scratch`.")
-    assert "stored: 1002\n      now:    1001" in report if share == "values" else "100" not in report
+    assert "stored: 1002\n      now:    1001" in report if share == "samples" else "100" not in report
 
 
 def test_a_sound_notebook_passes_from_inside_a_running_loop_whatever_its_timings_and_addresses(program, tmp_path):
@@ -180,19 +180,18 @@ def test_a_kernel_that_dies_is_reported(program, source, how):
     assert findings(report) == []
 
 
-def test_stopping_leaves_no_process_behind(program, tmp_path):
+def test_stopping_leaves_no_process_behind(program, private_home):
     source = f"""
 import os, signal, subprocess, sys, time
 child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(100)'], start_new_session=True)
-open({str(tmp_path / "pids")!r}, 'w').write(f'{{os.getpid()}} {{child.pid}}')
+with open('pids', 'w') as file: file.write(f'{{os.getpid()}} {{child.pid}}')
 os.kill({os.getpid()}, signal.SIGINT)
 time.sleep(100)
 """
-    (tmp_path / "work").mkdir()
+    assert program(source)[0] == 130
 
-    assert main(["verify", save(tmp_path / "work", source)]) == 130
-
-    assert [has_ended(int(pid)) for pid in (tmp_path / "pids").read_text().split()] == [True, True]
+    [in_the_trash] = private_home.rglob("pids")
+    assert [has_ended(int(pid)) for pid in in_the_trash.read_text().split()] == [True, True]
 
 
 def test_a_kernel_that_cannot_start_gives_the_cause(program, tmp_path, monkeypatch):
