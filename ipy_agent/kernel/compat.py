@@ -228,6 +228,11 @@ def _run_from_within(loop: Any, task: "asyncio.Task[Any]") -> None:
             loop.call_soon(int)
 
 
+def has_ready_callbacks() -> bool:
+    """Whether the running event loop has more to do at once. True for a kind of loop that does not say."""
+    return bool(getattr(asyncio.get_running_loop(), "_ready", True))
+
+
 def handle_requests(
     shell: Shell, channel: Literal["shell", "control"], kind: str, handle: Callable[[dict[str, Any]], None]
 ) -> Callable[[], None]:

@@ -16,8 +16,8 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.introspection import ABSENT, class_attribute, class_name, members, module_name, package
@@ -127,7 +127,9 @@ def effects_of(code: str, namespace: Mapping[str, Any]) -> Effects:
     if len(code) > _MAX_CODE:
         return Effects(plain=False, anything=True)
     try:
-        return _EffectsVisitor(namespace).effects_of_cell(code)
+        names = {name for _, scope in analyse(code).statements for name in scope.free | scope.later | scope.bound}
+        kinds = frozenset((name, _kind_of(_value_of(name, namespace))) for name in names)
+        return _visited(code, kinds, len(sys.modules)).effects_with(namespace)
     except RecursionError:
         return Effects(plain=False, anything=True)
 
@@ -178,9 +180,37 @@ class _Write:
     direct: bool  # to the root itself
 
 
+class _ValueKind(NamedTuple):
+    """All that reading the source needs to know of a variable. Unlike the value, it can be kept in a cache."""
+
+    path: str  # of a module, a class or a function
+    package: str
+    is_frame: bool
+    is_container: bool
+
+
+def _kind_of(value: object) -> _ValueKind:
+    library = package(type(value))
+    is_frame = library == "pandas" and class_name(type(value)) == "DataFrame"
+    return _ValueKind(_path_of(value), library, is_frame, _is_container(value))
+
+
+def _value_of(name: str, namespace: Mapping[str, Any]) -> object:
+    return namespace.get(name, vars(builtins).get(name))
+
+
+@functools.lru_cache(maxsize=16)
+def _visited(code: str, kinds: frozenset[tuple[str, _ValueKind]], _module_count: int) -> "_EffectsVisitor":
+    """A step asks about its cell several times. The visit also looks into loaded libraries, so an import repeats it."""
+    visitor = _EffectsVisitor(dict(kinds))
+    visitor.visit_cell(code)
+    return visitor
+
+
 class _EffectsVisitor(ast.NodeVisitor):
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._namespace, self._effects = namespace, Effects()
+    def __init__(self, kinds: Mapping[str, _ValueKind]) -> None:
+        self._kinds = collections.defaultdict(lambda: _kind_of(None), kinds)
+        self._effects = Effects()
         self._surely_bound: set[str] = set()  # by the statements visited so far
         self._aliases: set[str] = set()  # bound by the code to what may be part of an older variable
         self._imports: dict[str, str] = {}  # the dotted path of each name that the code imports
@@ -191,7 +221,7 @@ class _EffectsVisitor(ast.NodeVisitor):
         self._called: set[ast.expr] = set()
         self._at_once = True
 
-    def effects_of_cell(self, code: str) -> Effects:
+    def visit_cell(self, code: str) -> None:
         cell, effects = analyse(code), self._effects
         if cell.tree is None:
             self._note_unknown_code(code)
@@ -210,14 +240,16 @@ class _EffectsVisitor(ast.NodeVisitor):
             effects.uses += [Use(name, "binds") for name in sorted((scope.bound | scope.deleted) - self._surely_bound)]
             if not isinstance(statement, ast.If | ast.Try | ast.While | ast.Match):
                 self._surely_bound |= scope.bound
-        return self._conclude()
 
-    def _conclude(self) -> Effects:
-        """Decide whether the code is plain, and how deeply each variable may change."""
-        effects = self._effects
+    def effects_with(self, namespace: Mapping[str, Any]) -> Effects:
+        """Decide from the variables' present values whether the code is plain, and how deeply each may change."""
+        seen = self._effects
+        effects = replace(seen, reads={*seen.reads}, binds={*seen.binds}, uses=[*seen.uses], words={*seen.words})
+        effects.shallow, effects.deep = set(), set()
         effects.anything |= any(map(_REACHES_ANY_VARIABLE.fullmatch, effects.reads))
-        values = [self._namespace.get(name, vars(builtins).get(name)) for name in effects.reads]
-        effects.plain = effects.plain and not effects.anything and self._knows_methods() and all(map(_is_data, values))
+        values = (_value_of(name, namespace) for name in effects.reads)
+        effects.plain &= not effects.anything
+        effects.plain = effects.plain and self._knows_methods(namespace) and all(map(_is_data, values))
         effects.writes = bool(self._written)
         for write in self._written:
             (effects.shallow if write.shallow else effects.deep).add(write.root)
@@ -241,10 +273,10 @@ class _EffectsVisitor(ast.NodeVisitor):
         self._effects.plain = False
         self._effects.reads.update(re.findall(r"[^\W\d]\w*", text))
 
-    def _knows_methods(self) -> bool:
+    def _knows_methods(self, namespace: Mapping[str, Any]) -> bool:
         """Whether each method that the code calls is a data library's, and could not be one of a user's class."""
         if self._indirect_methods:
-            classes = [value for value in list(self._namespace.values()) if issubclass(type(value), type)]
+            classes = [value for value in list(namespace.values()) if issubclass(type(value), type)]
             users = [cls for cls in classes if package(cls) not in _LIBRARIES and package(cls) != "collections"]
             if any(method in members(cls) for cls in users for method in self._indirect_methods):
                 return False
@@ -258,14 +290,10 @@ class _EffectsVisitor(ast.NodeVisitor):
         name = root_of(target) or ""
         if not name:  # The result of a call may be part of any of its arguments.
             self._aliases.add(name)
-        value = self._namespace.get(name, ABSENT)
-        if method not in _AMBIGUOUS_MUTATORS or (
-            isinstance(target, ast.Name) and package(type(value)) in _MUTABLE_LIBRARIES
-        ):
+        kind, is_direct = self._kinds[name], isinstance(target, ast.Name)
+        if method not in _AMBIGUOUS_MUTATORS or (is_direct and kind.package in _MUTABLE_LIBRARIES):
             self._use(target, "writes", method)
-        is_frame = package(type(value)) == "pandas" and class_name(type(value)) == "DataFrame"
-        is_whole = _is_container(value) or (is_frame and to_columns) or name not in self._effects.reads
-        is_direct = isinstance(target, ast.Name)
+        is_whole = kind.is_container or (kind.is_frame and to_columns) or name not in self._effects.reads
         self._written.append(_Write(name, is_direct and is_whole, is_direct))
 
     def _path(self, node: ast.AST) -> str:
@@ -274,7 +302,7 @@ class _EffectsVisitor(ast.NodeVisitor):
             return f"{start}.{node.attr}" if (start := self._path(node.value)) else ""
         if not isinstance(node, ast.Name) or node.id in self._aliases:
             return ""
-        return self._imports.get(node.id) or _path_of(self._namespace.get(node.id, vars(builtins).get(node.id)))
+        return self._imports.get(node.id) or self._kinds[node.id].path
 
     def visit_Name(self, node: ast.Name) -> None:
         self._effects.words.add(node.id)

@@ -165,9 +165,11 @@ def run_pending() -> None:
     """Let the user's asyncio tasks run for a moment, as they do between two cells."""
 
     async def give_way() -> None:
-        deadline = time.monotonic() + _PENDING_SECONDS
+        deadline, idle_rounds = time.monotonic() + _PENDING_SECONDS, 0
         for _ in range(_PENDING_ROUNDS):
-            if time.monotonic() < deadline:
-                await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            idle_rounds = 0 if compat.has_ready_callbacks() else idle_rounds + 1
+            if idle_rounds == 2 or time.monotonic() > deadline:  # After one, a reply may still be in a socket.
+                return
 
     run_nested(give_way())

@@ -1,6 +1,7 @@
 """Which global names a cell defines, reads and changes."""
 
 import ast
+import weakref
 
 import pytest
 from hypothesis import given, settings
@@ -72,3 +73,29 @@ def test_a_cell_is_parsed_once_however_many_ask_about_it(monkeypatch):
     assert parse_cell(source).body
     assert effects_of(source, {}).binds == {"parsed_once"}
     assert parsed == [f"{source}\n"]
+
+
+def test_the_same_cell_is_judged_by_what_its_variables_hold_now():
+    class Rows(list):
+        pass
+
+    source, rows = "rows.append(1)", [1]
+    assert effects_of(source, {"rows": rows}).shallow == {"rows"}
+    effects_of(source, {"rows": rows}).reads.clear()  # A caller may change its own result.
+    assert effects_of(source, {"rows": rows}).shallow == {"rows"}
+    assert effects_of(source, {"rows": Rows()}).deep == {"rows"}
+    rows.append(Rows())
+    assert not effects_of(source, {"rows": rows}).plain
+    assert not effects_of("len(rows)", {"rows": [], "len": lambda rows: rows.clear()}).plain
+    assert effects_of("len(rows)", {"rows": []}).plain
+
+
+def test_judging_a_cell_keeps_none_of_its_variables_alive():
+    class Model:
+        pass
+
+    model = Model()
+    watched = weakref.ref(model)
+    assert effects_of("model.fit()", {"model": model}).deep == {"model"}
+    del model
+    assert watched() is None
