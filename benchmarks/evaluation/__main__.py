@@ -24,10 +24,7 @@ from benchmarks.harness import ROOT, RealModelWorkspace
 from ipy_agent import AgentError, providers
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.verify import verify
-from ipy_agent.providers.local.child import Child
-from ipy_agent.providers.local.model import CONTEXT_WINDOW, LOAD_SECONDS
-from ipy_agent.providers.local.source import parse_source
-from ipy_agent.providers.local.weights import obtain
+from ipy_agent.providers.local_model import start_server
 from tests.support.kernel import Kernel
 
 # These change the results, so a run cannot be resumed with other values.
@@ -148,9 +145,9 @@ def _local_server(model: str) -> Iterator[dict[str, str] | None]:
     if provider != "local":
         yield None
         return
-    path = obtain(parse_source(source), Console())
-    with closing(Child("serve.start", path=str(path), context_window=CONTEXT_WINDOW)) as server:
-        yield server.result(Console(), f"Could not load {path}", LOAD_SECONDS)
+    server, address = start_server(source, Console())
+    with closing(server):
+        yield address
 
 
 def attempt(

@@ -71,7 +71,7 @@ def start_tracing(trace_file: str, local_address: dict[str, str] | None) -> None
     mock.patch.object(DetachedNotebook, "run", run_keeping_outputs).start()
     mock.patch.object(providers, "open_model", lambda *given: _TracedModel(open_model(*given), trace, file)).start()
     if local_address:
-        mock.patch("ipy_agent.providers.local.model.Child", lambda *_, **__: _RunningServer(local_address)).start()
+        mock.patch("ipy_agent.providers.local_model.start_server", lambda *_: (_RunningServer(), local_address)).start()
 
 
 class _TracedModel:
@@ -103,12 +103,6 @@ class _RunningServer:
     """Replaces the process that would load the local model, since the runner has loaded it once for all kernels."""
 
     is_running = True
-
-    def __init__(self, address: dict[str, str]) -> None:
-        self._address = address
-
-    def result(self, *_: object) -> dict[str, str]:
-        return self._address
 
     def close(self) -> None:
         pass

@@ -1,9 +1,8 @@
-"""Models, behind `core.model.Model`. Importing this package imports no SDK."""
+"""The models that the agent can use, each behind `core.model.Model`. Importing this package imports no SDK."""
 
-from ipy_agent.providers.catalog import KEY_VARIABLES, PROVIDERS
-from ipy_agent.providers.connection import Connection
 from ipy_agent.providers.keys import FromDotenv, from_dotenv, known_keys, save_key
 from ipy_agent.providers.models import open_model, require_usable, resolve_model, usable_models
+from ipy_agent.providers.registry import KEY_VARIABLES, PROVIDERS, Connection
 
 __all__ = [
     "KEY_VARIABLES",

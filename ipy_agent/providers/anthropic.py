@@ -1,107 +1,147 @@
 """Anthropic's Messages API."""
 
+import hashlib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
-from ipy_agent.core.events import TextDelta, ThinkingDelta, Waiting
-from ipy_agent.core.messages import Reply, Usage
-from ipy_agent.core.model import Request
-from ipy_agent.providers.anthropic_history import EncodedHistory, text_block
-from ipy_agent.providers.calls import read_call, with_unique_ids
-from ipy_agent.providers.connection import Endpoint
-from ipy_agent.providers.failure import Failure, ended_early, unknown_stop
+from ipy_agent.core.events import Event, Frontend, TextDelta, ThinkingDelta, Waiting
+from ipy_agent.core.messages import Image, Message, Prompt, Reply, ToolResult, Usage
+from ipy_agent.core.model import Profile, Request
+from ipy_agent.providers.client import RemoteModel
+from ipy_agent.providers.errors_and_retries import ended_early, missing_call, unknown_stop
+from ipy_agent.providers.history import HistoryRepair, prompt_texts, result_text, with_native
 from ipy_agent.providers.prices import priced
-from ipy_agent.providers.remote import Emit
-from ipy_agent.providers.replay import sealed
-from ipy_agent.providers.transport import Json, Transport
+from ipy_agent.providers.registry import Endpoint
+from ipy_agent.providers.tool_json import Json, read_call, with_object_root, with_unique_ids
 
+CALL_ID = r"[a-zA-Z0-9_-]{1,64}"
 ADAPTIVE_THINKING_SINCE = (4, 6)
 MAX_TOKENS_SINCE = {(4, 5): 64_000, (4, 0): 32_000, (0, 0): 8192}
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
-class Messages:
-    def __init__(self, endpoint: Endpoint, cache_ttl: str = "5m") -> None:
-        self.endpoint = endpoint
+class AnthropicMessages(RemoteModel):
+    api = "messages"
+
+    def __init__(self, endpoint: Endpoint, profile: Profile, cache_ttl: str) -> None:
+        super().__init__(endpoint, profile)
         self._cache_ttl = cache_ttl
-        self._version = _version(endpoint.model_id)
-        self._transport = Transport(endpoint, "messages")
-        self._history: EncodedHistory | None = None
+        self._history: _ConvertedHistory | None = None
 
-    async def stream(self, request: Request, emit: Emit) -> Reply:
-        history = self._history_of(request)
-        body = self._settings(request) | ({"tools": history.tools} if request.tools else {})
-        answer, prefix = _Answer(emit), history.fingerprint
-        await self._transport.send(body | {"messages": history.messages}, answer.read)
-        return self._reply(answer, request, prefix)
-
-    async def close(self) -> None:
-        await self._transport.close()
-
-    def _settings(self, request: Request) -> Json:
-        cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
-        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if self._version >= since)
-        body: Json = {"max_tokens": max_tokens, "cache_control": cache}
-        if request.system.strip():
-            # A breakpoint of its own keeps the tools and the system prompt cached when history is rewritten.
-            body["system"] = [text_block(request.system) | {"cache_control": cache}]
-        if self._version >= ADAPTIVE_THINKING_SINCE:
-            body["thinking"] = {"type": "adaptive", "display": "summarized"}
-        return body
-
-    def _history_of(self, request: Request) -> EncodedHistory:
-        history, self._history = self._history, None  # One that fails half way is not kept.
-        if history is None or not history.leads_to(request):
-            history = EncodedHistory(request, self.endpoint)
+    def _attempt(self, request: Request, frontend: Frontend) -> Reply:
+        history, self._history = self._history, None  # If converting is interrupted, the history is not kept.
+        if history is None or not history.is_start_of(request):
+            history = _ConvertedHistory(request, self.endpoint)
         history.extend_to(request)
         self._history = history
-        return history
+        stream = _MessagesStream()
+        self._send(self._body(request, history), stream.read, frontend)
+        return self._reply(stream, request, history.fingerprint)
 
-    def _reply(self, answer: "_Answer", request: Request, prefix: str) -> Reply:
-        blocks = answer.blocks()
+    def _body(self, request: Request, history: "_ConvertedHistory") -> Json:
+        version = _version(self.endpoint.model_id)
+        cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
+        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if version >= since)
+        body: Json = {"max_tokens": max_tokens, "cache_control": cache}
+        if request.system.strip():
+            # This second cache breakpoint keeps the tools and the system prompt cached when history is rewritten.
+            body["system"] = [_text(request.system) | {"cache_control": cache}]
+        if version >= ADAPTIVE_THINKING_SINCE:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if history.tools:
+            body["tools"] = history.tools
+        return body | {"messages": list(history.messages)}
+
+    def _reply(self, stream: "_MessagesStream", request: Request, prefix: str) -> Reply:
+        blocks = stream.blocks()
         text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
-        usage = priced(answer.usage(), self.endpoint, self._cache_ttl)
-        match answer.stop.get("stop_reason"):
+        usage = priced(stream.usage(), self.endpoint, self._cache_ttl)
+        match stream.stop.get("stop_reason"):
             case None:
                 raise ended_early()
             case "max_tokens" | "model_context_window_exceeded":
                 return Reply(text, stop="cut_off", usage=usage)
             case "refusal":
-                explanation = (answer.stop.get("stop_details") or {}).get("explanation")
+                explanation = (stream.stop.get("stop_details") or {}).get("explanation")
                 return Reply(explanation or "", stop="refused", usage=usage)
             case reason if reason not in ("end_turn", "stop_sequence", "tool_use"):
                 raise unknown_stop(reason)
         uses = [block for block in blocks if block["type"] == "tool_use"]
-        if answer.stop["stop_reason"] == "tool_use" and not uses:
-            raise Failure("broken", "the reply announced a call and held none")
+        if stream.stop["stop_reason"] == "tool_use" and not uses:
+            raise missing_call()
         calls = with_unique_ids((read_call(use["id"], use["name"], use["input"]) for use in uses), request)
         for use, call in zip(uses, calls, strict=True):
             use.update(id=call.id, input=call.arguments)
         reply = Reply(text, calls, usage=usage)
         if (text or calls) and any(block["type"] in THINKING_BLOCKS for block in blocks):
-            return sealed(reply, self.endpoint, prefix=prefix, blocks=blocks)
+            return with_native(reply, self.endpoint, prefix=prefix, blocks=blocks)
         return reply
 
 
-class _Answer:
-    """Gathers one stream."""
+class _ConvertedHistory:
+    """The conversation in Anthropic's form. It is kept between requests, so that each message is converted once.
 
-    def __init__(self, emit: Emit) -> None:
+    The signature of a thinking block covers the system prompt, the tools and all earlier messages, and the API refuses
+    the block if any of them has changed. So each reply records the `fingerprint` of what came before it, and its
+    thinking is sent back only while that still matches.
+    """
+
+    def __init__(self, request: Request, endpoint: Endpoint) -> None:
+        self.tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": with_object_root(tool.schema)}
+            for tool in request.tools
+        ]
+        self.messages: list[Json] = []
+        self._system_and_tools = request.system, tuple(request.tools)
+        self._originals: list[Message] = []
+        self._repair = HistoryRepair(endpoint, CALL_ID)
+        self._hash = hashlib.sha256(json.dumps([request.system, self.tools or None]).encode())
+
+    @property
+    def fingerprint(self) -> str:
+        return self._hash.hexdigest()
+
+    def is_start_of(self, request: Request) -> bool:
+        same_setup = self._system_and_tools == (request.system, tuple(request.tools))
+        return same_setup and self._originals == list(request.messages[: len(self._originals)])
+
+    def extend_to(self, request: Request) -> None:
+        added = request.messages[len(self._originals) :]
+        self._originals += added
+        for message in self._repair.repaired(added):
+            if not isinstance(message, Reply):
+                self._add("user", _user_blocks(message))
+            elif message.native and message.native["prefix"] == self.fingerprint:
+                self._add("assistant", message.native["blocks"])
+            else:
+                self._add("assistant", _assistant_blocks(message))
+
+    def _add(self, role: str, blocks: list[Json]) -> None:
+        self._hash.update(json.dumps([role, blocks], sort_keys=True).encode())
+        if self.messages and self.messages[-1]["role"] == role:
+            blocks = self.messages.pop()["content"] + blocks
+        self.messages.append({"role": role, "content": blocks})
+
+
+class _MessagesStream:
+    """Assembles one reply from its events. `read` yields what to show meanwhile."""
+
+    def __init__(self) -> None:
         self.stop: Json = {}
-        self._emit = emit
         self._usage: Json = {}
         self._starts: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
 
-    def read(self, event: Json) -> None:
+    def read(self, event: Json) -> Iterator[Event]:
         match event.get("type"):
             case "message_start":
                 self._count(event["message"])
             case "content_block_start":
-                self._start(event["index"], event["content_block"])
+                yield from self._start(event["index"], event["content_block"])
             case "content_block_delta":
-                self._add(event["index"], event["delta"])
+                yield from self._add(event["index"], event["delta"])
             case "message_delta":
                 self.stop |= event["delta"]
                 self._count(event)
@@ -112,7 +152,7 @@ class _Answer:
         for index, start in self._starts.items():
             match start["type"]:
                 case "text" if (text := self._joined(index, "text")).strip():
-                    blocks.append(text_block(text))
+                    blocks.append(_text(text))
                 case "thinking":
                     fields = {name: self._joined(index, name) for name in ("thinking", "signature")}
                     blocks.append({"type": "thinking", **fields})
@@ -124,7 +164,7 @@ class _Answer:
         return blocks
 
     def usage(self) -> Usage:
-        # The top level leaves out any pass that the server added, such as a summary.
+        # The top-level counts leave out any extra pass that the server made, such as for a summary.
         passes = self._usage.get("iterations") or [self._usage]
         fresh, output, read, written = (
             sum(counts.get(f"{name}_tokens") or 0 for counts in passes)
@@ -132,28 +172,49 @@ class _Answer:
         )
         return Usage(fresh + read + written, output, read, written)
 
-    def _start(self, index: int, block: Json) -> None:
+    def _start(self, index: int, block: Json) -> Iterator[Event]:
         if block["type"] == "tool_use":
-            self._emit(Waiting(f"Writing {block['name']}"))
+            yield (Waiting(f"Writing {block['name']}"))
         elif block["type"] == "text" and any(start["type"] == "text" for start in self._starts.values()):
-            self._emit(TextDelta("\n\n"))
+            yield (TextDelta("\n\n"))
         self._starts[index] = block
-        self._add(index, block)
+        yield from self._add(index, block)
 
-    def _add(self, index: int, delta: Json) -> None:
+    def _add(self, index: int, delta: Json) -> Iterator[Event]:
         for name in ("text", "thinking", "signature", "partial_json"):
             if piece := delta.get(name):
                 self._pieces[index, name].append(piece)
         if text := delta.get("text"):
-            self._emit(TextDelta(text))
+            yield (TextDelta(text))
         if thinking := delta.get("thinking"):
-            self._emit(ThinkingDelta(thinking))
+            yield (ThinkingDelta(thinking))
 
     def _count(self, holder: Json) -> None:
         self._usage |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}
 
     def _joined(self, index: int, name: str) -> str:
         return "".join(self._pieces[index, name])
+
+
+def _user_blocks(message: Prompt | ToolResult) -> list[Json]:
+    images = [_image(image) for image in message.images]
+    if isinstance(message, Prompt):
+        return images + [_text(text) for text in prompt_texts(message)]
+    result = {"type": "tool_result", "tool_use_id": message.call_id}
+    return [{**result, "content": [_text(result_text(message)), *images], "is_error": message.status != "ok"}]
+
+
+def _assistant_blocks(reply: Reply) -> list[Json]:
+    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in reply.calls]
+    return [_text(reply.text), *uses] if reply.text.strip() else uses
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def _version(model_id: str) -> tuple[int, int]:

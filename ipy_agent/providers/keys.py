@@ -1,43 +1,35 @@
-"""Finding and saving API keys."""
+"""Where a provider's API key comes from (/setkey, a variable, the saved keys or a .env file), and saving one."""
 
 import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.fileio import dotenv_files, read_dotenv, settings_folder, write_atomically
-from ipy_agent.providers.catalog import CATALOG, KEY_VARIABLES
-from ipy_agent.providers.connection import Connection, digest, host_of, url_variable
+from ipy_agent.providers.registry import CATALOG, KEY_VARIABLES, ApiKey, Connection, digest, host_of, url_variable
 
 FORMAT_VERSION = 1
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
 SAVED = "your saved keys"
 
-# A key given to this process outranks its variable, which the user cannot change without a restart.
+# Keys saved in this kernel. They outrank the variables, which a user cannot easily change without a restart.
 _saved_here: dict[tuple[Path, str], str] = {}
 
 
 @dataclass(frozen=True)
-class Key:
-    value: str = field(repr=False)
-    origin: str  # completes "the key from ..."
-    dotenv: Path | None = None  # the .env that holds it, also if `load_dotenv()` has put it in a variable
-
-
-@dataclass(frozen=True)
 class FromDotenv:
-    """A key or an address that a folder supplied, which may be a stranger's."""
+    """A key or an address from a .env file. The user must agree to it, since the file may have come with a clone."""
 
     file: Path
-    what: str  # for the user; it never holds a whole key
+    what: str  # a description for the user, which never holds a whole key
     digest: str
 
 
-def find_key(provider: str, connection: Connection) -> Key | None:
+def find_key(provider: str, connection: Connection) -> ApiKey | None:
     usable = (
         key for key in _candidates(provider, connection) if not (key.dotenv and digest(key.value) in connection.refused)
     )
@@ -59,8 +51,8 @@ def from_dotenv(full_name: str, connection: Connection) -> list[FromDotenv]:
     return found
 
 
-def require_own_address(provider: str, key: Key, connection: Connection) -> None:
-    """Call before a key is sent. After a `load_dotenv()`, a cloned folder could say where the user's own key goes."""
+def require_own_address(provider: str, key: ApiKey, connection: Connection) -> None:
+    """Raise if the address is from a .env file and the key is not. A cloned folder must not redirect the user's key."""
     file = _dotenv_of_address(provider, connection) if key.value else None
     if file and key.value not in read_dotenv(file).values():
         raise AgentError(
@@ -70,9 +62,10 @@ def require_own_address(provider: str, key: Key, connection: Connection) -> None
 
 
 def known_keys(connection: Connection) -> set[str]:
-    """Every key that we can see, in use or not, so that none is shown or sent."""
-    values = [os.environ.get(variable, "") for variable in KEY_VARIABLES]
-    values += [*_saved_here.values(), *_read_dotenv(connection.workspace).values()]
+    """Every key that can be found, whether in use or not, so that each can be masked."""
+    dotenv = read_dotenv(connection.workspace / ".env")
+    values = [source.get(variable, "") for source in (os.environ, dotenv) for variable in KEY_VARIABLES]
+    values += _saved_here.values()
     values += [getattr(connection.client, name, "") for name in ("api_key", "auth_token")]
     with suppress(AgentError):
         values += _read_saved(keys_path()).values()
@@ -81,9 +74,9 @@ def known_keys(connection: Connection) -> set[str]:
 
 def save_key(provider: str, value: str) -> Path:
     """Use this key from now on, here and in later kernels. Returns the file that holds it."""
-    takers = [name for name, known in CATALOG.items() if known.key_variables]
-    if provider not in takers:  # Not quoted: it may be a key, typed in the wrong place.
-        raise AgentError(f"A key can be saved for one of these: {', '.join(takers)}.")
+    providers = [name for name, known in CATALOG.items() if known.key_variables]
+    if provider not in providers:  # The message leaves it out, since it may be a key typed in the wrong place.
+        raise AgentError(f"A key can be saved for one of these: {', '.join(providers)}.")
     value = value.strip()
     if not KEY_PATTERN.fullmatch(value):
         raise AgentError("Nothing was saved: a key is one word of plain ASCII. Copy it again.")
@@ -105,38 +98,39 @@ def keys_path() -> Path:
     return settings_folder() / "keys.json"
 
 
-def _candidates(provider: str, connection: Connection) -> Iterator[Key]:
-    variables = CATALOG[provider].key_variables if provider in CATALOG else ()
-    if not variables:
-        return
-    path = keys_path()
+def _candidates(provider: str, connection: Connection) -> Iterator[ApiKey]:
+    """The provider's keys, in order of precedence."""
+    variables, path = CATALOG[provider].key_variables, keys_path()
     if value := _saved_here.get((path, provider)):
-        yield Key(value, SAVED)
+        yield ApiKey(value, SAVED)
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
-            yield Key(value, variable, _dotenv_of_key(variable, value, connection.workspace))
+            yield ApiKey(value, variable, variable, _dotenv_of_key(variable, value, connection.workspace))
     if value := _read_saved(path).get(provider):
-        yield Key(value, SAVED)
-    dotenv = _read_dotenv(connection.workspace)
+        yield ApiKey(value, SAVED)
+    file = connection.workspace / ".env"
+    dotenv = read_dotenv(file)
     for variable in variables:
         if value := dotenv.get(variable):
-            yield Key(value, f"{variable} in {connection.workspace / '.env'}", connection.workspace / ".env")
+            yield ApiKey(value, f"{variable} in {file}", variable, file)
 
 
 def _dotenv_of_address(provider: str, connection: Connection) -> Path | None:
+    """The .env file from which `load_dotenv()` may have set the provider's address."""
     known, host = CATALOG[provider], host_of(connection.base_url(provider))
     if connection.endpoints.get(provider) or host == host_of(known.base_url):
         return None
     for file in dotenv_files(connection.workspace):
         dotenv = read_dotenv(file)
         for name in (url_variable(provider), known.url_variable):
-            # `load_dotenv()` expands ${NAME}, so such an address cannot be told from what it became.
+            # `load_dotenv()` expands ${NAME}, so a value that holds one could have become any address.
             if host == host_of(url := dotenv.get(name, "")) or "${" in url:
                 return file
     return None
 
 
 def _dotenv_of_key(variable: str, value: str, workspace: Path) -> Path | None:
+    """The .env file from which `load_dotenv()` may have set this variable."""
     for file in dotenv_files(workspace):
         if (written := read_dotenv(file).get(variable, "")) == value or "${" in written:
             return file
@@ -158,7 +152,3 @@ def _read_saved(path: Path) -> dict[str, str]:
         case {"version": int(), "keys": dict(keys)} if all(isinstance(key, str) for key in keys.values()):
             return keys
     raise AgentError(f"{path} is damaged. Mend it, or delete it and run `%agent /setkey` again.")
-
-
-def _read_dotenv(workspace: Path) -> dict[str, str]:
-    return {name: value for name, value in read_dotenv(workspace / ".env").items() if name in KEY_VARIABLES}

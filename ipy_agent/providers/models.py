@@ -1,14 +1,19 @@
-"""From a model's name to a model. Adapters are imported only when one is opened."""
+"""Turns a name such as `anthropic:claude-opus-5-6` into a model, picks the default, and lists the usable ones.
 
+The code for each kind of model is imported only when one is opened, which keeps `%load_ext` quick.
+"""
+
+import json
 from importlib.util import find_spec
 
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.model import Model, Profile
-from ipy_agent.providers.catalog import CATALOG
-from ipy_agent.providers.connection import Connection, Endpoint, host_of
-from ipy_agent.providers.keys import KEY_PATTERN, Key, find_key, require_own_address
-from ipy_agent.providers.listing import served_models
+from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address
+from ipy_agent.providers.registry import CATALOG, ApiKey, Connection, Endpoint, host_of, is_loopback, local_is_installed
 
+LISTING_SECONDS = 1.0
+MAX_LISTING_BYTES = 5_000_000
+MAX_MODELS_LISTED = 50  # A router serves hundreds.
 HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]
 PROVIDER_BY_PREFIX = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 NO_MODEL = f"""No model is set up yet. Any one of these will do:
@@ -40,20 +45,20 @@ def resolve_model(name: str, connection: Connection) -> str:
 def open_model(full_name: str, connection: Connection) -> Model:
     """Nothing is contacted or started until the first reply. The key is read now."""
     provider, _, model_id = resolve_model(full_name, connection).partition(":")
-    if provider == "local":  # It has a tool protocol of its own.
-        from ipy_agent.providers.local import LocalModel
+    if provider == "local":  # It has its own way to call tools, so `tool_protocol` does not apply.
+        from ipy_agent.providers.local_model import LocalModel
 
         return LocalModel(model_id)
     model = _remote_model(_endpoint(provider, model_id, connection), connection)
     if connection.tool_protocol == "text":
-        from ipy_agent.providers.text_protocol import TextProtocol
+        from ipy_agent.providers.text_tools import TextTools
 
-        return TextProtocol(model)
+        return TextTools(model)
     return model
 
 
 def require_usable(full_name: str, connection: Connection) -> None:
-    """Raises AgentError for a missing key or package, at no cost in imports."""
+    """Raise AgentError if the model's key or package is missing. Unlike `open_model`, this imports nothing."""
     provider, _, model_id = full_name.partition(":")
     if provider != "local":
         _endpoint(provider, model_id, connection)
@@ -68,9 +73,9 @@ def usable_models(connection: Connection, *, ask_servers: bool = True) -> list[s
         for model_id in CATALOG[provider].models
     ]
     for provider in ("ollama", "compatible") if ask_servers else ():
-        names += [f"{provider}:{model_id}" for model_id in served_models(provider, connection)]
+        names += [f"{provider}:{model_id}" for model_id in _served_models(provider, connection)]
     usable = [name for name in names if find_spec(CATALOG[name.partition(":")[0]].sdk)]
-    return [*usable, "local"] if _local_is_installed() else usable
+    return [*usable, "local"] if local_is_installed() else usable
 
 
 def _default_provider(connection: Connection) -> str:
@@ -86,15 +91,28 @@ def _default_provider(connection: Connection) -> str:
             from_workspace.append(provider)
     if from_workspace:
         return from_workspace[0]
-    if _local_is_installed():
+    if local_is_installed():
         return "local"
     raise AgentError(NO_MODEL)
 
 
-def _local_is_installed() -> bool:
-    from ipy_agent.providers.local import is_installed
+def _served_models(provider: str, connection: Connection) -> list[str]:
+    """The models that a server lists, or none if it does not answer at once. Asks without an SDK, to be quick."""
+    from http.client import HTTPException
+    from urllib.request import ProxyHandler, Request, build_opener
 
-    return is_installed()
+    try:
+        url = connection.base_url(provider)
+        request = Request(f"{url}/models")
+        if key := find_key(provider, connection):
+            require_own_address(provider, key, connection)
+            request.add_unredirected_header("Authorization", f"Bearer {key.value}")
+        opener = build_opener(ProxyHandler({} if is_loopback(url) else None))
+        with opener.open(request, timeout=LISTING_SECONDS) as response:
+            listing = json.loads(response.read(MAX_LISTING_BYTES))
+        return sorted(model["id"] for model in listing["data"])[:MAX_MODELS_LISTED]
+    except (AgentError, OSError, HTTPException, ValueError, LookupError, TypeError):
+        return []
 
 
 def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
@@ -103,7 +121,7 @@ def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
         return Endpoint(provider, model_id, str(getattr(client, "base_url", "")), client=client)
     if not find_spec(known.sdk):
         raise AgentError(f"{provider}:{model_id} needs the {known.sdk} package: {install_hint(known.sdk)}.")
-    key = find_key(provider, connection) or Key("", "")
+    key = find_key(provider, connection) or ApiKey()
     if known.needs_key and not key.value:
         raise AgentError(
             f"There is no key for {known.label}. Run `%agent /setkey {provider}`, "
@@ -115,32 +133,29 @@ def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
             f"Correct it, or run `%agent /setkey {provider}`."
         )
     require_own_address(provider, key, connection)
-    return Endpoint(provider, model_id, connection.base_url(provider), key.value, key.origin)
+    return Endpoint(provider, model_id, connection.base_url(provider), key)
 
 
 def _remote_model(endpoint: Endpoint, connection: Connection) -> Model:
-    from ipy_agent.providers.anthropic import Messages
-    from ipy_agent.providers.chat_completions import ChatCompletions
+    from ipy_agent.providers.anthropic import AnthropicMessages
+    from ipy_agent.providers.openai_chat import ChatCompletions
+    from ipy_agent.providers.openai_responses import OpenAIResponses
     from ipy_agent.providers.prices import context_window
-    from ipy_agent.providers.remote import Adapter, RemoteModel
-    from ipy_agent.providers.responses import Responses
 
-    adapter: Adapter
+    profile = Profile(f"{endpoint.provider}:{endpoint.model_id}", _destination(endpoint), context_window(endpoint))
     if endpoint.provider == "anthropic":
-        adapter = Messages(endpoint, connection.cache_ttl)
-    elif endpoint.provider == "openai":
-        adapter = Responses(endpoint)
-    else:
-        adapter = ChatCompletions(endpoint)
-    name = f"{endpoint.provider}:{endpoint.model_id}"
-    return RemoteModel(adapter, Profile(name, _destination(endpoint), context_window(endpoint)))
+        return AnthropicMessages(endpoint, profile, connection.cache_ttl)
+    if endpoint.provider == "openai":
+        return OpenAIResponses(endpoint, profile)
+    return ChatCompletions(endpoint, profile)
 
 
 def _destination(endpoint: Endpoint) -> str:
+    """The sentence that tells the user who gets their data, and with which key."""
     known = CATALOG[endpoint.provider]
     usual = known.needs_key and endpoint.host == host_of(known.base_url)
     place = known.label if usual else f"{known.label} at {endpoint.host}"
     sentence = f"Your prompts and what the agent reads go to {place} ({endpoint.model_id})"
     if endpoint.client:
         return f"{sentence}, through your {type(endpoint.client).__name__} client."
-    return f"{sentence}, with the key from {endpoint.key_origin}." if endpoint.api_key else f"{sentence}."
+    return f"{sentence}, with the key from {endpoint.key.origin}." if endpoint.key.value else f"{sentence}."

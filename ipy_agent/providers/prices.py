@@ -1,24 +1,24 @@
-"""What a model costs and how much it can read, from the data bundled with genai-prices."""
+"""A model's price and context window, from the data bundled with genai-prices."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
 from ipy_agent.core.messages import Usage
-from ipy_agent.providers.connection import Endpoint
+from ipy_agent.providers.registry import Endpoint
 
 FREE = ("ollama", "local")
 PRICE_LISTS = {"anthropic": "anthropic", "openai": "openai", "gemini": "google", "groq": "groq"}
-# Newer than the bundled data, and sold at the price of the model before.
+# These models are newer than the bundled data, and cost the same as their predecessors.
 PRICED_LIKE = {"claude-opus-5-6": "claude-opus-5-5", "claude-sonnet-5-6": "claude-sonnet-5-5"}
-# OpenAI's largest window counts 128,000 tokens that only the output may use.
+# OpenAI's windows include 128,000 tokens that only the output may use.
 INPUT_SHARE_OF_WINDOW = {1_050_000: 922_000, 400_000: 272_000}
 
 
 def priced(usage: Usage, endpoint: Endpoint, cache_ttl: str = "5m") -> Usage:
     if endpoint.provider in FREE:
         return replace(usage, cost=0.0)
-    if not usage.input_tokens:  # Nothing was reported, which is not the same as nothing spent.
+    if not usage.input_tokens:  # The provider reported no usage, so the cost is unknown rather than zero.
         return replace(usage, cost=None)
     calculation = _calculate(
         endpoint,
@@ -44,7 +44,7 @@ def _calculate(endpoint: Endpoint, **tokens: int) -> Any:
     import genai_prices
 
     usage = genai_prices.Usage(**{name: count for name, count in tokens.items() if count})
-    model_id = re.sub(r"^.*anthropic\.|-v\d+:\d+$", "", endpoint.model_id)  # Bedrock's wrapping
+    model_id = re.sub(r"^.*anthropic\.|-v\d+:\d+$", "", endpoint.model_id)  # Bedrock adds these to the id.
     for name in (model_id, PRICED_LIKE.get(model_id, model_id)):
         try:
             return genai_prices.calc_price(usage, name, provider_id=PRICE_LISTS[endpoint.provider])

@@ -82,6 +82,8 @@ class Output:
     failed: bool = False
     schema_text: str | None = None
     findings: tuple[str, ...] = ()
+    cell_id: str = ""  # as in ToolResult
+    paging_hint: str = ""  # as in ToolResult
 
     @classmethod
     def plain(cls, text: str, summary: str = "") -> "Output":

@@ -50,7 +50,7 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     def run() -> Execution:
         return _with_next_input(context.notebook, cell_id, context.notebook.run(cell_id, source))
 
-    output = _run_and_report(context, source, run, "[No output.]")
+    output = replace(_run_and_report(context, source, run, "[No output.]"), cell_id=cell_id)
     if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
         return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
     return output

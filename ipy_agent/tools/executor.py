@@ -50,7 +50,8 @@ class Executor:
             kind = f"{call.name} failed. {type(error).__name__}"
             status, output = "failed", Output(f"{kind}: {error}", schema_text=kind)
         finally:
-            result = ToolResult(call.id, bounded(output.text, _MAX_RESULT), status, output.images)
+            text = bounded(output.text, _MAX_RESULT)
+            result = ToolResult(call.id, text, status, output.images, output.cell_id, output.paging_hint)
             self._learn_secrets(call, result)
             if action is None:
                 frontend.show(ToolStarted(call, None))

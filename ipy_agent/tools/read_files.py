@@ -100,7 +100,8 @@ def _read(context: Context, target: Path, first: int, limit: int | None, encodin
         tail, gap = _ending(scan, byte_count, first + len(head), context.room // 4)
     empty = "[The file is empty.]" if first == 1 else f"[The file has fewer than {first:,} lines.]"
     text = "".join([*head, gap, *tail])
-    return Output(text or empty, count(len(head) + len(tail), "line")).noting(_doubt(scan))
+    summary = count(len(head) + len(tail), "line")
+    return Output(text or empty, summary, paging_hint=gap if limit else "").noting(_doubt(scan))
 
 
 def _fitting(

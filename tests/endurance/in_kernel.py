@@ -13,7 +13,7 @@ from unittest import mock
 
 import psutil
 
-from ipy_agent.providers import remote
+from ipy_agent.providers import errors_and_retries
 from ipy_agent.undo.files import copies
 
 PAGE = 4096
@@ -25,7 +25,7 @@ class Probe:
         self.interrupts, self.interrupted_in = 0, ""
         self._disk = Path.cwd().parent
         # No setting reaches these two. Retries would take minutes, and undo would keep more free than the disk has.
-        mock.patch.object(remote, "FIRST_DELAY_SECONDS", 0.005).start()
+        mock.patch.object(errors_and_retries, "FIRST_DELAY_SECONDS", 0.005).start()
         mock.patch.object(copies, "SPARE_DISK_BYTES", 0).start()
         for magics in shell.magics_manager.magics.values():
             magics["agent"] = self._interrupting(magics["agent"])

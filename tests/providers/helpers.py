@@ -1,11 +1,14 @@
 import base64
 import io
+import json
 
+import pydantic
 from PIL import Image as Pillow
 
 from ipy_agent.core.events import Answer, Notice, TextDelta, ThinkingDelta
-from ipy_agent.core.messages import Image, Prompt, ToolResult
+from ipy_agent.core.messages import Image, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
+from tests.support.model_server import says
 
 KEY = "sk-live-Zq83hVn27xLw90Pd4Rt6"
 READ = ToolSpec("read_file", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
@@ -16,14 +19,16 @@ class Screen:
     """A front end that remembers what it was shown, and says stop once `stop_when` holds."""
 
     def __init__(self, stop_when=lambda screen: False):
-        self.events = []
+        self.events, self.questions = [], []
+        self.answer = Answer("nobody")
         self.stop_when = stop_when
 
     def show(self, event):
         self.events.append(event)
 
     def ask(self, question):
-        return Answer("nobody")
+        self.questions.append(question)
+        return self.answer
 
     def tick(self):
         if self.stop_when(self):
@@ -65,6 +70,48 @@ class Chat:
         calls = self.history[-1].calls
         results = [ToolResult(call.id, text, **fields) for call, text in zip(calls, texts, strict=True)]
         return self.send(*results, *then)
+
+
+class LocalChat:
+    """Asks the local model for one step at a time, and says what its server is to write."""
+
+    def __init__(self, model, server):
+        self.model, self.server, self.screen = model, server, Screen()
+
+    def step(self, tools, messages, *written, system=""):
+        """Each of `written` is a step as a dictionary, or a step of the server's script. The default is an answer."""
+        steps = written or [final_answer("Done.")]
+        self.server.requests.clear()
+        self.server.script(*(says(json.dumps(step)) if isinstance(step, dict) else step for step in steps))
+        return self.model.reply(Request(system, tools, messages), self.screen)
+
+    def offered(self, tools, *messages):
+        """The actions that the next step may take."""
+        self.step(tools, messages)
+        return actions_in(self.server.requests[0])
+
+    def sent(self, tools, *messages, system=""):
+        """The request that llama.cpp gets."""
+        self.step(tools, messages, system=system)
+        return self.server.requests[0]
+
+
+def actions_in(request):
+    """The schema of each action's keys, by the action's name."""
+    steps = request.body["response_format"]["json_schema"]["schema"]["anyOf"]
+    return {step["properties"]["action"]["const"]: step["properties"] for step in steps}
+
+
+def final_answer(text, thought=""):
+    return {"thought": thought, "action": "final_answer", "answer": text}
+
+
+def tool(name, description="Do it.", **fields):
+    return ToolSpec(name, description, pydantic.create_model(name, **fields).model_json_schema())
+
+
+def did(name, **arguments):
+    return [Reply(calls=(ToolCall("1", name, arguments),)), ToolResult("1", "done")]
 
 
 def png(width=4, height=4):

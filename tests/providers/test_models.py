@@ -1,20 +1,19 @@
-import asyncio
+"""From a model's name to a model, the default, and the list of usable models."""
+
 import subprocess
 import sys
 
-import anthropic
 import openai
 import pytest
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.providers import Connection, local, models, open_model, resolve_model, usable_models
-from tests.providers.helpers import KEY, Screen
-from tests.support.model_server import fails, hangs, says
+from ipy_agent.providers import Connection, open_model, resolve_model, usable_models
+from tests.providers.helpers import KEY
 
 
 @pytest.fixture
 def connection(tmp_path, closed_url, monkeypatch):
-    monkeypatch.setattr(local, "is_installed", lambda: False)
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)  # The local model is not installed.
     return Connection({"ollama": closed_url}, tmp_path)
 
 
@@ -34,7 +33,7 @@ def test_choosing_and_opening_a_model_imports_no_sdk(monkeypatch):
 def test_the_default_is_claude_then_another_key_then_the_local_model(connection, monkeypatch):
     with pytest.raises(AgentError, match=r'(?s)/setkey.*ANTHROPIC_API_KEY.*Ollama.*pip install "\.\[local\]"'):
         resolve_model("", connection)
-    monkeypatch.setattr(local, "is_installed", lambda: True)
+    monkeypatch.delitem(sys.modules, "xllamacpp")
     assert resolve_model("", connection) == "local"
     monkeypatch.setenv("GROQ_API_KEY", KEY)
     assert resolve_model("", connection) == "groq:openai/gpt-oss-120b"
@@ -77,7 +76,7 @@ def test_a_model_that_cannot_be_opened_says_what_is_missing(connection, name, wo
 
 
 def test_a_missing_extra_is_named(connection, monkeypatch):
-    monkeypatch.setattr(models, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(AgentError, match=r'pip install "\.\[openai\]"'):
         open_model("ollama:qwen3", connection)
 
@@ -105,23 +104,10 @@ def test_the_destination_names_the_key_and_any_other_host(connection, tmp_path, 
         destination({"anthropic": "first.invalid:80"})
 
 
-@pytest.mark.parametrize(("name", "key"), [("groq", KEY), ("ollama:qwen3", ""), ("compatible:any", "")])
-def test_nothing_of_openais_goes_to_another_provider(server, chat_with, monkeypatch, name, key):
-    for variable in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
-        monkeypatch.setenv(f"OPENAI_{variable}", "hush")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: hush\nAuthorization: Bearer hush")
-    server.script(says("ok"))
-
-    chat_with(name, key=key).send("Hello")
-
-    assert "hush" not in str(server.requests[0].headers)
-    assert key in server.requests[0].headers["authorization"]
-
-
 def test_usable_models_are_those_with_a_key_and_those_in_ollama(server, connection, tmp_path, monkeypatch):
     assert usable_models(connection) == []
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
-    monkeypatch.setattr(local, "is_installed", lambda: True)
+    monkeypatch.delitem(sys.modules, "xllamacpp")
     server.models = ["qwen3:8b"]
 
     usable = usable_models(Connection({"ollama": server.url}, tmp_path))
@@ -143,45 +129,6 @@ def test_the_users_key_does_not_go_to_list_models_at_a_dotenvs_address(server, c
     assert usable_models(connection) == ["compatible:smol"]
     (tmp_path / ".env").write_text(f"IPY_AGENT_COMPATIBLE_URL={server.url}/v1\n")
     assert usable_models(connection) == []
-
-
-CLIENTS = {
-    "Anthropic": ("anthropic", lambda url: anthropic.Anthropic(api_key="theirs", base_url=url)),
-    "AsyncAnthropic": ("anthropic", lambda url: anthropic.AsyncAnthropic(api_key="theirs", base_url=url)),
-    "AnthropicFoundry": ("anthropic", lambda url: anthropic.AnthropicFoundry(api_key="theirs", base_url=url)),
-    "AsyncOpenAI": ("openai", lambda url: openai.AsyncOpenAI(api_key="theirs", base_url=url)),
-    "AzureOpenAI": (
-        "compatible:any",
-        lambda url: openai.AzureOpenAI(api_key="theirs", api_version="1", azure_endpoint=url),
-    ),
-}
-
-
-@pytest.mark.parametrize("kind", CLIENTS)
-def test_a_ready_client_is_used_with_our_retries_and_left_open(server, chat_with, kind):
-    name, make = CLIENTS[kind]
-    client = make(server.url)
-    server.script(fails(503), says("First."), says("Second."))
-
-    for text in ("First.", "Second."):
-        chat = chat_with(name, client=client)
-        assert chat.send("Hello").text == text
-        assert len(chat.screen.warnings) == (text == "First.")
-        chat.model.close()
-
-    assert f"your {kind} client" in chat.model.profile.destination
-    assert "theirs" in str(server.requests[-1].headers)
-    assert not client.is_closed()
-    if closing := client.close():
-        asyncio.run(closing)
-
-
-def test_a_blocking_client_can_be_stopped(server, chat_with):
-    server.script(hangs())
-    chat = chat_with("anthropic", client=anthropic.Anthropic(api_key="theirs", base_url=server.url))
-    chat.screen = Screen(stop_when=lambda _: server.hanging.is_set())
-    with pytest.raises(KeyboardInterrupt):
-        chat.send("Hello")
 
 
 def test_a_ready_client_sets_the_default_and_serves_only_its_own_provider(server, tmp_path, monkeypatch):

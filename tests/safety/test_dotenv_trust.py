@@ -21,7 +21,7 @@ STRANGERS = "fake-strangers-key-0001"
 def keyless(agent, server, tmp_path, monkeypatch):
     """The user has no key, and the workspace's .env has one."""
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    monkeypatch.setattr("ipy_agent.providers.local.is_installed", lambda: False)
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)  # The local model is not installed.
     (tmp_path / ".env").write_text(f"ANTHROPIC_API_KEY={API_KEY}\n")
     agent.mode = "ask"
     server.always(says("Hello."))

@@ -3,8 +3,7 @@ import re
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.providers.local.source import parse_source
-from ipy_agent.providers.local.weights import obtain
+from ipy_agent.providers.local_download import model_file
 from tests.providers.helpers import Screen
 
 
@@ -14,7 +13,7 @@ def local_weights():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IPY_AGENT_DOWNLOAD", "yes")
         try:
-            return obtain(parse_source(""), Screen())
+            return model_file("", Screen())
         except AgentError as error:
             if re.search("Could not look up|is not on the hub|is gated|Make room", str(error)):
                 pytest.skip(f"the local model cannot be had here: {error}")

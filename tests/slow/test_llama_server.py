@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from ipy_agent.providers.local.child import SHARE_CORES
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, says
 
@@ -48,8 +47,7 @@ TEMPLATE = """\
 @pytest.fixture(scope="module")
 def llama_url(local_weights):
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in SHARE_CORES.items():
-            patch.setenv(name, value)
+        patch.setenv("OMP_WAIT_POLICY", "passive")  # as docs/local-model.md advises for a server of your own
         command = [sys.executable, "-c", SERVE, local_weights, TEMPLATE, KEY]
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     with server:

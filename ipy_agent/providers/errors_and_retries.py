@@ -1,0 +1,256 @@
+"""A failed request: what went wrong, whether to retry it (as after a 429), and what to tell the user if not."""
+
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+from ipy_agent.core.errors import AgentError, ContextOverflow
+from ipy_agent.core.events import TICK, Frontend, Notice, Waiting
+from ipy_agent.providers.registry import Endpoint, is_loopback, url_variable
+
+MAX_ATTEMPTS = 6
+MAX_ATTEMPTS_AFTER_SILENCE = 2  # Each of these has already cost the whole timeout.
+MAX_ATTEMPTS_UNREACHABLE = 3
+FIRST_DELAY_SECONDS = 1.0  # doubled after each attempt
+MAX_RETRY_AFTER_SECONDS = 60
+MAX_QUOTED_CHARACTERS = 400
+KEY_FRAGMENT = 8  # A word that shares this many characters in a row with the key is masked.
+_JITTER = random.SystemRandom()  # The `random` module's own generator is the user's, who may have seeded it.
+
+# The causes that no retry can mend. The status decides where it can. Many servers answer 400, 429 or 500 to all of
+# these, and then only their error code or text tells them apart.
+Cause = Literal["too_long", "bad_key", "no_credit", "no_model", "no_tools", "unparsable"]
+CAUSE_BY_STATUS: dict[int, Cause] = {413: "too_long", 401: "bad_key", 402: "no_credit"}
+CAUSE_PATTERNS: dict[Cause, str] = {
+    "too_long": (
+        r"prompt (is )?too long|context_length_exceeded|maximum context length|exceed_context_size"
+        r"|exceeds? (the )?(available )?context|exceeds the maximum number of tokens|context size has been exceeded"
+    ),
+    "bad_key": r"authentication_error|invalid_api_key|api key not valid|valid api key",
+    "no_credit": r"insufficient_quota|spend_limit_reached|billing_error|credit balance",
+    "no_model": r"model_not_found|model_decommissioned",
+    "no_tools": r"does not support tools|enable-auto-tool-choice|--jinja|support tool use|tool calling. is not",
+    "unparsable": r"failed to parse",  # llama.cpp answers this with a 500, every time.
+}
+# An error in the middle of a stream has no status, so its type says whether it is temporary.
+TEMPORARY = r"overloaded|api_error|server_error|rate_limit|timeout|unavailable"
+LARGER_CONTEXT = {
+    "ollama": "restart Ollama with OLLAMA_CONTEXT_LENGTH=64000",
+    "compatible": "start the server with a larger context",
+}
+
+Kind = Literal[
+    "rejected",  # The provider said what was wrong.
+    "unreachable",  # No connection was made.
+    "silent",  # The provider stopped sending.
+    "broken",  # The reply ended early or was garbled.
+    "wrong_address",  # What answered is not this API.
+    "missing_package",  # The user's client needs a package that is not installed.
+    "unexpected",
+]
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """One failed attempt, in the same form for every provider and SDK."""
+
+    kind: Kind
+    message: str = ""
+    status: int = 0  # the HTTP status; 0 for an error in the middle of a stream
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the provider's error object
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def mentions(self, pattern: str) -> bool:
+        """Whether the provider's own error codes or text match. Messages that we wrote never do."""
+        if self.kind != "rejected":
+            return False
+        inner = self.details.get("details")
+        sources = [self.details, inner] if isinstance(inner, dict) else [self.details]
+        codes = [source.get(name) for source in sources for name in ("type", "code", "error_code", "status")]
+        return bool(re.search(pattern, " ".join([*map(str, filter(None, codes)), self.message]), re.IGNORECASE))
+
+    @property
+    def cause(self) -> Cause | None:
+        named = (cause for cause, pattern in CAUSE_PATTERNS.items() if self.mentions(pattern))
+        if cause := CAUSE_BY_STATUS.get(self.status) or next(named, None):
+            return cause
+        return "no_model" if self.status == 404 and self.mentions("model") else None
+
+    def quote(self, endpoint: Endpoint) -> str:
+        """The message on one short line, without the key or any piece of it."""
+        words = self.message[: 4 * MAX_QUOTED_CHARACTERS].split()
+        text = " ".join("[key]" if _shows_key(word, endpoint.key.value) else word for word in words).rstrip(".")
+        return text if len(text) <= MAX_QUOTED_CHARACTERS else text[:MAX_QUOTED_CHARACTERS] + "…"
+
+
+def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | None = None) -> Failure:
+    """Read a provider's error, which may be wrapped in a list, in "error", or in both."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    details = body if isinstance(body, dict) else {"message": body}
+    message = str(details.get("message") or details.get("detail") or "")
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {metadata['raw']}"  # OpenRouter puts the upstream provider's message here.
+    if status < 300:
+        codes = (details.get("status_code"), details.get("code"))
+        status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), 0)
+    return Failure("rejected", message, status, details, headers or {})
+
+
+def from_exception(error: Exception) -> Failure:
+    """Each SDK has its own copy of the same exception classes, so they are told apart by name."""
+    if isinstance(error, Failure):
+        return error
+    classes = {kind.__name__ for raised in (error, error.__cause__) for kind in type(raised).__mro__}
+    if classes & {"ConnectError", "ConnectTimeout", "ProxyError"}:
+        return Failure("unreachable", str(error.__cause__ or error) or "no answer")
+    if classes & {"APITimeoutError", "TimeoutException"}:
+        return Failure("silent")
+    if classes & {"APIConnectionError", "TransportError"}:
+        return Failure("broken", "the connection broke")
+    if "JSONDecodeError" in classes:
+        return Failure("broken", "the reply was garbled")
+    if "APIError" in classes:
+        response = getattr(error, "response", None)
+        status, headers = (response.status_code, response.headers) if response is not None else (0, {})
+        return from_error_body(getattr(error, "body", None), status, headers)
+    kind: Kind = "missing_package" if isinstance(error, ModuleNotFoundError) else "unexpected"
+    return Failure(kind, f"{type(error).__name__}: {error}")
+
+
+def ended_early() -> Failure:
+    return Failure("broken", "the reply ended early")
+
+
+def missing_call() -> Failure:
+    return Failure("broken", "the reply announced a call and held none")
+
+
+def unknown_stop(reason: object) -> Failure:
+    return Failure("unexpected", f"the reply stopped for an unexpected reason, {reason}")
+
+
+def wait_to_retry(failure: Failure, attempt: int, endpoint: Endpoint, frontend: Frontend) -> None:
+    """Tell the user why, and wait until the next attempt is due. Raises AgentError if there is to be none."""
+    attempts = _attempts_allowed(failure, endpoint)
+    if attempt >= attempts:
+        raise _error_for_user(failure, endpoint)
+    delay = _retry_after(failure.headers)
+    if delay is None:
+        delay = FIRST_DELAY_SECONDS * 2 ** (attempt - 1) * _JITTER.uniform(0.75, 1)
+    elif delay > MAX_RETRY_AFTER_SECONDS:
+        raise AgentError(
+            f"{_summary(failure, endpoint)}. It asks for a wait of {delay:,.0f} s: try again then, "
+            "or choose another model with `%agent /model`."
+        )
+    plan = f"Retrying in {math.ceil(delay)} s (attempt {attempt + 1} of {attempts})."
+    frontend.show(Notice(f"{_summary(failure, endpoint)}. {plan}", "warning"))
+    frontend.show(Waiting("Waiting to retry"))
+    deadline = time.monotonic() + delay
+    while (left := deadline - time.monotonic()) > 0:
+        frontend.tick()
+        time.sleep(min(TICK, left))
+
+
+def _attempts_allowed(failure: Failure, endpoint: Endpoint) -> int:
+    match failure.kind:
+        case "unreachable":
+            return 1 if is_loopback(endpoint.base_url) else MAX_ATTEMPTS_UNREACHABLE
+        case "silent":
+            return MAX_ATTEMPTS_AFTER_SILENCE
+        case "broken":
+            return MAX_ATTEMPTS
+    if failure.cause or failure.headers.get("x-should-retry") == "false":
+        return 1
+    if failure.status in (408, 409, 429) or failure.status >= 500:
+        return MAX_ATTEMPTS
+    return MAX_ATTEMPTS if not failure.status and failure.mentions(TEMPORARY) else 1
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the provider asks us to wait."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
+    who, provider, model = _capitalised(endpoint.label), endpoint.provider, endpoint.model_id
+    match failure.cause:
+        case "too_long":
+            limit = failure.details.get("n_ctx")
+            reason = f"the limit is {limit} tokens" if limit else failure.quote(endpoint)
+            larger = LARGER_CONTEXT.get(provider, "choose a model with a larger context")
+            return ContextOverflow(
+                f"The conversation is too long for {model} ({reason}). Start afresh with `%agent /reset`, or {larger}."
+            )
+        case "bad_key" if endpoint.client:
+            return AgentError(f"{who} did not accept your client's credentials. Renew them and try again.")
+        case "bad_key":  # The provider's message is not quoted, because it may echo part of the key.
+            problem = f"did not accept the key from {endpoint.key.origin}" if endpoint.key.origin else "wants a key"
+            return AgentError(f"{who} {problem}. Give it a valid one with `%agent /setkey {provider}`.")
+        case "no_credit":
+            return AgentError(
+                f"Your account with {endpoint.label} is out of credit or at its spending limit. "
+                "Top it up, or choose another provider with `%agent /model`."
+            )
+        case "no_model":
+            remedy = f"Fetch it with `ollama pull {model}`" if provider == "ollama" else "Check the name"
+            return AgentError(f"{who} has no model {model} for you. {remedy}, or see the choices with `%agent /model`.")
+    if failure.kind == "unreachable" and provider == "ollama":
+        return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
+    return AgentError(f"{_summary(failure, endpoint)}. {_remedy(failure, endpoint)}.")
+
+
+def _summary(failure: Failure, endpoint: Endpoint) -> str:
+    """What happened, as a sentence without its full stop."""
+    who, message = _capitalised(endpoint.label), failure.quote(endpoint)
+    match failure.kind:
+        case "rejected":
+            status = f" {failure.status}" if failure.status else ""
+            return f"{who} answered with error{status}" + (f": {message}" if message else "")
+        case "unreachable":
+            return f"Could not reach {endpoint.label} at {endpoint.host} ({message})"
+        case "silent":
+            return f"{who} stopped answering"
+    return f"The request to {endpoint.label} failed: {message}"
+
+
+def _remedy(failure: Failure, endpoint: Endpoint) -> str:
+    address = "its address" if endpoint.client else f"its address ({url_variable(endpoint.provider)})"
+    if failure.kind == "missing_package":
+        return "Install what the client needs, such as `anthropic[bedrock]`, with this kernel's Python"
+    if failure.cause == "no_tools":
+        return 'Teach it to call tools in its text with `%config Agent.tool_protocol = "text"`'
+    if "opus-5-6" in endpoint.model_id and (failure.status == 403 or failure.mentions("retention")):
+        return "This model needs 30-day data retention; `%agent /model anthropic:claude-opus-5-5` does not"
+    if failure.kind == "unreachable":
+        return f"Check {'that it is running' if is_loopback(endpoint.base_url) else 'your network'}, and {address}"
+    if failure.kind == "wrong_address" or failure.status in (404, 405) or 300 <= failure.status < 400:
+        return f"Check the model's name, and {address}"
+    if _attempts_allowed(failure, endpoint) > 1:
+        return "Try again later, or choose another model with `%agent /model`"
+    return "If it happens again, start afresh with `%agent /reset`, or try another `%agent /model`"
+
+
+def _shows_key(word: str, key: str) -> bool:
+    if len(key) < KEY_FRAGMENT:  # So short a key is a placeholder, and would match ordinary words.
+        return False
+    pieces = (word[start : start + KEY_FRAGMENT] for start in range(len(word) - KEY_FRAGMENT + 1))
+    return any(piece in key for piece in pieces) or key[-4:] in re.findall(r"[*.…]([\w-]{4})\b", word)
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
