@@ -170,10 +170,14 @@ def idle_pool_threads() -> set[int]:
     return {ident for ident, frame in frames if (frame.f_globals.get("__name__"), frame.f_code.co_name) in waiting}
 
 
+def other_thread_stacks() -> dict[int, list[FrameType]]:
+    """The frames of each other thread, the innermost first."""
+    return {ident: [frame for frame, _ in traceback.walk_stack(top)] for ident, top in _other_threads().items()}
+
+
 def runs_on_another_thread(namespace: dict[str, Any]) -> bool:
     """Whether another thread is inside a function that has `namespace` for its globals."""
-    tops = _other_threads().values()
-    return any(frame.f_globals is namespace for top in tops for frame, _ in traceback.walk_stack(top))
+    return any(frame.f_globals is namespace for stack in other_thread_stacks().values() for frame in stack)
 
 
 def autoreload(shell: Shell) -> None:

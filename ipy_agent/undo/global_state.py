@@ -1,4 +1,4 @@
-"""Undo for what libraries keep for the whole kernel: their options, the environment, and random state."""
+"""Undo for what is global to the kernel: libraries' options, the environment, random state and the current folder."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables.savers import is_users, users_modules
 
 
-class Items(tuple[Any, ...]):
-    """A list such as `sys.path`, from which one item can be taken back while others stay."""
+class ItemList(tuple[Any, ...]):
+    """The value of a list such as `sys.path`. Undo takes back the turn's items, and keeps the user's later ones."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A group of values by name. Each function is given the library's module."""
+    """A group of named values that a library keeps. Each function is given the library's module."""
 
     title: str
     library: str
-    words: str  # with which code sets it; a library that is being imported may set it too, for its own needs
+    pattern: str  # a pattern that matches code which sets it, to tell that from what a library sets when it is imported
     read: Callable[[Any], dict[str, Any]]
     write: Callable[[Any, str, Any], object]
-    initial: Callable[[Any], dict[str, Any]] | None = None  # for a library that the step itself imports
+    initial: Callable[[Any], dict[str, Any]] | None = None  # the defaults, in case the step itself imports the library
 
 
 def _pandas_options(pandas: Any) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def _pandas_defaults(pandas: Any) -> dict[str, Any]:
 
 
 def _set_pandas_option(pandas: Any, name: str, value: Any) -> None:
-    with warnings.catch_warnings(action="ignore"):  # about a deprecated option
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when a deprecated option is set.
         pandas.set_option(name, value)
 
 
@@ -62,7 +62,8 @@ def _printing(numpy: Any) -> dict[str, Any]:
 
 
 def _set_printing(numpy: Any, name: str, value: Any) -> None:
-    numpy.set_printoptions(**{"formatter": _printing(numpy)["formatter"], name: value})  # Any call resets that one.
+    # Every call resets the formatter.
+    numpy.set_printoptions(**{"formatter": _printing(numpy)["formatter"], name: value})
 
 
 def _set_errors(numpy: Any, name: str, value: str) -> None:
@@ -70,7 +71,7 @@ def _set_errors(numpy: Any, name: str, value: str) -> None:
 
 
 def _plot_style(matplotlib: Any, which: str = "rcParams") -> dict[str, Any]:
-    """The first plot chooses a backend, which is no setting of the agent's."""
+    """The rcParams without the backend, which the first plot sets by itself."""
     style = dict.items(getattr(matplotlib, which))
     return {name: value for name, value in style if not name.startswith(("backend", "interactive"))}
 
@@ -105,8 +106,8 @@ def _set_decimal(_: Any, name: str, value: Any) -> None:
     setattr(decimal.getcontext(), name, value)
 
 
-def _set_filters(module: Any, _: str, filters: Items) -> None:
-    module.resetwarnings()  # This also tells Python that they have changed.
+def _set_filters(module: Any, _: str, filters: ItemList) -> None:
+    module.resetwarnings()  # This also makes Python forget which warnings it has already shown.
     module.filters.extend(filters)
 
 
@@ -114,7 +115,7 @@ def _set_environment(_: Any, name: str, value: Any) -> None:
     _put(os.environ, name, value)
 
 
-def _set_path(_: Any, __: str, folders: Items) -> None:
+def _set_path(_: Any, __: str, folders: ItemList) -> None:
     sys.path[:] = folders
 
 
@@ -148,32 +149,32 @@ def _put(mapping: Any, name: str, value: Any) -> None:
 
 _NUMPY_PRINTING = {"precision": 8, "threshold": 1000, "edgeitems": 3, "linewidth": 75, "suppress": False}
 _NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
-_PLOT_WORDS = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd|set_cmap|reset_"
+_PLOT_PATTERN = r"\brc|style|\bset(_theme|_context|_palette)?\b|xkcd|set_cmap|reset_"
 SETTINGS = (
     Setting("pandas option", "pandas", "option", _pandas_options, _set_pandas_option, _pandas_defaults),
     Setting("numpy print option", "numpy", "printoptions", _printing, _set_printing, lambda _: _NUMPY_PRINTING),
     Setting("numpy error handling", "numpy", "seterr", lambda np: np.geterr(), _set_errors, lambda _: _NUMPY_ERRORS),
-    Setting("matplotlib setting", "matplotlib", _PLOT_WORDS, _plot_style, _set_plot_style, _first_plot_style),
+    Setting("matplotlib setting", "matplotlib", _PLOT_PATTERN, _plot_style, _set_plot_style, _first_plot_style),
     Setting("polars setting", "polars", "Config", _polars_config, _set_polars_config),
     Setting("scikit-learn setting", "sklearn", "set_config", lambda sklearn: sklearn.get_config(), _set_sklearn_config),
     Setting("decimal setting", "decimal", "context", _decimal, _set_decimal),
-    Setting("warning filters", "warnings", "warnings|filter", lambda _: {"": Items(warnings.filters)}, _set_filters),
+    Setting("warning filters", "warnings", "warnings|filter", lambda _: {"": ItemList(warnings.filters)}, _set_filters),
     Setting("environment variable", "os", "env", lambda _: dict(os.environ), _set_environment),
-    Setting("sys.path", "sys", "path|addsitedir", lambda _: {"": Items(sys.path)}, _set_path),
+    Setting("sys.path", "sys", "path|addsitedir", lambda _: {"": ItemList(sys.path)}, _set_path),
     Setting("log level", "logging", "logg|setLevel", _log_levels, _set_log_level),
     Setting("recursion limit", "sys", "recursionlimit", lambda _: {"": sys.getrecursionlimit()}, _set_recursion_limit),
-    # The rest follow from any code, and so are no news for the summary.
+    # Any code may change the rest, so they have no pattern, and the turn's summary leaves them out.
     Setting("the import of", "sys", "", lambda _: dict(users_modules()), _set_module),
     *(Setting(f"the state of {each.title}", each.module, "", each.read, each.write) for each in GENERATORS),
 )
 
-_SET_BY_IMPORTS = ("warnings", "os", "sys", "logging", "matplotlib")  # A library relies on what it sets in these.
-_MAX_NAMED = 3  # values of one group
+_SET_BY_IMPORTS = ("warnings", "os", "sys", "logging", "matplotlib")  # Libraries set these on import, and need them.
+_MAX_NAMED = 3  # If more values of one setting changed, only the setting is named.
 _Key = tuple[Setting, str]
 
 
 def _read(setting: Setting) -> dict[str, Any] | None:
-    with suppress(Exception):  # not loaded, half loaded, or of a release that keeps it elsewhere
+    with suppress(Exception):  # The library may be absent, half imported, or of a release that stores it elsewhere.
         return setting.read(sys.modules[setting.library])
     return None
 
@@ -187,21 +188,26 @@ def _same(first: Any, second: Any) -> bool:
 
 @dataclass
 class GlobalStateRecord:
-    changed: dict[_Key, tuple[Any, Any]] = field(default_factory=dict)  # from what, to what
+    """The settings that one turn changed. It is a `Record`, as `journal.py` describes."""
+
+    changed: dict[_Key, tuple[Any, Any]] = field(default_factory=dict)  # the values before and after the turn
     _made: float = field(default_factory=time.monotonic)
 
     @contextmanager
     def step(self, code: str, *, plain: bool = False) -> Iterator[None]:
-        """Code that is `plain` can change only the settings that it mentions, and the random states."""
-        watched = [s for s in SETTINGS if not plain or (re.search(s.words, code) and s.write is not _set_module)]
+        """Record the code that runs inside the block.
+
+        `plain` code calls only known functions, so it can change only the random states and the settings it mentions.
+        """
+        watched = [s for s in SETTINGS if not plain or (re.search(s.pattern, code) and s.write is not _set_module)]
         before, loaded = {setting: _read(setting) for setting in watched}, set(() if plain else sys.modules)
         try:
             yield
         finally:
             has_imported = not plain and not all(map(is_users, sys.modules.keys() - loaded))
             for setting, old in before.items():
-                may_be_an_imports = has_imported and (old is None or setting.library in _SET_BY_IMPORTS)
-                if (new := _read(setting)) is None or (may_be_an_imports and not re.search(setting.words, code)):
+                may_be_set_by_import = has_imported and (old is None or setting.library in _SET_BY_IMPORTS)
+                if (new := _read(setting)) is None or (may_be_set_by_import and not re.search(setting.pattern, code)):
                     continue
                 if old is None:
                     old = new | setting.initial(sys.modules[setting.library]) if setting.initial else new
@@ -210,39 +216,38 @@ class GlobalStateRecord:
                         self.changed[setting, name] = (self.changed.get((setting, name), [was])[0], now)
             self._made = time.monotonic()
 
-    def _open(self) -> dict[_Key, tuple[Any, Any]]:
+    def _net_changes(self) -> dict[_Key, tuple[Any, Any]]:
         return {key: values for key, values in self.changed.items() if not _same(*values)}
 
     def differences(self) -> list[Difference]:
-        return [Difference(title, "changed") for title in _titles([key for key in self._open() if key[0].words])]
+        return [
+            Difference(title, "changed") for title in _titles([key for key in self._net_changes() if key[0].pattern])
+        ]
 
     def groups(self) -> list[str]:
         """The kinds of setting among the differences, such as "pandas option"."""
-        return list(dict.fromkeys(setting.title for setting, _ in self._open() if setting.words))
+        return list(dict.fromkeys(setting.title for setting, _ in self._net_changes() if setting.pattern))
 
     def uncertain(self) -> list[Difference]:
         return []
 
-    def remains(self) -> list[str]:
-        """A setting that the user has set since is theirs, and a second attempt may build on it."""
-        return []
-
     def revert(self, *, uncertain: bool = False) -> Reverted:
         reverted = Reverted(inverse := GlobalStateRecord())
-        for key, (before, after) in self._open().items():
+        for key, (before, after) in self._net_changes().items():
             setting, name = key
             now = (_read(setting) or {}).get(name, ABSENT)
-            if _same(now, before):  # The user has put it back, or another setting has: polars keeps its in os.environ.
+            # It is already back: by the user's hand, or with `os.environ`, where polars keeps its settings.
+            if _same(now, before):
                 continue
-            if isinstance(before, Items) and not _same(now, after):
+            if isinstance(before, ItemList) and not _same(now, after):
                 kept = [item for item in now if item in before or item not in after]
-                before, after = Items(kept + [item for item in before if item not in after and item not in kept]), now
-            if (
-                before is ABSENT
-                and not setting.words
-                and cell_history.users_cells(self._made, naming=name.partition(".")[0])
-            ):
-                continue  # The user has taken up the module that the turn imported.
+                before, after = (
+                    ItemList(kept + [item for item in before if item not in after and item not in kept]),
+                    now,
+                )
+            is_new_import = before is ABSENT and setting.write is _set_module
+            if is_new_import and cell_history.users_cells(self._made, naming=name.partition(".")[0]):
+                continue  # The user has since used the module that the turn imported.
             try:
                 if not _same(now, after):
                     raise ValueError("it has been changed since")
@@ -260,17 +265,16 @@ def _title(key: _Key) -> str:
 
 
 def _titles(keys: list[_Key]) -> list[str]:
-    """A plot style sets dozens of values, which are one change to the user."""
+    """The names to report. Many values of one setting get one name, since a plot style sets dozens at once."""
     counts = Counter(setting for setting, _ in keys)
-    is_many = {setting for setting, number in counts.items() if number > _MAX_NAMED and setting.words}
+    is_many = {setting for setting, number in counts.items() if number > _MAX_NAMED and setting.pattern}
     return list(dict.fromkeys(f"{key[0].title}s" if key[0] in is_many else _title(key) for key in keys))
-
-
-# The kernel's current folder, on which every relative path of the user's depends.
 
 
 @dataclass
 class FolderRecord:
+    """A change of the kernel's current folder, on which all of the user's relative paths depend."""
+
     before: Path | None = None
     after: Path | None = None
 
@@ -284,15 +288,10 @@ class FolderRecord:
                 self.before, self.after = self.before or start, _current()
 
     def differences(self) -> list[Difference]:
-        return [Difference("The current folder", f"is now {self.after}")] * (self.before != self.after)
+        return [] if self.before == self.after else [Difference("The current folder", f"is now {self.after}")]
 
     def uncertain(self) -> list[Difference]:
         return []
-
-    def remains(self) -> list[str]:
-        if self.before is None or self.before == self.after or _current() in (self.after, None):
-            return []
-        return [f"The current folder, which was {self.before}, has been changed since."]
 
     def revert(self, *, uncertain: bool = False) -> Reverted:
         if self.before is None or self.before == self.after:
@@ -306,7 +305,7 @@ class FolderRecord:
 
 @contextmanager
 def never_stranded(moved_to: list[str]) -> Iterator[None]:
-    """The user may have moved into a folder that undo is about to remove."""
+    """If the block removes the current folder, move to the nearest one above it, and add that to `moved_to`."""
     start = _current()
     yield
     if start and _current() is None:

@@ -23,7 +23,7 @@ from ipy_agent import AgentError
 from ipy_agent.core.fileio import state_folder, write_atomically
 from ipy_agent.undo.files import copies, filesystem, snapshot
 from tests.support.model_server import calls, says
-from tests.support.talk import say
+from tests.support.talk import Screen, say
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 BIG = os.urandom(300_000)
@@ -309,18 +309,20 @@ def test_what_the_user_wrote_after_the_turn_stays_through_undo_and_redo(project)
     assert a.read_text() == both
 
 
-def test_what_the_user_did_between_steps_stays(project, monkeypatch):
-    def users_edit(_question):
-        if "first" in a.read_text():
-            a.write_text(a.read_text().replace("line 9", "mine"))
-            a.chmod(0o700)
-            project.put("notes.txt", "mine")
-        return "y"
+def test_what_the_user_did_between_steps_stays(project, server):
+    class EditsBeforeAnswering(Screen):
+        def read(self, question):
+            if "first" in a.read_text():
+                a.write_text(a.read_text().replace("line 9", "mine"))
+                a.chmod(0o700)
+                project.put("notes.txt", "mine")
+            return super().read(question)
 
     a = project.put("a.py", LINES)
-    with monkeypatch.context() as patch:
-        patch.setattr("tests.support.talk.Screen.read", staticmethod(users_edit))
-        project.run("sed -i 's/line 3$/first/' a.py", "sed -i 's/line 15/second/' a.py")
+    commands = ["sed -i 's/line 3$/first/' a.py", "sed -i 's/line 15/second/' a.py"]
+    server.script(*(calls("run_command", command=command) for command in commands), says("Done."))
+    project.agent.submit("Go on.", EditsBeforeAnswering(["y", "y"]))
+    assert "second" in a.read_text()
     assert files_left(project.undo("y")) == []
     assert (a.read_text(), stat.S_IMODE(a.stat().st_mode)) == (LINES.replace("line 9", "mine"), 0o700)
     assert project.names() == ["a.py", "notes.txt"]

@@ -1,4 +1,4 @@
-"""All that can be reached from a variable: its states, its size, and a fingerprint that keeps none of it alive."""
+"""Walking from a variable to all the objects in it, to get their states, their size and a fingerprint."""
 
 from __future__ import annotations
 
@@ -13,22 +13,25 @@ from typing import Any
 from ipy_agent.core.introspection import ancestry, class_field, class_name, collector_paused, members, module_name
 from ipy_agent.kernel.random_streams import global_generators
 from ipy_agent.undo.variables import library_savers, savers
-from ipy_agent.undo.variables.savers import SAMPLE, Saver, State, is_users
+from ipy_agent.undo.variables.savers import SAMPLE, ObjectState, Saver, is_users
 
 
 @dataclass(frozen=True)
-class Effort:
-    objects: int  # that can change: containers, arrays and instances, but not numbers or strings
+class WalkLimits:
+    """How much a walk reads. Past these limits it takes samples."""
+
+    objects: int  # mutable ones: containers, arrays and instances, but not numbers or strings
     items: int  # in all the containers together
     data: int  # bytes of arrays that go into a fingerprint
 
 
-THOROUGH = Effort(objects=300_000, items=5_000_000, data=250_000_000)
-GLANCE = Effort(objects=1_000, items=20_000, data=100_000)
+THOROUGH = WalkLimits(objects=300_000, items=5_000_000, data=250_000_000)
+QUICK = WalkLimits(objects=1_000, items=20_000, data=100_000)
 
 _OBJECT_BYTES = 64
 _SIZED = frozenset(map(id, (str, bytes, int)))
 _HASHED = frozenset(map(id, (int, float, complex, str, bytes)))
+# Classes whose objects undo treats as immutable values.
 _VALUES = frozenset(
     """
     builtins.int builtins.float builtins.complex builtins.str builtins.bytes builtins.NoneType builtins.range
@@ -43,25 +46,27 @@ _VALUES = frozenset(
     """.split()
 )
 _VALUE_PACKAGES = ("typing", "typing_extensions", "operator")
-_SETTLED_PACKAGES = ("pandas", "sklearn", "pydantic_core")  # Their compiled objects are built once and then only read.
+# Their compiled objects are never changed once they are built.
+_READ_ONLY_PACKAGES = ("pandas", "sklearn", "pydantic_core")
 _MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
-# By the id of the class, since hashing a class can run its metaclass's code.
-_lasting: dict[int, Saver | None] = {}
+# Both are keyed by the id of the class, since hashing a class can run its metaclass's code.
+_saver_cache: dict[int, Saver | None] = {}
 _BY_CLASS = {id(cls): saver for cls, saver in savers.BY_CLASS.items()}
 
 
 def saver_of(cls: type) -> Saver | None:
-    """None for values, which never change."""
-    if id(cls) in _lasting:
-        return _lasting[id(cls)]
+    """The saver for the objects of a class, or None if they are immutable values."""
+    if id(cls) in _saver_cache:
+        return _saver_cache[id(cls)]
     saver = _choose(cls)
-    if _lives_for_good(cls):
-        _lasting[id(cls)] = saver
+    if _is_never_freed(cls):
+        _saver_cache[id(cls)] = saver
     return saver
 
 
-def _lives_for_good(cls: type) -> bool:
+def _is_never_freed(cls: type) -> bool:
+    """True if the class is never freed, so caching its saver cannot leak."""
     module = sys.modules.get(name := module_name(cls))
     if not class_field(cls, "__flags__") & _MADE_AT_RUN_TIME:
         return True
@@ -69,6 +74,7 @@ def _lives_for_good(cls: type) -> bool:
 
 
 def _choose(cls: type) -> Saver | None:
+    """A known base class decides first. Any other class is restorable if all of its state is in its attributes."""
     lineage = ancestry(cls)
     packages = [module_name(base).partition(".")[0] for base in lineage]
     names = [f"{package}.{class_name(base)}" for package, base in zip(packages, lineage, strict=True)]
@@ -80,19 +86,19 @@ def _choose(cls: type) -> Saver | None:
     if packages[0] in _VALUE_PACKAGES or not _VALUES.isdisjoint(names):
         return Saver(cls) if is_users(module_name(cls)) and "enum.Enum" not in names else None
     hidden = _has_hidden_fields(cls)
-    if hidden and packages[0] in _SETTLED_PACKAGES:
+    if hidden and packages[0] in _READ_ONLY_PACKAGES:
         return None
     methods = {name for base in lineage if not is_users(module_name(base)) for name in members(base)}
     closes = not methods.isdisjoint(("close", "__exit__", "__aexit__", "__del__"))
     if not hidden and packages[0] in ("pandas", "xarray") and (not closes or "isel" in methods):
-        return library_savers.WithCaches(cls) if packages[0] == "pandas" else library_savers.Labelled(cls)
-    if not (hidden or closes or savers.is_managed(cls)):
+        return library_savers.CachingSaver(cls) if packages[0] == "pandas" else library_savers.XarraySaver(cls)
+    if not (hidden or closes or savers.is_foreign(cls)):
         saver = Saver(cls)
         if saver.dictionary or not class_field(cls, "__dictoffset__"):
             return saver
     if not methods.isdisjoint(("execute", "cursor", "raw_connection", "sendall")):
-        return savers.Connection(cls)
-    return savers.Iterator(cls) if "__next__" in methods else savers.Opaque(cls)
+        return savers.ConnectionSaver(cls)
+    return savers.IteratorSaver(cls) if "__next__" in methods else savers.OpaqueSaver(cls)
 
 
 def _has_hidden_fields(cls: type) -> bool:
@@ -106,8 +112,10 @@ def _has_hidden_fields(cls: type) -> bool:
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """Shows whether anything in a variable has changed, without keeping any of it alive."""
+
     checksum: int
-    exact: bool
+    exact: bool  # False if it comes from a sample, and so may miss a change
 
 
 UNKNOWN = Fingerprint(0, exact=False)
@@ -115,9 +123,9 @@ UNKNOWN = Fingerprint(0, exact=False)
 
 @dataclass
 class Graph:
-    states: dict[int, State] = field(default_factory=dict)  # by the id of the object
+    states: dict[int, ObjectState] = field(default_factory=dict)  # by the id of the object
     complete: bool = True
-    size: int = 0  # bytes; this and the two counts are estimated from a sample if the graph is not complete
+    size: int = 0  # in bytes. If the graph is not complete, this and the two counts are estimates.
     objects: float = 0
     items: float = 0
     fingerprint: Fingerprint = UNKNOWN
@@ -126,84 +134,94 @@ class Graph:
 class Walker:
     """Caches the states that it has read. Make a new one after any code runs."""
 
-    def __init__(self, namespace: dict[str, Any], effort: Effort, states: dict[int, State] | None = None) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], limits: WalkLimits, states: dict[int, ObjectState] | None = None
+    ) -> None:
         self.states = states or {}
-        self._effort = effort
+        self._limits = limits
         self._out_of_bounds = {id(namespace), id(sys.modules), id(vars(sys.modules["builtins"]))}
-        self._out_of_bounds.update(map(id, global_generators()))  # They go back with the settings.
+        self._out_of_bounds.update(map(id, global_generators()))  # `global_state.py` restores these.
         self._savers: dict[int, Saver] = {}
-        self._classes: dict[int, type] = {}  # all that were met, held so that their ids stay their own
+        self._classes: dict[int, type] = {}  # all that were seen, kept alive so that their ids are not reused
 
-    def state(self, obj: Any) -> State:
+    def state(self, obj: Any) -> ObjectState:
         if (state := self.states.get(id(obj))) is None:
-            self._meet([obj], {id(type(obj))})
+            self._learn_classes([obj], {id(type(obj))})
             saver = self._savers.get(id(type(obj))) or Saver(type(obj))
             state = self._save(obj, saver)
         return state
 
-    def _save(self, obj: Any, saver: Saver) -> State:
-        state = self.states[id(obj)] = saver.save(obj, self._effort.items)
-        if len(cells := state.leads_to) > GLANCE.objects:
-            # An array's checksum covers its cells, so a million dates need not be gone through again.
+    def _save(self, obj: Any, saver: Saver) -> ObjectState:
+        state = self.states[id(obj)] = saver.save(obj, self._limits.items)
+        if len(cells := state.referents) > QUICK.objects:
+            # If no cell of a large object array is mutable, do not walk them: the array's checksum covers them.
             kinds = set(map(id, map(type, cells)))
-            self._meet(cells, kinds)
+            self._learn_classes(cells, kinds)
             if kinds.isdisjoint(self._savers):
-                state.size, state.leads_to = state.size + int(_size_of_values(cells)), ()
+                state.size, state.referents = state.size + int(_size_of_values(cells)), ()
         return state
 
-    @collector_paused()  # A walk makes many objects and no garbage.
+    @collector_paused()  # A walk allocates many objects, which would set off collections that free nothing.
     def walk(
-        self, roots: Iterable[Any], *, marking: bool = False, past_frames: bool = True, skipping: Container[int] = ()
+        self,
+        roots: Iterable[Any],
+        *,
+        with_fingerprint: bool = False,
+        past_frames: bool = True,
+        skipping: Container[int] = (),
     ) -> Graph:
-        """A level at a time, so that the work on the items is done in C.
+        """The graph of all that can be reached from `roots`, apart from the objects whose ids are in `skipping`.
 
-        `marking` fills in the fingerprint. It does not enter the objects whose ids are in `skipping`.
+        It goes breadth first, a whole level at a time, so that the loops over items run in C. Past the limits it
+        follows a sample, in which each object stands for `weight` others.
         """
-        graph, effort, known = Graph(), self._effort, self.states
+        graph, limits, known = Graph(), self._limits, self.states
         parts: Sequence[Any] = list(roots)
-        checksum, items, weight, limit = 0, 0, 1.0, effort.objects
+        checksum, items, weight, limit = 0, 0, 1.0, limits.objects
         while parts:
             kinds = list(map(id, map(type, parts)))
             present = set(kinds)
-            self._meet(parts, present)
+            self._learn_classes(parts, present)
             graph.size += int(weight * _size_of_values(parts))
             graph.items += weight * len(parts)
-            if marking:  # Values count too, since a new number often gets the address of the one that it replaces.
+            # Hash values as well as ids, since a new number often gets the address of the one that it replaces.
+            if with_fingerprint:
                 values = () if present.isdisjoint(_HASHED) else compress(parts, map(_HASHED.__contains__, kinds))
                 checksum = hash((checksum, tuple(map(id, parts)), tuple(values)))
             if present.isdisjoint(self._savers):
                 break
             changeable = list(compress(parts, map(self._savers.__contains__, kinds)))
             by_id = dict(zip(map(id, changeable), changeable, strict=True))
-            keys = [key for key in by_id if key not in graph.states and key not in self._out_of_bounds]
+            ids = [key for key in by_id if key not in graph.states and key not in self._out_of_bounds]
             if skipping:
-                keys = [key for key in keys if key not in skipping]
-            if len(graph.states) + len(keys) > limit or items > effort.items:
+                ids = [key for key in ids if key not in skipping]
+            if len(graph.states) + len(ids) > limit or items > limits.items:
                 if not graph.complete and len(graph.states) > limit:
                     break
-                limit = min(limit, len(graph.states) + GLANCE.objects) if graph.complete else limit
-                stride = len(keys) // SAMPLE + 1
-                keys, weight, graph.complete = keys[::stride], weight * stride, False
-            level = [known.get(key) or self._save(by_id[key], self._savers[id(type(by_id[key]))]) for key in keys]
-            graph.states.update(zip(keys, level, strict=True))
+                limit = min(limit, len(graph.states) + QUICK.objects) if graph.complete else limit
+                stride = len(ids) // SAMPLE + 1
+                ids, weight, graph.complete = ids[::stride], weight * stride, False
+            level = [known.get(key) or self._save(by_id[key], self._savers[id(type(by_id[key]))]) for key in ids]
+            graph.states.update(zip(ids, level, strict=True))
             graph.size += int(weight * (sum(state.size for state in level) + _OBJECT_BYTES * len(level)))
             graph.objects += weight * len(level)
-            if marking:
-                outlines = (hash((id(s.saver.cls), s.facts, len(s.items), len(s.attributes))) for s in level)
+            if with_fingerprint:
+                outlines = (hash((id(s.saver.cls), s.scalars, len(s.items), len(s.attributes))) for s in level)
                 checksum = hash((checksum, *outlines))
             if not past_frames:
-                level = [state for state in level if not isinstance(state.saver, library_savers.Frame)]
-            parts = _parts_of(level, marking)
+                level = [state for state in level if not isinstance(state.saver, library_savers.FrameSaver)]
+            parts = _parts_of(level, with_fingerprint)
             items += len(parts)
             if sampled := [state for state in level if state.stride != 1]:
                 graph.complete = False
-                passed_over = sum((len(state.items) + len(state.leads_to)) * (state.stride - 1) for state in sampled)
+                passed_over = sum((len(state.items) + len(state.referents)) * (state.stride - 1) for state in sampled)
                 weight *= 1 + passed_over / max(len(parts), 1)
-        if marking:
+        if with_fingerprint:
             graph.fingerprint = self._with_contents(graph, checksum)
         return graph
 
-    def _meet(self, objects: Sequence[Any], kinds: set[int]) -> None:
+    def _learn_classes(self, objects: Sequence[Any], kinds: set[int]) -> None:
+        """Look up the savers for the classes of `objects`, whose ids are `kinds`."""
         if self._classes.keys() >= kinds:
             return
         wanted = kinds - self._classes.keys()
@@ -217,11 +235,12 @@ class Walker:
                     return
 
     def _with_contents(self, graph: Graph, checksum: int) -> Fingerprint:
-        room, exact = self._effort.data, graph.complete
+        """Add the contents of arrays and polars frames to the checksum. Past the limit, only samples of them."""
+        room, exact = self._limits.data, graph.complete
         for state in graph.states.values():
             saver = state.saver
-            if state.size and isinstance(saver, library_savers.Buffered | library_savers.Polars):
-                cost = saver.effort(state) if isinstance(saver, library_savers.Polars) else state.size
+            if state.size and isinstance(saver, library_savers.BufferSaver | library_savers.PolarsSaver):
+                cost = saver.checksum_cost(state) if isinstance(saver, library_savers.PolarsSaver) else state.size
                 if cost > room:
                     exact, checksum = False, hash((checksum, saver.checksum(state, whole=False)))
                     continue
@@ -231,19 +250,20 @@ class Walker:
         return Fingerprint(checksum, exact)
 
 
-def _parts_of(level: list[State], marking: bool) -> list[Any]:
+def _parts_of(level: list[ObjectState], with_fingerprint: bool) -> list[Any]:
     parts = list(chain.from_iterable([state.items for state in level]))
     for state in level:
         if state.attributes:
             parts += state.attributes
-        if state.leads_to:
-            parts += state.leads_to
-        if state.cached and not marking:
+        if state.referents:
+            parts += state.referents
+        if state.cached and not with_fingerprint:
             parts += state.cached
     return parts
 
 
 def _size_of_values(parts: Sequence[Any]) -> float:
-    some = parts[:: len(parts) // GLANCE.objects | 1]
+    """The bytes that the strings and numbers among `parts` take, estimated from a sample."""
+    some = parts[:: len(parts) // QUICK.objects | 1]
     sizes = {id(part): sys.getsizeof(part) if id(type(part)) in _SIZED else _OBJECT_BYTES // 2 for part in some}
     return sum(sizes.values()) * len(parts) / len(some)

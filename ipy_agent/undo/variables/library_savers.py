@@ -1,4 +1,7 @@
-"""Savers for numpy, pandas, polars, Arrow and torch. Memory belongs to the array that owns it, not to its views."""
+"""Savers for numpy, pandas, polars, Arrow and torch.
+
+An array's memory is saved with the array that owns it. A view saves only its shape, and refers to its owner.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,19 @@ from types import MemberDescriptorType
 from typing import Any
 
 from ipy_agent.core.introspection import class_attribute
-from ipy_agent.undo.variables.savers import SAMPLE, File, Fixture, Saver, State
+from ipy_agent.undo.variables.savers import SAMPLE, FileSaver, HarmlessSaver, ObjectState, Saver
 
 PIECE_BYTES = 1 << 20
 _SAMPLED_ELEMENTS = 1024
-_ITEMS_PER_BLOCK = 20  # Reading a block of a frame takes as long as so many items.
-_STRINGS_PER_ITEM = 20  # pandas confirms that an array holds only strings so much quicker than we read items
+_ITEMS_PER_BLOCK = 20  # Reading one block of a frame takes as long as reading this many items.
+_STRINGS_PER_ITEM = 20  # pandas checks this many cells for being strings in the time that we read one item.
 
 
-class Buffered(Saver):
-    """Its bulk contents are one run of memory, of which only the pieces that changed are kept."""
+class BufferSaver(Saver):
+    """For objects whose contents are one run of memory. That is copied in pieces, and the changed pieces are kept."""
 
-    def memory(self, state: State) -> Any:
-        """A view with one dimension, or None if the object owns no memory."""
+    def memory(self, state: ObjectState) -> Any:
+        """A flat view of the object's memory, or None if it owns none."""
         raise NotImplementedError
 
     def clone(self, piece: Any) -> Any:
@@ -36,37 +39,37 @@ class Buffered(Saver):
     def raw(self, piece: Any) -> bytes:
         raise NotImplementedError
 
-    def keep(self, state: State) -> None:
-        if state.kept is None and (memory := self.memory(state)) is not None:
-            state.kept = dict(enumerate(_pieces(self.clone(memory))))
+    def keep(self, state: ObjectState) -> None:
+        if state.contents is None and (memory := self.memory(state)) is not None:
+            state.contents = dict(enumerate(_pieces(self.clone(memory))))
 
-    def was_written(self, state: State) -> bool:
-        if not state.kept:
+    def was_written(self, state: ObjectState) -> bool:
+        if not state.contents:
             return False
         live = _pieces(self.memory(state))
-        if sum(piece.nbytes for piece in live) != sum(piece.nbytes for piece in state.kept.values()):
+        if sum(piece.nbytes for piece in live) != sum(piece.nbytes for piece in state.contents.values()):
             raise BufferError("resized")
-        changed = {at: piece for at, piece in state.kept.items() if self.raw(piece) != self.raw(live[at])}
-        # The pieces are views of one copy, which the memory of a few should not keep alive.
+        changed = {at: piece for at, piece in state.contents.items() if self.raw(piece) != self.raw(live[at])}
+        # The pieces are views of one large copy. If few changed, copy those again so that the large one is freed.
         few = 2 * len(changed) < len(live)
-        state.kept = {at: self.clone(piece) for at, piece in changed.items()} if few else state.kept
+        state.contents = {at: self.clone(piece) for at, piece in changed.items()} if few else state.contents
         return bool(changed)
 
-    def settle(self, state: State, later: State | None = None) -> None:
-        if later and later.kept:
-            state.kept = later.kept | (state.kept or {})
+    def finalize(self, state: ObjectState, later: ObjectState | None = None) -> None:
+        if later and later.contents:
+            state.contents = later.contents | (state.contents or {})
 
-    def keep_like(self, state: State, other: State) -> None:
+    def keep_like(self, state: ObjectState, other: ObjectState) -> None:
         """Copy the pieces that writing `other` back would overwrite."""
-        live = _pieces(self.memory(state)) if other.kept else []
-        state.kept = {at: self.clone(live[at]) for at in other.kept or ()}
+        live = _pieces(self.memory(state)) if other.contents else []
+        state.contents = {at: self.clone(live[at]) for at in other.contents or ()}
 
-    def write(self, state: State) -> None:
-        live = _pieces(self.memory(state)) if state.kept else []
-        for at, piece in (state.kept or {}).items():
+    def write(self, state: ObjectState) -> None:
+        live = _pieces(self.memory(state)) if state.contents else []
+        for at, piece in (state.contents or {}).items():
             live[at][...] = piece
 
-    def checksum(self, state: State, whole: bool) -> int:
+    def checksum(self, state: ObjectState, whole: bool) -> int:
         if (memory := self.memory(state)) is None:
             return 0
         checksum = 0
@@ -85,24 +88,24 @@ def _pieces(memory: Any) -> list[Any]:
     return [memory[start : start + step] for start in range(0, len(memory), step)]
 
 
-class Array(Buffered):
-    def read(self, state: State, most: int) -> None:
+class ArraySaver(BufferSaver):
+    def read(self, state: ObjectState, max_items: int) -> None:
         plain = self._plain(state.obj)
         dtype, base = plain.dtype, state.obj if plain.base is None else owner_of(state.obj, once=True)
-        state.extra = dtype
-        state.facts = _shared((dtype.str, plain.strides, plain.shape, dtype.names, plain.flags.writeable))
+        state.restore_data = dtype
+        state.scalars = _interned((dtype.str, plain.strides, plain.shape, dtype.names, plain.flags.writeable))
         if base is not state.obj:
-            state.leads_to = (base,)
+            state.referents = (base,)
         elif plain.base is None or self.memory(state) is not None:
             state.size = plain.nbytes
             if dtype.hasobject and dtype.kind != "T":
-                _read_cells(state, plain, most)
+                _read_cells(state, plain, max_items)
 
     def _plain(self, array: Any) -> Any:
         """An ordinary ndarray, whatever subclass `array` is of."""
         return array if self.cls is self.base else self.base.view(array, type=self.base)
 
-    def memory(self, state: State) -> Any:
+    def memory(self, state: ObjectState) -> Any:
         plain = self._plain(state.obj)
         if (outside := vars(self.base)["base"].__get__(state.obj)) is not None:
             if owner_of(state.obj, once=True) is not state.obj or not plain.flags.writeable:
@@ -113,35 +116,35 @@ class Array(Buffered):
         return flat.view("u1") if flat.ndim == 1 and flat.nbytes and not flat.dtype.hasobject else flat
 
     def raw(self, piece: Any) -> bytes:
-        """For objects these are their addresses. Variable-width strings live outside the array."""
+        """The bytes to compare: addresses for object cells, and text for StringDType, which stores it elsewhere."""
         return ascii(piece.tolist()).encode() if piece.dtype.kind == "T" else bytes(piece.tobytes())
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         obj, fields = state.obj, vars(self.base)
-        _, _, shape, names, writeable = state.facts
+        _, _, shape, names, writeable = state.scalars
         flags = fields["flags"].__get__(obj)
-        with warnings.catch_warnings(action="ignore"):  # numpy discourages the very assignments that we take back
-            if fields["dtype"].__get__(obj) is not state.extra:
-                fields["dtype"].__set__(obj, state.extra)
+        with warnings.catch_warnings(action="ignore"):  # numpy warns about setting these, which the step did too.
+            if fields["dtype"].__get__(obj) is not state.restore_data:
+                fields["dtype"].__set__(obj, state.restore_data)
             if fields["shape"].__get__(obj) != shape:
                 fields["shape"].__set__(obj, shape)
-            if state.extra.names != names:
-                state.extra.names = names
-        if state.kept:
+            if state.restore_data.names != names:
+                state.restore_data.names = names
+        if state.contents:
             flags.writeable = True
             super().write(state)
         if flags.writeable != writeable:
             flags.writeable = writeable
 
-    def overwrote(self, state: State, column: Any) -> bool:
+    def overwrote(self, state: ObjectState, column: Any) -> bool:
         """Whether the part of the memory that `column` shows has changed."""
         memory, width = self.memory(state), column.itemsize
-        if not state.kept or column.ndim != 1 or memory.ndim != 1 or PIECE_BYTES % width or not column.strides[0]:
-            return bool(state.kept)
+        if not state.contents or column.ndim != 1 or memory.ndim != 1 or PIECE_BYTES % width or not column.strides[0]:
+            return bool(state.contents)
         first, step = (_address(column) - _address(memory)) // width, column.strides[0] // width
         places = range(first, first + len(column) * step, step)[:: 1 if step > 0 else -1]
         live, length = _pieces(memory), PIECE_BYTES // width
-        for at, piece in state.kept.items():
+        for at, piece in state.contents.items():
             start = at * length
             if inside := places[bisect.bisect_left(places, start) : bisect.bisect_left(places, start + length)]:
                 part = slice(inside.start - start, inside.stop - start, inside.step)
@@ -151,17 +154,17 @@ class Array(Buffered):
 
 
 @functools.lru_cache(maxsize=16)
-def _shared(facts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The thousands of columns of a wide frame have equal facts, and need only one copy."""
-    return facts
+def _interned(scalars: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Intern the tuple: the thousands of columns of a wide frame have equal ones."""
+    return scalars
 
 
 def owner_of(array: Any, *, once: bool = False) -> Any:
-    """The array whose memory this one shows. Anything but an array is its own owner."""
+    """The array that owns the memory of this one or, with `once`, its direct base. A non-array is its own owner."""
     ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
     while ndarray and issubclass(type(array), ndarray):
         base = vars(ndarray)["base"].__get__(array)
-        if type(base).__name__ == "DummyArray":  # from stride tricks
+        if type(base).__name__ == "DummyArray":  # numpy's `as_strided` puts one between a view and its base.
             base = base.base
         if not issubclass(type(base), ndarray):
             break
@@ -172,7 +175,7 @@ def owner_of(array: Any, *, once: bool = False) -> Any:
 
 
 def _is_cut_short(mapped: mmap.mmap) -> bool:
-    """Reading past the end of a mapped file kills the process."""
+    """Whether the file is now shorter than its memory map. Reading past its end would kill the process."""
     try:
         return mapped.size() < len(mapped)
     except (OSError, ValueError):
@@ -197,18 +200,19 @@ def _object_fields(array: Any) -> Iterator[Any]:
         yield from _object_fields(array[name])
 
 
-def _read_cells(state: State, array: Any, most: int) -> None:
+def _read_cells(state: ObjectState, array: Any, max_items: int) -> None:
+    """Make the objects in an object array its referents, or a sample of them. Strings only add to its size."""
     cells: list[Any] = []
     for field in _object_fields(array):
         some = field.flat[:: field.size // SAMPLE | 1].tolist()
         strings = {id(cell): sys.getsizeof(cell) for cell in some if type(cell) is str}
-        if strings and field.size <= most * _STRINGS_PER_ITEM and _only_strings(field, some):
+        if strings and field.size <= max_items * _STRINGS_PER_ITEM and _only_strings(field, some):
             state.size += sum(strings.values()) * field.size // len(some)
-        elif field.size > max(most, SAMPLE):
+        elif field.size > max(max_items, SAMPLE):
             cells, state.stride = cells + some, field.size / len(some)
         else:
             cells += field.ravel().tolist()
-    state.leads_to = cells
+    state.referents = cells
 
 
 def _only_strings(field: Any, some: list[Any]) -> bool:
@@ -218,66 +222,66 @@ def _only_strings(field: Any, some: list[Any]) -> bool:
     return bool(pandas._libs.lib.is_string_array(field, skipna=True))
 
 
-class MaskedArray(Array):
+class MaskedArraySaver(ArraySaver):
     def __init__(self, cls: type, base: Any) -> None:
         super().__init__(cls, sys.modules["numpy"].ndarray)
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         # Merely printing the array sets its fill value, which would later look like a change.
         if self.cls is sys.modules["numpy.ma"].MaskedArray:
             _ = state.obj.fill_value
-        super().read(state, most)
+        super().read(state, max_items)
 
 
-class Row(Saver):
-    """One row of a structured array, which is a view."""
+class RowSaver(Saver):
+    """For one row of a structured array, which is a view of that array."""
 
-    def read(self, state: State, most: int) -> None:
-        state.leads_to = [state.obj.base]
-
-
-class Generator(Saver):
-    def read(self, state: State, most: int) -> None:
-        state.leads_to = [self.base.bit_generator.__get__(state.obj)]
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.referents = [state.obj.base]
 
 
-class BitGenerator(Saver):
-    def read(self, state: State, most: int) -> None:
-        state.extra, state.leads_to = state.obj.state, [state.obj._seed_seq]
-        state.facts = pickle.dumps(state.extra)
-
-    def write(self, state: State) -> None:
-        state.obj.state = state.extra
+class GeneratorSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.referents = [self.base.bit_generator.__get__(state.obj)]
 
 
-class RandomState(Saver):
-    def read(self, state: State, most: int) -> None:
-        state.extra = self.base.get_state(state.obj, legacy=False)
-        state.facts = pickle.dumps(state.extra)
+class BitGeneratorSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.restore_data, state.referents = state.obj.state, [state.obj._seed_seq]
+        state.scalars = pickle.dumps(state.restore_data)
 
-    def write(self, state: State) -> None:
-        self.base.set_state(state.obj, state.extra)
-
-
-class SeedSequence(Fixture):
-    noun = "a seed sequence"
-
-    def read(self, state: State, most: int) -> None:
-        state.facts = state.obj.n_children_spawned
+    def write(self, state: ObjectState) -> None:
+        state.obj.state = state.restore_data
 
 
-class WithCaches(Saver):
-    """Of pandas, xarray, SciPy or networkx."""
+class RandomStateSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.restore_data = self.base.get_state(state.obj, legacy=False)
+        state.scalars = pickle.dumps(state.restore_data)
+
+    def write(self, state: ObjectState) -> None:
+        self.base.set_state(state.obj, state.restore_data)
+
+
+class SeedSequenceSaver(HarmlessSaver):
+    opaque_name = "a seed sequence"
+
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.scalars = state.obj.n_children_spawned
+
+
+class CachingSaver(Saver):
+    """For objects of pandas, xarray, SciPy and networkx, which fill private caches when they are merely read."""
 
     ignored = frozenset({"_is_copy"})
     derived = frozenset({"_cache", "_item_cache", "_cacher", "__networkx_cache__"})
     derived |= {"_has_canonical_format", "_has_sorted_indices"}
 
 
-class Labelled(WithCaches):
-    """Of xarray."""
+class XarraySaver(CachingSaver):
+    """For xarray's objects."""
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         # Mere reading turns these from None into empty dicts, which would later look like a change.
         for name in ("_attrs", "_encoding"):
             slot = class_attribute(self.cls, name)
@@ -286,48 +290,50 @@ class Labelled(WithCaches):
                     slot.__set__(state.obj, {})
 
 
-class Frame(WithCaches):
-    """A DataFrame or a Series. Its state is how it is put together, and its columns are arrays with their own.
+class FrameSaver(CachingSaver):
+    """For a DataFrame or a Series. Its state is its axes and its blocks, whose arrays have states of their own.
 
-    Copy-on-write takes a block's values to be shared while a *twin* of the block lives.
+    Under copy-on-write, pandas copies a block's values before a write if another block over them is alive. Keeping such
+    a duplicate block protects the old values without copying them.
     """
 
-    ignored = WithCaches.ignored | {"_mgr"}
+    ignored = CachingSaver.ignored | {"_mgr"}
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         manager = object.__getattribute__(state.obj, "_mgr")
         blocks = manager.blocks
-        if len(blocks) > max(most // _ITEMS_PER_BLOCK, SAMPLE):
+        if len(blocks) > max(max_items // _ITEMS_PER_BLOCK, SAMPLE):
             state.stride, blocks = len(blocks) / SAMPLE, blocks[:SAMPLE]
-        plans = [(type(block), block.values, block.mgr_locs, block.ndim, block.refs) for block in blocks]
-        state.extra = (type(manager), plans, list(manager.axes))
-        # A block's view of its memory is pandas' own, and is replaced rather than changed.
+        block_parts = [(type(block), block.values, block.mgr_locs, block.ndim, block.refs) for block in blocks]
+        state.restore_data = (type(manager), block_parts, list(manager.axes))
+        # pandas replaces a block's view rather than changing it, so only the view's owner needs saving.
         state.items = (*manager.axes, *(owner_of(block.values) for block in blocks))
         places = (block.mgr_locs.as_array.tobytes() for block in blocks if len(manager.axes) > 1)
-        state.facts = (hash(tuple(id(block.values) for block in blocks)), hash(tuple(map(hash, places))))
+        state.scalars = (hash(tuple(id(block.values) for block in blocks)), hash(tuple(map(hash, places))))
 
-    def shield(self, state: State) -> bool:
-        """Have pandas copy whatever it writes to, if it does that."""
+    def use_copy_on_write(self, state: ObjectState) -> bool:
+        """Make pandas copy any column before it writes to it. False if copy-on-write is off."""
         pandas = sys.modules["pandas"]
         if int(pandas.__version__.partition(".")[0]) >= 3 or pandas.options.mode.copy_on_write is True:
-            state.kept = list(map(_block, state.extra[1]))
-        return state.kept is not None
+            state.contents = list(map(_block, state.restore_data[1]))
+        return state.contents is not None
 
-    def settle(self, state: State, later: State | None = None) -> None:
-        # A twin of what the frame still uses would change where the user's own writes go.
-        # Without a twin of the rest, another frame that shares it would write to what we keep.
+    def finalize(self, state: ObjectState, later: ObjectState | None = None) -> None:
+        # Keep duplicate blocks only for memory that the frame no longer uses, so that another frame which shares it
+        # cannot overwrite it. A duplicate of a block still in use would make the user's own writes go to a copy.
         blocks = state.obj._mgr.blocks
         live = {id(block.values) for block in blocks}
-        gone = [plan for plan in state.extra[1] if id(plan[1]) not in live]
+        gone = [parts for parts in state.restore_data[1] if id(parts[1]) not in live]
         in_use = {_memory_of(block.values) for block in blocks} if gone else set()
-        state.kept = [_block(plan) for plan in gone if _memory_of(plan[1]) not in in_use]
+        state.contents = [_block(parts) for parts in gone if _memory_of(parts[1]) not in in_use]
 
-    def write(self, state: State) -> None:
-        manager, plans, axes = state.extra
-        blocks = list(map(_block, plans))
+    def write(self, state: ObjectState) -> None:
+        manager, block_parts, axes = state.restore_data
+        blocks = list(map(_block, block_parts))
         by_memory = {_memory_of(block.values): block for block in blocks}
         for live in state.obj._mgr.blocks:
-            # Splitting a block starts a new list of who shares it, and views may have been taken since.
+            # When pandas splits a block, the parts get a new list of the blocks that share their memory. Join the two
+            # lists, so that views taken since the step stay protected by copy-on-write.
             if (block := by_memory.get(_memory_of(live.values))) and block.refs is not live.refs:
                 for sharer in filter(None, (reference() for reference in live.refs.referenced_blocks)):
                     if sharer is not live and hasattr(sharer, "mgr_locs"):
@@ -336,8 +342,8 @@ class Frame(WithCaches):
         object.__setattr__(state.obj, "_mgr", manager.from_blocks(blocks, list(axes)))
 
 
-def _block(plan: tuple[Any, ...]) -> Any:
-    cls, values, places, ndim, refs = plan
+def _block(parts: tuple[Any, ...]) -> Any:
+    cls, values, places, ndim, refs = parts
     return cls(values, placement=places, ndim=ndim, refs=refs)
 
 
@@ -345,43 +351,43 @@ def _memory_of(values: Any) -> int:
     return id(owner_of(getattr(values, "_ndarray", values)))
 
 
-class BackedArray(WithCaches):
-    """Categoricals, dates and the like, which keep an ndarray in a field of a compiled class."""
+class BackedArraySaver(CachingSaver):
+    """For categoricals, dates and the like, which keep an ndarray in a field of a compiled class."""
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         state.items = (state.obj._ndarray, state.obj._dtype)
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         self.base.__init__(state.obj, *state.items)
 
 
-class Arrow(Saver):
-    """Immutable, so only its size matters."""
+class ArrowSaver(Saver):
+    """For Arrow's arrays and tables. They are immutable, so only their size matters."""
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         state.size = state.obj.get_total_buffer_size()
 
 
-class Tree(Saver):
-    """A fitted scikit-learn tree, which fitting again replaces rather than changes."""
+class TreeSaver(Saver):
+    """For a fitted scikit-learn tree. Fitting again replaces it rather than changing it, so only its size matters."""
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         tree = state.obj
         state.size = int(tree.node_count * (64 + 8 * tree.n_outputs * tree.max_n_classes))
 
 
-class Polars(Saver):
-    """A clone shares the columns, and polars copies a shared column before it writes to it."""
+class PolarsSaver(Saver):
+    """Keeps a clone, which costs nothing: it shares the columns, and polars copies a shared column before a write."""
 
     ignored = frozenset({"_df", "_s"})
 
-    def read(self, state: State, most: int) -> None:
-        state.extra = self._clone(state.obj)
-        frame = self._frame(state.extra)
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.restore_data = self._clone(state.obj)
+        frame = self._frame(state.restore_data)
         dtypes = frame.dtypes
-        state.facts, state.size = (frame.shape, *frame.columns, str(dtypes)), int(frame.estimated_size())
+        state.scalars, state.size = (frame.shape, *frame.columns, str(dtypes)), int(frame.estimated_size())
         if objects := [frame.to_series(at) for at, dtype in enumerate(dtypes) if dtype == sys.modules["polars"].Object]:
-            state.stride = frame.height / SAMPLE if frame.height * len(objects) > max(most, SAMPLE) else 1
+            state.stride = frame.height / SAMPLE if frame.height * len(objects) > max(max_items, SAMPLE) else 1
             rows = frame.height if state.stride == 1 else SAMPLE
             state.items = tuple(cell for column in objects for cell in column.head(rows).to_list())
 
@@ -398,18 +404,18 @@ class Polars(Saver):
         return clone.to_frame() if self._field == "_s" else clone
 
     def _values(self, clone: Any) -> Any:
-        """Comparing a column of Python objects would run their code."""
+        """The frame without its columns of Python objects, since comparing those would run the user's code."""
         frame = self._frame(clone)
         return frame.drop([name for name, dtype in frame.schema.items() if dtype == sys.modules["polars"].Object])
 
-    def was_written(self, state: State) -> bool:
-        return not self._values(state.extra).equals(self._values(self._clone(state.obj)))
+    def was_written(self, state: ObjectState) -> bool:
+        return not self._values(state.restore_data).equals(self._values(self._clone(state.obj)))
 
-    def write(self, state: State) -> None:
-        object.__setattr__(state.obj, self._field, getattr(state.extra, self._field).clone())
+    def write(self, state: ObjectState) -> None:
+        object.__setattr__(state.obj, self._field, getattr(state.restore_data, self._field).clone())
 
-    def checksum(self, state: State, whole: bool) -> int:
-        frame = self._values(state.extra)
+    def checksum(self, state: ObjectState, whole: bool) -> int:
+        frame = self._values(state.restore_data)
         if not frame.width or not frame.height:
             return 0
         if not whole:
@@ -418,33 +424,33 @@ class Polars(Saver):
         hashes = (part.hash_rows().to_frame("row").with_row_index().hash_rows() for part in frame.iter_slices(200_000))
         return hash(tuple(part.sum() for part in hashes))
 
-    def effort(self, state: State) -> int:
-        """Hashing a cell takes as long as a checksum of so many bytes."""
-        rows, columns = self._frame(state.extra).shape
+    def checksum_cost(self, state: ObjectState) -> int:
+        """The time that a whole checksum takes, as the bytes of an array that would take as long."""
+        rows, columns = self._frame(state.restore_data).shape
         return int(max(state.size, rows * (columns + 1) * 30))
 
 
-class Tensor(Saver):
-    def read(self, state: State, most: int) -> None:
+class TensorSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
         torch = sys.modules["torch"]
         with torch._C.DisableTorchFunction():  # A subclass may override anything.
             tensor = state.obj
             alias = self.base.detach(tensor)
             is_leaf, learns = (getattr(self.base, name).__get__(tensor) for name in ("is_leaf", "requires_grad"))
             grad = self.base.grad.__get__(tensor) if is_leaf else None
-            state.items, state.extra = (grad,), (alias, None if grad is None else self.base.detach(grad))
-            state.facts = (learns, is_leaf, tuple(alias.shape), str(alias.dtype), str(alias.device))
+            state.items, state.restore_data = (grad,), (alias, None if grad is None else self.base.detach(grad))
+            state.scalars = (learns, is_leaf, tuple(alias.shape), str(alias.dtype), str(alias.device))
             if alias.layout is torch.strided and not alias.is_meta and not alias.is_nested:
-                state.leads_to = [alias.untyped_storage()]
-                state.facts += (alias.data_ptr(), alias.stride())
+                state.referents = [alias.untyped_storage()]
+                state.scalars += (alias.data_ptr(), alias.stride())
             else:
-                state.facts += (alias._version,)
+                state.scalars += (alias._version,)
                 if alias.is_sparse:
                     state.size = alias._indices().nbytes + alias._values().nbytes
 
-    def write(self, state: State) -> None:
-        (learns, is_leaf, *_), (alias, grad_alias), (grad,) = state.facts, state.extra, state.items
-        if not state.leads_to:
+    def write(self, state: ObjectState) -> None:
+        (learns, is_leaf, *_), (alias, grad_alias), (grad,) = state.scalars, state.restore_data, state.items
+        if not state.referents:
             raise TypeError("only dense tensors are saved")
         with sys.modules["torch"]._C.DisableTorchFunction():
             if is_leaf and not self.base.is_leaf.__get__(state.obj):
@@ -460,15 +466,15 @@ class Tensor(Saver):
                 raise TypeError("a tensor cannot be put back into its autograd graph")
 
 
-class Storage(Buffered):
-    """The memory of tensors, on any device."""
+class StorageSaver(BufferSaver):
+    """For the memory of tensors, on any device."""
 
     has_attributes = False
 
-    def read(self, state: State, most: int) -> None:
-        state.size = state.facts = state.obj.nbytes()
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.size = state.scalars = state.obj.nbytes()
 
-    def memory(self, state: State) -> Any:
+    def memory(self, state: ObjectState) -> Any:
         torch = sys.modules["torch"]
         return torch.empty(0, dtype=torch.uint8, device=state.obj.device).set_(state.obj)
 
@@ -476,62 +482,61 @@ class Storage(Buffered):
         return piece.clone()
 
     def raw(self, piece: Any) -> bytes:
-        return bytes(piece.to("cpu", copy=True).numpy().tobytes())  # `numpy` would pin the user's own storage.
+        # Copied, since `.numpy()` would make the storage unresizable.
+        return bytes(piece.to("cpu", copy=True).numpy().tobytes())
 
 
-def sharing_memory(states: dict[int, State], keys: set[int]) -> set[int]:
-    """The keys of arrays and tensors over the same memory as one of `keys`. Neither refers visibly to the other."""
+def sharing_memory(states: dict[int, ObjectState], ids: set[int]) -> set[int]:
+    """The ids of the arrays and tensors that share memory with one of `ids`, as after `torch.from_numpy`."""
     tensors = {
-        key: (state.obj.data_ptr(), state.size) for key, state in states.items() if isinstance(state.saver, Storage)
+        key: (state.obj.data_ptr(), state.size)
+        for key, state in states.items()
+        if isinstance(state.saver, StorageSaver)
     }
     if not tensors:
         return set()
     arrays = {
         key: (_address(memory), memory.nbytes)
         for key, state in states.items()
-        if isinstance(state.saver, Array) and (memory := state.saver.memory(state)) is not None
+        if isinstance(state.saver, ArraySaver) and (memory := state.saver.memory(state)) is not None
     }
     found: set[int] = set()
     for array, (start, length) in arrays.items():
         for tensor, (other_start, other_length) in tensors.items():
-            if (
-                (array in keys or tensor in keys)
-                and start < other_start + other_length
-                and other_start < start + length
-            ):
+            if (array in ids or tensor in ids) and start < other_start + other_length and other_start < start + length:
                 found |= {array, tensor}
     return found
 
 
-class TorchGenerator(Saver):
-    def read(self, state: State, most: int) -> None:
-        state.extra = state.obj.get_state()
-        state.facts = bytes(state.extra.tolist())
+class TorchGeneratorSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.restore_data = state.obj.get_state()
+        state.scalars = bytes(state.restore_data.tolist())
 
-    def write(self, state: State) -> None:
-        state.obj.set_state(state.extra)
+    def write(self, state: ObjectState) -> None:
+        state.obj.set_state(state.restore_data)
 
 
 # Classes are named by their top package, since libraries move them between modules.
 BY_NAME: dict[str, type[Saver]] = {
-    "numpy.ndarray": Array,
-    "numpy.MaskedArray": MaskedArray,
-    "numpy.void": Row,
-    "numpy.Generator": Generator,
-    "numpy.BitGenerator": BitGenerator,
-    "numpy.RandomState": RandomState,
-    "numpy.SeedSequence": SeedSequence,
-    "scipy._cs_matrix": WithCaches,
-    "networkx.Graph": WithCaches,
-    "pandas.NDFrame": Frame,
-    "pandas.NDArrayBacked": BackedArray,
-    "polars.DataFrame": Polars,
-    "polars.Series": Polars,
-    "sklearn.Tree": Tree,
-    "torch.Tensor": Tensor,
-    "torch.UntypedStorage": Storage,
-    "torch.Generator": TorchGenerator,
-    **dict.fromkeys(("pyarrow.Array", "pyarrow.ChunkedArray", "pyarrow.Table", "pyarrow.RecordBatch"), Arrow),
-    **dict.fromkeys(("logging.Logger", "_thread.lock", "_thread.RLock", "IPython.InteractiveShell"), Fixture),
-    "_io._IOBase": File,
+    "numpy.ndarray": ArraySaver,
+    "numpy.MaskedArray": MaskedArraySaver,
+    "numpy.void": RowSaver,
+    "numpy.Generator": GeneratorSaver,
+    "numpy.BitGenerator": BitGeneratorSaver,
+    "numpy.RandomState": RandomStateSaver,
+    "numpy.SeedSequence": SeedSequenceSaver,
+    "scipy._cs_matrix": CachingSaver,
+    "networkx.Graph": CachingSaver,
+    "pandas.NDFrame": FrameSaver,
+    "pandas.NDArrayBacked": BackedArraySaver,
+    "polars.DataFrame": PolarsSaver,
+    "polars.Series": PolarsSaver,
+    "sklearn.Tree": TreeSaver,
+    "torch.Tensor": TensorSaver,
+    "torch.UntypedStorage": StorageSaver,
+    "torch.Generator": TorchGeneratorSaver,
+    **dict.fromkeys(("pyarrow.Array", "pyarrow.ChunkedArray", "pyarrow.Table", "pyarrow.RecordBatch"), ArrowSaver),
+    **dict.fromkeys(("logging.Logger", "_thread.lock", "_thread.RLock", "IPython.InteractiveShell"), HarmlessSaver),
+    "_io._IOBase": FileSaver,
 }

@@ -1,4 +1,4 @@
-"""Saving one object and writing it back, for Python's own types. None of the object's own code runs."""
+"""Saving the state of one object and writing it back, for Python's own types. None of the object's own code runs."""
 
 from __future__ import annotations
 
@@ -25,55 +25,57 @@ SAMPLE = 100  # items that stand for a container too long to read
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 
 
-class Weak(weakref.ref[Any]):
-    """Stands for an open file or the like, which must close when the user's code lets go of it."""
+class WeakPart(weakref.ref[Any]):
+    """A saved state's weak reference to an open file or the like, which must close when the user's code drops it."""
 
 
 @dataclass(slots=True, eq=False)
-class State:
-    """One object at one moment. What it refers to has states of its own."""
+class ObjectState:
+    """One object at one moment. The objects that it refers to have states of their own."""
 
     obj: Any
     saver: Saver
-    items: tuple[Any, ...] = ()  # compared by identity
-    facts: Any = None  # hashable and compared by value, so never anything of the user's
+    items: tuple[Any, ...] = ()  # what a container holds; compared by identity
+    scalars: Any = None  # such as a shape; hashed and compared by value, so never an object of the user's
     size: int = 0  # bytes, without what it refers to
     attributes: tuple[Any, ...] = ()  # name, value, name, value…
-    cached: tuple[Any, ...] = ()  # the same, for what a cached property has filled in
-    leads_to: Sequence[Any] = ()  # not compared here
-    stride: float = 1  # how many items each one stands for, if they are a sample
-    extra: Any = None  # what else the saver needs in order to write the state back
-    kept: Any = None  # a copy of the bulk contents, or what protects them
+    cached: tuple[Any, ...] = ()  # the same, for the attributes that cached properties have filled in
+    referents: Sequence[Any] = ()  # other objects to walk on to, which are not compared here
+    stride: float = 1  # above 1 if `items` is a sample: how many items each one stands for
+    restore_data: Any = None  # what else the saver needs in order to write the state back
+    contents: Any = None  # a copy of the bulk contents, such as an array's memory, once `Saver.keep` has made it
     checksum: int | None = None  # of the bulk contents, once it has been worked out
 
-    def same(self, now: State) -> bool:
-        """Apart from the bulk contents. A cached property that has been filled is no change."""
+    def same(self, now: ObjectState) -> bool:
+        """Whether the object is unchanged, apart from its bulk contents. Filling a cached property is no change."""
         return (
             self.saver.cls is now.saver.cls
-            and self.facts == now.facts
+            and self.scalars == now.scalars
             and _identical(self.items, now.items)
             and _identical(self.attributes, now.attributes)
             and _identical(self.cached, now.cached[: len(self.cached)])
         )
 
     def has_lost_a_part(self) -> bool:
-        """Whether something that it held only weakly is gone."""
-        return any(type(part) is Weak and part() is None for part in self.items + self.attributes)
+        """Whether an item or attribute that was saved by a weak reference has been freed."""
+        return any(type(part) is WeakPart and part() is None for part in self.items + self.attributes)
 
 
-def strong(part: Any) -> Any:
-    """ABSENT if it was held weakly and is gone."""
-    if type(part) is not Weak:
+def dereference(part: Any) -> Any:
+    """The object that a saved part stands for, or ABSENT if it was saved by a weak reference and has been freed."""
+    if type(part) is not WeakPart:
         return part
     return ABSENT if (found := part()) is None else found
 
 
 def _identical(old: tuple[Any, ...], now: tuple[Any, ...]) -> bool:
-    return len(old) == len(now) and (all(map(operator.is_, old, now)) or all(map(operator.is_, map(strong, old), now)))
+    return len(old) == len(now) and (
+        all(map(operator.is_, old, now)) or all(map(operator.is_, map(dereference, old), now))
+    )
 
 
 def _pairs(flat: Sequence[Any]) -> Iterable[tuple[Any, Any]]:
-    return zip(flat[::2], map(strong, flat[1::2]), strict=True)
+    return zip(flat[::2], map(dereference, flat[1::2]), strict=True)
 
 
 def is_users(name: str) -> bool:
@@ -86,12 +88,12 @@ def is_users_module(module: object) -> bool:
     own = instance_dict(module)
     file, name = own.get("__file__"), str(own.get("__name__"))
     if type(file) is not str:
-        return name not in sys.modules  # made by hand
+        return name not in sys.modules  # A module with no file is built in, unless the user made it with `ModuleType`.
     is_installed = "-packages" in file or file.startswith(_LIBRARY_FOLDERS) or name.partition(".")[0] == "ipy_agent"
     return file.endswith(".py") and not is_installed and name != "__main__"
 
 
-_libraries = {"__main__"}  # Thousands of modules are loaded, and this is asked at every step.
+_libraries = {"__main__"}  # the modules known not to be the user's; cached, since every step asks about thousands
 
 
 def users_modules() -> dict[str, types.ModuleType]:
@@ -101,12 +103,16 @@ def users_modules() -> dict[str, types.ModuleType]:
 
 
 class Saver:
-    """Serves the objects of one class. This one saves attributes, and a subclass what its type stores besides."""
+    """Saves and restores the objects of one class, `cls`.
 
-    noun = ""  # set for what cannot be written back, such as "an iterator"
+    This class handles attributes and slots. A subclass handles what `base`, a built-in or library class that `cls`
+    derives from, stores besides. It calls only the methods of `base`, never the overrides in `cls`.
+    """
+
+    opaque_name = ""  # set if the objects cannot be restored, to name them in a report: "an iterator"
     has_attributes = True
-    hashes_items = False
-    ignored: frozenset[str] = frozenset()  # attributes that `read` covers
+    hashes_items = False  # True for sets and dicts, which must be restored after their items
+    ignored: frozenset[str] = frozenset()  # attributes that are neither saved nor restored here
     derived: frozenset[str] = frozenset()  # attributes that a library fills in when the object is merely read
 
     def __init__(self, cls: type, base: Any = object) -> None:
@@ -126,10 +132,10 @@ class Saver:
         self._cached = {name for own in lineage for name, member in own.items() if _caches_in_instance(member)}
         self._special = self._skipped | self._cached
 
-    def save(self, obj: Any, most: int) -> State:
-        """From a sample, if the object has more than `most` items."""
-        state = State(obj, self)
-        self.read(state, most)
+    def save(self, obj: Any, max_items: int) -> ObjectState:
+        """Read the object's state. If it has more than `max_items` items, only a sample of them is read."""
+        state = ObjectState(obj, self)
+        self.read(state, max_items)
         if self.dictionary:
             stored = self.dictionary.__get__(obj)
             pairs: Iterable[tuple[Any, Any]] = dict.items(stored)
@@ -142,7 +148,7 @@ class Saver:
                 state.attributes += (slot, slot.__get__(obj))
         return state
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: ObjectState) -> None:
         obj = state.obj
         if type(obj) is not self.cls:
             vars(object)["__class__"].__set__(obj, self.cls)
@@ -160,8 +166,8 @@ class Saver:
             dict.clear(stored)
             dict.update(stored, wanted)
 
-    def forget(self, obj: Any, older: set[int]) -> None:
-        """Drop what was worked out from contents that have now gone back, but not the cached values in `older`."""
+    def drop_derived(self, obj: Any, older: set[int]) -> None:
+        """Drop cached attributes that may have been computed from the undone contents. Those in `older` stay."""
         stored = self.dictionary.__get__(obj) if self.dictionary else {}
         for name in (self.derived | self._cached) & stored.keys():
             if name in self.derived and type(stored[name]) is dict:
@@ -169,48 +175,48 @@ class Saver:
             elif id(stored[name]) not in older:
                 del stored[name]
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         """Fill in what the type stores apart from its attributes."""
 
-    def write(self, state: State) -> None:
-        """The reverse of `read`."""
+    def write(self, state: ObjectState) -> None:
+        """Write back what `read` filled in."""
 
-    def keep(self, state: State) -> None:
+    def keep(self, state: ObjectState) -> None:
         """Copy the bulk contents, which `read` leaves where they are."""
 
-    def was_written(self, state: State) -> bool:
+    def was_written(self, state: ObjectState) -> bool:
         """Whether the bulk contents differ from the kept ones. Only what differs stays kept."""
         return False
 
-    def settle(self, state: State, later: State | None = None) -> None:
-        """Get a changed object's state ready to last, with what a `later` step has kept of the same object."""
+    def finalize(self, state: ObjectState, later: ObjectState | None = None) -> None:
+        """Prepare a changed object's state for being kept after the step, adding what a `later` step saved."""
 
-    def checksum(self, state: State, whole: bool) -> int:
-        """Of the bulk contents, or of a sample of them."""
+    def checksum(self, state: ObjectState, whole: bool) -> int:
+        """A checksum of the bulk contents or, unless `whole`, of a sample of them."""
         return 0
 
     def is_open(self, obj: Any) -> bool:
-        """Whether it holds on to something, such as a lock or unwritten text, for as long as it lives."""
+        """Whether the object holds on to something, such as a lock or unwritten text, until it is freed."""
         return False
 
 
 def _caches_in_instance(member: object) -> bool:
-    """As `functools.cached_property` does: the value, once stored in the instance, hides the descriptor."""
+    """Whether a class member works like `functools.cached_property`, which stores its result in the instance."""
     kind = type(member)
     is_hidden = class_attribute(kind, "__get__") is not ABSENT and class_attribute(kind, "__set__") is ABSENT
     return is_hidden and module_name(kind) != "builtins" and class_attribute(kind, "__call__") is ABSENT
 
 
-class Items(Saver):
-    """A tuple or a frozen set, and the reading of any container."""
+class ContainerSaver(Saver):
+    """For tuples and frozen sets, which are only read. It is also the base of the savers of other containers."""
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         base, obj = self.base, state.obj
         state.size, length = base.__sizeof__(obj), base.__len__(obj)
-        if length <= most:
+        if length <= max_items:
             state.items = self.all(obj)
         else:
-            state.items, state.stride, state.facts = self.some(obj, length), length / SAMPLE, length
+            state.items, state.stride, state.scalars = self.some(obj, length), length / SAMPLE, length
 
     def all(self, obj: Any) -> tuple[Any, ...]:
         return tuple(self.base.__iter__(obj))
@@ -221,24 +227,24 @@ class Items(Saver):
         return tuple(islice(self.base.__iter__(obj), SAMPLE))
 
 
-class List(Items):
-    def write(self, state: State) -> None:
+class ListSaver(ContainerSaver):
+    def write(self, state: ObjectState) -> None:
         self.base.clear(state.obj)
-        self.base.extend(state.obj, map(strong, state.items))
+        self.base.extend(state.obj, map(dereference, state.items))
 
 
-class Set(Items):
+class SetSaver(ContainerSaver):
     hashes_items = True
 
     def all(self, obj: Any) -> tuple[Any, ...]:
-        return tuple(sorted(set.__iter__(obj), key=id))  # Writing a set back may change its order.
+        return tuple(sorted(set.__iter__(obj), key=id))  # Sorted, since writing a set back may change its order.
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         set.clear(state.obj)
-        set.update(state.obj, map(strong, state.items))
+        set.update(state.obj, map(dereference, state.items))
 
 
-class Dict(Items):
+class DictSaver(ContainerSaver):
     hashes_items = True
 
     def all(self, obj: Any) -> tuple[Any, ...]:
@@ -247,92 +253,92 @@ class Dict(Items):
     def some(self, obj: Any, length: int) -> tuple[Any, ...]:
         return (*islice(dict.keys(obj), SAMPLE), *islice(dict.values(obj), SAMPLE))
 
-    def write(self, state: State) -> None:
-        items, half = list(map(strong, state.items)), len(state.items) // 2
+    def write(self, state: ObjectState) -> None:
+        items, half = list(map(dereference, state.items)), len(state.items) // 2
         self.base.clear(state.obj)
         for key, value in zip(items[:half], items[half:], strict=True):
             self.base.__setitem__(state.obj, key, value)
 
 
-class OrderedDict(Dict):
+class OrderedDictSaver(DictSaver):
     def all(self, obj: Any) -> tuple[Any, ...]:
-        # Iterating would run each key's `__hash__`. The collector is shown the keys in their order, before the rest.
+        # Iterating would run each key's `__hash__`. `gc.get_referents` gives the keys in order without that.
         by_id = {id(pair[0]): pair for pair in dict.items(obj)}
         pairs = [by_id.pop(key) for key in map(id, gc.get_referents(obj)) if key in by_id]
         return tuple(chain.from_iterable(zip(*pairs, strict=True)))
 
 
-class Bytes(Saver):
-    def read(self, state: State, most: int) -> None:
+class BytesSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
         with memoryview(state.obj) as view, view.cast("B") as raw:
             state.size = len(raw)
-            if len(raw) > 100 * most:  # Bytes are so much quicker to read than items.
+            if len(raw) > 100 * max_items:  # A byte is far quicker to read than an item, so the limit is higher.
                 state.stride = len(raw) // SAMPLE
-            state.facts = bytes(raw[:: int(state.stride)])
+            state.scalars = bytes(raw[:: int(state.stride)])
 
-    def write(self, state: State) -> None:
-        content: Any = state.facts
+    def write(self, state: ObjectState) -> None:
+        content: Any = state.scalars
         if self.base is array.array:
             content = array.array(vars(array.array)["typecode"].__get__(state.obj), content)
         self.base.__setitem__(state.obj, slice(None), content)
 
 
-class Fields(Saver):
-    """A compiled type that keeps its state in a few fields, which Python can read and set."""
+class FieldsSaver(Saver):
+    """For a compiled type that keeps its state in a few fields, which Python can read and set."""
 
     names: tuple[str, ...] = ()
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         with contextlib.suppress(ValueError):  # an empty cell
             state.items = tuple(vars(self.base)[name].__get__(state.obj) for name in self.names)
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         for name, value in zip(self.names, state.items, strict=False):
-            vars(self.base)[name].__set__(state.obj, strong(value))
+            vars(self.base)[name].__set__(state.obj, dereference(value))
 
 
-class Error(Fields):
+class ErrorSaver(FieldsSaver):
     names = ("args",)
 
 
-class Cell(Fields):
+class CellSaver(FieldsSaver):
     names = ("cell_contents",)
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         super().write(state)
         if not state.items:
             del state.obj.cell_contents
 
 
-class Function(Fields):
+class FunctionSaver(FieldsSaver):
     has_attributes = False
     names = ("__code__", "__defaults__", "__kwdefaults__", "__dict__")
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         function = state.obj
         if is_users(str(function.__globals__.get("__name__", "__main__"))):
-            super().read(state, most)
-            state.leads_to = function.__closure__ or ()
+            super().read(state, max_items)
+            state.referents = function.__closure__ or ()
         else:  # A library's decorator may stand in front of a function of the user's.
             inside = (function.__dict__.get("__wrapped__"), *gc.get_referents(*function.__closure__ or ()))
-            state.leads_to = [found for found in inside if type(found) is types.FunctionType]
+            state.referents = [found for found in inside if type(found) is types.FunctionType]
 
 
-class Class(Saver):
+class ClassSaver(Saver):
     has_attributes = False
     # Python adds these when a class or a module is merely inspected, copied or warned about.
     ignored = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__", "_abc_impl"})
     ignored |= {"__builtins__", "__spec__", "__loader__", "__warningregistry__"}
 
     def members(self, obj: Any) -> dict[str, Any]:
-        own = members(obj) if is_users(module_name(obj)) and not is_managed(obj) else {}
+        own = members(obj) if is_users(module_name(obj)) and not is_foreign(obj) else {}
         return {name: value for name, value in own.items() if name not in self.ignored}
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         own = self.members(state.obj)
         state.items = tuple(chain.from_iterable((sys.intern(name), own[name]) for name in sorted(own)))
 
-    def write(self, state: State) -> None:
+    def write(self, state: ObjectState) -> None:
         wanted, now = dict(_pairs(state.items)), self.members(state.obj)
         for name in now.keys() - wanted.keys():
             self.base.__delattr__(state.obj, name)
@@ -341,13 +347,14 @@ class Class(Saver):
                 self.base.__setattr__(state.obj, name, value)
 
 
-class Module(Class):
+class ModuleSaver(ClassSaver):
     def members(self, obj: Any) -> dict[str, Any]:
         own = list(instance_dict(obj).items()) if is_users_module(obj) else []
         return {name: value for name, value in own if name not in self.ignored}
 
 
-# Their objects mirror something outside, so that turning their attributes back would only break them.
+# Objects of these packages stand for something outside Python's memory, such as a window, a thread or a database row.
+# Restoring their attributes would only break them.
 FOREIGN_PACKAGES = frozenset(
     """
     IPython ipykernel ipy_agent ipywidgets anywidget traitlets comm zmq tornado matplotlib seaborn bokeh plotly panel
@@ -357,8 +364,8 @@ FOREIGN_PACKAGES = frozenset(
 )
 
 
-def is_managed(cls: type) -> bool:
-    """Whether such a library has a hand in the class, as SQLAlchemy has in a model."""
+def is_foreign(cls: type) -> bool:
+    """Whether one of `FOREIGN_PACKAGES` gives the class a base, its metaclass or a descriptor, as in an ORM model."""
     descriptors = (type(member) for member in members(cls).values())
     kinds = [
         *ancestry(cls),
@@ -368,68 +375,68 @@ def is_managed(cls: type) -> bool:
     return any(module_name(kind).partition(".")[0] in FOREIGN_PACKAGES for kind in kinds)
 
 
-class Random(Saver):
-    def read(self, state: State, most: int) -> None:
-        state.facts = state.extra = random.Random.getstate(state.obj)
+class RandomSaver(Saver):
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.scalars = state.restore_data = random.Random.getstate(state.obj)
 
-    def write(self, state: State) -> None:
-        random.Random.setstate(state.obj, state.extra)
+    def write(self, state: ObjectState) -> None:
+        random.Random.setstate(state.obj, state.restore_data)
 
 
-class Pointer(Saver):
-    """Cannot change, but leads to things that can."""
+class WrapperSaver(Saver):
+    """For an object that cannot change but refers to others that can, such as a bound method."""
 
     has_attributes = False
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         obj = state.obj
-        if self.base is CACHE:
-            state.leads_to = [vars(obj).get("__wrapped__")]
+        if self.base is CACHED_FUNCTION:
+            state.referents = [vars(obj).get("__wrapped__")]
         elif self.base is memoryview:
             with contextlib.suppress(ValueError):  # released
-                state.leads_to = [obj.obj]
+                state.referents = [obj.obj]
         else:
-            state.leads_to = gc.get_referents(obj)
+            state.referents = gc.get_referents(obj)
 
 
-class Opaque(Saver):
-    """What cannot be put back. Its state holds just enough to notice some changes."""
+class OpaqueSaver(Saver):
+    """For an object that cannot be restored. Its state holds just enough to notice some changes."""
 
-    noun = "an object that undo cannot look into"
+    opaque_name = "an object that undo cannot look into"
     has_attributes = False
 
     def is_open(self, obj: Any) -> bool:
         return any(class_attribute(self.cls, name) is not ABSENT for name in ("close", "__exit__", "__del__"))
 
 
-class Fixture(Opaque):
-    """Nearly any object may hold a logger or a lock, and using it changes nothing of note."""
+class HarmlessSaver(OpaqueSaver):
+    """For a logger, a lock or the like. Nearly any object may hold one, and using it is not worth a warning."""
 
     def is_open(self, obj: Any) -> bool:
         return False
 
 
-class Iterator(Opaque):
-    noun = "an iterator"
+class IteratorSaver(OpaqueSaver):
+    opaque_name = "an iterator"
 
-    def read(self, state: State, most: int) -> None:
+    def read(self, state: ObjectState, max_items: int) -> None:
         iterator = state.obj
         if self.cls is types.GeneratorType:
-            state.facts = iterator.gi_frame and iterator.gi_frame.f_lasti
+            state.scalars = iterator.gi_frame and iterator.gi_frame.f_lasti
         elif module_name(self.cls) == "builtins" and hasattr(iterator, "__length_hint__"):
-            state.facts = iterator.__length_hint__()
+            state.scalars = iterator.__length_hint__()
         if not self.cls.__dictoffset__:  # Advancing it can change whatever it holds.
-            state.leads_to = [held for held in gc.get_referents(iterator) if type(held) is not types.FrameType]
+            state.referents = [held for held in gc.get_referents(iterator) if type(held) is not types.FrameType]
 
     def is_open(self, obj: Any) -> bool:
         return bool(obj.gi_suspended) if self.cls is types.GeneratorType else super().is_open(obj)
 
 
-class File(Opaque):
-    noun = "an open file"
+class FileSaver(OpaqueSaver):
+    opaque_name = "an open file"
 
-    def read(self, state: State, most: int) -> None:
-        state.facts = self.is_open(state.obj)
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.scalars = self.is_open(state.obj)
         if self.cls is io.BytesIO:
             state.size = sys.getsizeof(state.obj)
 
@@ -443,16 +450,17 @@ class File(Opaque):
             return True
 
 
-class Connection(Opaque):
-    noun = "a connection"
+class ConnectionSaver(OpaqueSaver):
+    opaque_name = "a connection"
 
-    def read(self, state: State, most: int) -> None:
-        state.facts = self._of_sqlite(state.obj, "total_changes")
+    def read(self, state: ObjectState, max_items: int) -> None:
+        state.scalars = self._of_sqlite(state.obj, "total_changes")
 
     def is_open(self, obj: Any) -> bool:
         return self._of_sqlite(obj, "in_transaction") not in (False, "closed")
 
     def _of_sqlite(self, obj: Any, name: str) -> Any:
+        """An attribute of an SQLite connection. "closed" if it is closed, and None for any other kind."""
         sqlite3 = sys.modules.get("sqlite3")
         if not sqlite3 or self.cls is not sqlite3.Connection:
             return None
@@ -462,27 +470,27 @@ class Connection(Opaque):
             return "closed"
 
 
-CACHE = type(functools.cache(len))
+CACHED_FUNCTION = type(functools.cache(len))
 _POINTERS: tuple[type, ...] = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
-    *(staticmethod, classmethod, property, functools.partial, memoryview, CACHE),
+    *(staticmethod, classmethod, property, functools.partial, memoryview, CACHED_FUNCTION),
     *(type({}.keys()), type({}.values()), type({}.items())),
 )
 BY_CLASS: dict[type, type[Saver]] = {
-    tuple: Items,
-    frozenset: Items,
-    list: List,
-    collections.deque: List,
-    set: Set,
-    dict: Dict,
-    collections.OrderedDict: OrderedDict,
-    bytearray: Bytes,
-    array.array: Bytes,
-    BaseException: Error,
-    types.CellType: Cell,
-    types.FunctionType: Function,
-    type: Class,
-    types.ModuleType: Module,
-    random.Random: Random,
-    **dict.fromkeys(_POINTERS, Pointer),
+    tuple: ContainerSaver,
+    frozenset: ContainerSaver,
+    list: ListSaver,
+    collections.deque: ListSaver,
+    set: SetSaver,
+    dict: DictSaver,
+    collections.OrderedDict: OrderedDictSaver,
+    bytearray: BytesSaver,
+    array.array: BytesSaver,
+    BaseException: ErrorSaver,
+    types.CellType: CellSaver,
+    types.FunctionType: FunctionSaver,
+    type: ClassSaver,
+    types.ModuleType: ModuleSaver,
+    random.Random: RandomSaver,
+    **dict.fromkeys(_POINTERS, WrapperSaver),
 }

@@ -1,4 +1,4 @@
-"""Telling, before code runs, that undo will not be able to take it back."""
+"""The warning before code that will do something to a variable that undo cannot take back."""
 
 from __future__ import annotations
 
@@ -8,31 +8,31 @@ from typing import Any
 from ipy_agent.core.text import size
 from ipy_agent.kernel.effects import Effects, Use
 from ipy_agent.undo.variables import savers
-from ipy_agent.undo.variables.graph import GLANCE, THOROUGH, Walker, saver_of
-from ipy_agent.undo.variables.library_savers import Frame
+from ipy_agent.undo.variables.graph import QUICK, THOROUGH, Walker, saver_of
+from ipy_agent.undo.variables.library_savers import FrameSaver
 from ipy_agent.undo.variables.snapshot import ALWAYS_FITS, TOO_MANY, is_resized
 
 
 def beyond_undo(effects: Effects, namespace: dict[str, Any], created: set[str], room: Callable[[], int]) -> str:
-    """Undo just deletes a variable that the turn `created`, whatever has been done to it."""
-    glance, taken = Walker(namespace, GLANCE), dict[int, int]()
+    """The warning, or "". Variables that the turn `created` need none, since undo just deletes them."""
+    quick, taken = Walker(namespace, QUICK), dict[int, int]()
     problems: dict[str, str] = {}
     for use in effects.uses:
         if not use.at_once or use.name not in namespace or use.name in problems:
             continue
         name, obj = use.name, namespace[use.name]
         saver = saver_of(type(obj))
-        if name in created and not isinstance(saver, savers.Connection):
+        if name in created and not isinstance(saver, savers.ConnectionSaver):
             continue
-        if saver and saver.noun:
+        if saver and saver.opaque_name:
             if action := _action_on_opaque(use, saver):
-                problems[name] = f"{action} `{name}`, which is {saver.noun}"
+                problems[name] = f"{action} `{name}`, which is {saver.opaque_name}"
         elif is_resized(effects, name, obj):
             problems[name] = f"resizes `{name}` in place"
-        elif isinstance(saver, Frame) and name in effects.shallow - effects.binds:
+        elif isinstance(saver, FrameSaver) and name in effects.shallow - effects.binds:
             continue  # Only the list of its columns is saved.
         elif use.how in ("binds", "writes") and id(obj) not in taken:
-            graph = glance.walk([obj])
+            graph = quick.walk([obj])
             taken[id(obj)] = 0 if name in effects.shallow - effects.binds else graph.size
             if taken[id(obj)] > ALWAYS_FITS and sum(taken.values()) > room():
                 verb = "replaces or deletes" if use.how == "binds" else "changes"
@@ -45,6 +45,6 @@ def beyond_undo(effects: Effects, namespace: dict[str, Any], created: set[str], 
 
 
 def _action_on_opaque(use: Use, saver: savers.Saver) -> str:
-    if use.how == "sends" and isinstance(saver, savers.Connection | savers.File):
+    if use.how == "sends" and isinstance(saver, savers.ConnectionSaver | savers.FileSaver):
         return "writes through"
-    return "uses up" if use.how == "advances" and isinstance(saver, savers.Iterator | savers.File) else ""
+    return "uses up" if use.how == "advances" and isinstance(saver, savers.IteratorSaver | savers.FileSaver) else ""
