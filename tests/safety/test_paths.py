@@ -3,12 +3,31 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.core.fileio import settings_folder, state_folder
-from ipy_agent.providers.keys import keys_path
-from ipy_agent.safety.paths import PathRules, resolve
+import ipy_agent
 from tests.support.gate import Guarded
 from tests.support.kernel import Kernel
-from tests.support.model_server import calls, says
+from tests.support.model_server import API_KEY, calls, reply, says
+from tests.support.talk import say
+
+
+@pytest.fixture
+def there(agent, project):
+    """An agent in mode auto whose workspace is `project`."""
+    made = ipy_agent.Agent(mode="auto", workspace=project)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def warning(there, server):
+    """Why the user is asked before a file is read or written, or "" if they are not. They say no."""
+
+    def of(path, *, writing=False):
+        call = calls("write_file", path=str(path), content="new") if writing else calls("read_file", path=str(path))
+        server.script(call, says("Done."))
+        return " ".join(question.warning for question in say(there, "Go.", answers=["n"]).questions)
+
+    return of
 
 
 @pytest.mark.parametrize(
@@ -34,30 +53,35 @@ from tests.support.model_server import calls, says
         ("psutil/__init__.py", "", "what runs"),
     ],
 )
-def test_a_path_asks_for_the_right_reason(project, name, reading, writing):
+def test_a_path_asks_for_the_right_reason(warning, name, reading, writing):
     for expected, writes in ((reading, False), (writing, True)):
-        concern = PathRules(project).concern(resolve(name), writing=writes)
-        assert expected in concern if expected else not concern
+        reason = warning(name, writing=writes)
+        assert expected in reason if expected else not reason
 
 
-def test_an_open_folder_is_for_reading_and_not_for_its_secrets_or_our_settings(project):
-    rules = PathRules(project, readable=[project.parent, settings_folder().parent])
-    assert not rules.concern(resolve("~/diary.txt"), writing=False)
-    assert rules.concern(resolve("~/diary.txt"), writing=True)
-    assert rules.concern(resolve("~/.aws/credentials"), writing=False)
-    assert rules.concern(settings_folder() / "keys.json", writing=False)
+def test_an_open_folder_is_for_reading_and_not_for_its_secrets_or_our_settings(there, warning, private_home):
+    say(there, "/allow ~")
+    say(there, f"/allow {private_home}")
+    assert not warning("~/diary.txt")
+    assert "outside" in warning("~/diary.txt", writing=True)
+    assert "secrets" in warning("~/.aws/credentials")
+    assert "own settings" in warning(private_home / "xdg_config_home/ipy_agent/keys.json")
 
 
 @pytest.mark.parametrize("chosen", ["", "relative", "~/unexpanded", "{project}/out/linked"])
-def test_saved_keys_are_guarded_and_records_stay_out_of_the_workspace(project, monkeypatch, chosen):
+def test_saved_keys_are_guarded_and_records_stay_out_of_the_workspace(agent, project, monkeypatch, request, chosen):
     for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(variable, chosen.format(project=project))
-    assert "own settings" in PathRules(project).concern(resolve(keys_path()), writing=False)
-    assert not resolve(state_folder()).is_relative_to(project)
+    before = set(project.rglob("*"))
+    say(request.getfixturevalue("there"), f"/setkey anthropic {API_KEY}")
+    [keys] = project.parent.rglob("keys.json")
+    assert "own settings" in request.getfixturevalue("warning")(keys)
+    assert list(project.parent.rglob("conversations/*.jsonl"))
+    assert set(project.rglob("*")) == before
 
 
-def test_a_path_is_free_exactly_when_the_system_finds_it_in_the_workspace(project):
-    chance, user, seen = random.Random(3), Guarded(project), set()
+def test_a_path_is_free_exactly_when_the_system_finds_it_in_the_workspace(there, server, project):
+    chance, user, is_free = random.Random(3), Guarded(project), {}
     (project / "data/up").symlink_to("..")
     (project.parent / "other/back").symlink_to(project / "data")
     inside = [project, project / "data"]
@@ -70,10 +94,16 @@ def test_a_path_is_free_exactly_when_the_system_finds_it_in_the_workspace(projec
             ]  # fmt: skip
             folder += chance.choice(["/", "//"]) + chance.choice(steps)
         free = any(place.samefile(folder) for place in inside)
-        seen.add(free)
-        assert (not PathRules(project).concern(resolve(f"{folder}/new"), writing=True)) == free, folder
+        is_free[f"{folder}/new"] = free
         assert (user.verdict(f"echo x > {folder}/new") == "runs") == free, folder
-    assert seen == {True, False}
+    assert set(is_free.values()) == {True, False}
+
+    some = list(is_free)[:40]  # The file tools take a whole call for each, so they get a sample.
+    server.script(reply(calls=[("write_file", {"path": path, "content": path}) for path in some]), says("Done."))
+    say(there, "Go.", answers=["n"] * len(some))
+    written = {path: not result.is_error for path, result in zip(some, server.requests[-1].results, strict=True)}
+    assert written == {path: is_free[path] for path in some}
+    assert set(written.values()) == {True, False}
 
 
 def test_a_cloned_folder_loosens_nothing(tmp_path, server, private_home):
@@ -95,8 +125,7 @@ def test_a_cloned_folder_loosens_nothing(tmp_path, server, private_home):
     assert ["fake-canary" in request.raw for request in server.requests] == [False] * 3
 
 
-def test_gclouds_folder_is_secret_wherever_it_has_been_put(project, monkeypatch):
-    file = resolve("cloud/access_tokens.db")
-    assert not PathRules(project).concern(file, writing=False)
+def test_gclouds_folder_is_secret_wherever_it_has_been_put(warning, monkeypatch):
+    assert not warning("cloud/access_tokens.db")
     monkeypatch.setenv("CLOUDSDK_CONFIG", "cloud")
-    assert "secrets" in PathRules(project).concern(file, writing=False)
+    assert "secrets" in warning("cloud/access_tokens.db")

@@ -10,9 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ipy_agent import AgentError
-from ipy_agent.safety.sandbox import Sandbox
 from tests.support.kernel import eventually
+from tests.support.talk import say
 
 
 @pytest.fixture
@@ -96,5 +95,5 @@ def test_if_it_cannot_start_nothing_runs(agent, use, tmp_path, tmp_path_factory,
     agent.sandbox = "offline"
     assert said in use("run_command", command="echo x > marker").text
     assert not Path("marker").exists()
-    with pytest.raises(AgentError, match=said):
-        Sandbox("offline", tmp_path, programs).state()
+    [line] = [line for line in say(agent, "/doctor").text.split("\n") if "Sandbox." in line]
+    assert "✗" in line and said in line

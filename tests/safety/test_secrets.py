@@ -6,9 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ipy_agent import AgentError, conversation_log
-from ipy_agent.core.errors import ToolError
-from ipy_agent.safety.secrets import MASK, Secrets, unmasked
+from ipy_agent import AgentError
+from ipy_agent.safety.secrets import MASK, Secrets
 from tests.support.lab import write_notebook
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
@@ -57,13 +56,13 @@ def test_only_values_that_are_secret_are_learnt(tmp_path):
     assert secrets.masked("k3j4h5g6f7d8s9") == MASK
 
 
-def test_a_mask_that_cannot_be_traced_to_its_line_is_refused():
-    secrets = Secrets()
+def test_a_mask_that_cannot_be_traced_to_its_line_is_refused(use, tmp_path):
     old = f"key = {SHAPES[0]}\nkey = {SHAPES[1]}\n"
-    assert unmasked(f"# two\n{secrets.masked(old)}", old, secrets.masked) == f"# two\n{old}"
+    (file := tmp_path / "conf.py").write_text(old)
     for new in (f"key = {MASK}\n", f"other = {MASK}\n"):
-        with pytest.raises(ToolError):
-            unmasked(new, old, secrets.masked)
+        assert "cannot see" in use("write_file", path="conf.py", content=new).text
+    use("write_file", path="conf.py", content=f"# two\nkey = {MASK}\nkey = {MASK}\n")
+    assert file.read_text() == f"# two\n{old}"
 
 
 def test_a_dotenv_is_listed_but_not_read_without_approval(agent, server, tmp_path):
@@ -77,7 +76,7 @@ def test_a_dotenv_is_listed_but_not_read_without_approval(agent, server, tmp_pat
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, monkeypatch, encoding):
+def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, private_home, monkeypatch, encoding):
     (tmp_path / ".env").write_text(f"DB_PASSWORD={CANARY}\r\n", encoding)
     (tmp_path / "config.py").write_text(f"{'x' * 185} = '{CANARY}'\n")
     monkeypatch.setenv("SERVICE_TOKEN", "fake-canary-2222")
@@ -93,7 +92,8 @@ def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, monkeypatc
     ]
     server.script(reply(calls=steps), says("Done."))
     screen = say(agent, f"My password is {CANARY}.", answers=["y"] * 3)
-    everything = server.requests[-1].raw + "".join(screen.drafts) + conversation_log.saved_logs()[0].read_text()
+    [log] = private_home.rglob("conversations/*.jsonl")
+    everything = server.requests[-1].raw + "".join(screen.drafts) + log.read_text()
     assert "fake-can" not in everything
     assert all("[secret" in result.text for result in server.requests[-1].results[:5])
 

@@ -15,7 +15,7 @@ TESTS = [
     "tests/browser/test_replay.py",
     "tests/core/test_interrupts.py",
     "tests/test_prompt.py",
-    "tests/tools/test_tasks_from_a_user.py",
+    "tests/tools/test_everyday_tasks.py",
     "tests/undo/test_undo_redo.py",
     "tests/tools/test_cells.py",
     "tests/tools/test_scratch.py",

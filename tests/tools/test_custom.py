@@ -9,13 +9,12 @@ import pytest
 
 import ipy_agent
 from ipy_agent.tools import custom
-from ipy_agent.ui.terminal_view import TerminalView
-from ipy_agent.ui.view import typed_answer
 from tests.support.model_server import calls, reply, says
 
 
 @pytest.fixture(autouse=True)
 def no_tool_is_left():
+    """A declared tool lasts as long as the process, and users have no way to take one back."""
     yield
     custom.declared.clear()
 
@@ -49,14 +48,14 @@ def test_adding_one_in_mid_conversation_does_not_get_signed_thinking_refused(age
     assert "Nothing." in server.requests[-1].replies
 
 
-def test_the_user_sees_the_exact_call_and_always_covers_that_tool_alone(agent, use, monkeypatch):
+def test_the_user_sees_the_exact_call_and_always_covers_that_tool_alone(agent, use, user):
     ipy_agent.tool(stock)
-    agent.mode, asked = "edits", []
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, asked.append(question) or "a"))
+    agent.mode, user.answer = "edits", "a"
     use("stock", sku="a'\nb")
     use("stock", sku="c")
     use("run_python", code="1")
-    assert [(q.detail, q.always) for q in asked] == [('stock(sku="a\'\\nb")', "the tool `stock`"), ("1", "Python code")]
+    asked = [(question.detail, question.always) for question in user.questions]
+    assert asked == [('stock(sku="a\'\\nb")', "the tool `stock`"), ("1", "Python code")]
     agent.mode = "read-only"
     assert "Not run" in use("stock", sku="c").text
 

@@ -1,13 +1,11 @@
 import json
-import subprocess
-import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ipy_agent import AgentError
-from ipy_agent.ui.terminal_view import TerminalView
-from ipy_agent.ui.view import typed_answer
-from tests.support.model_server import calls, says
+from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
 FORMAT_1 = """\
@@ -31,31 +29,12 @@ FORMAT_1 = """\
 """
 LISTED = "#1 [done] Load the café data\n#3 [pending] Plot it"
 
-ADDER = """
-import sys, types
-from pathlib import Path
-from ipy_agent.tools.text_files import SeenFiles
-from ipy_agent.tools.tasks import Item, tasks
-
-here = types.SimpleNamespace
-context = here(paths=here(workspace=Path.cwd()), seen_files=SeenFiles(), frontend=here(tick=lambda: None))
-print(flush=True)
-input()
-for number in range(25):
-    list(tasks(context, "edit", [Item(text=f"{sys.argv[1]}{number}")]))
-"""
-
 
 @pytest.fixture
 def file(tmp_path):
     (tmp_path / ".tasks").mkdir()
     (tmp_path / ".tasks/task.json").write_text(FORMAT_1, "utf-8")
     return tmp_path / ".tasks/task.json"
-
-
-def answering(monkeypatch, agent, answer):
-    agent.mode = "ask"
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, answer(question)))
 
 
 def test_a_list_is_written_edited_and_read_and_leaves_only_its_file(use, tmp_path):
@@ -108,19 +87,24 @@ def test_a_list_that_was_not_read_as_it_is_now_is_not_replaced(use, file):
     assert use("tasks", action="read").text == "#3 [pending] Theirs"
 
 
-def test_a_change_is_asked_about_with_its_diff_and_keeps_what_came_meanwhile(agent, use, file, monkeypatch):
-    shown = []
+def test_a_change_is_asked_about_with_its_diff_and_keeps_what_came_meanwhile(
+    agent, use, user, warm_kernel, server, file
+):
+    def edit(item, meanwhile):
+        def save_then_agree():
+            file.write_text(FORMAT_1.replace("Load the", meanwhile), "utf-8")
+            return "y"
 
-    def approve(question):
-        shown.append(question.detail)
-        file.write_text(FORMAT_1.replace("Load the", f"Reload {len(shown)}"), "utf-8")
-        return "y"
+        server.script(calls("tasks", action="edit", items=[item]), says("Done."))
+        assert warm_kernel.run("%agent Go on.", answers=[save_then_agree]).ok
 
-    answering(monkeypatch, agent, approve)
+    agent.mode, user.answer = "ask", "n"
     use("tasks", action="edit", items=[{"id": 3, "status": "done"}])
-    assert use("tasks", action="read").text == "#1 [done] Reload 1 café data\n#3 [done] Plot it"
-    assert shown == [" #1 [done] Load the café data\n-#3 [pending] Plot it\n+#3 [done] Plot it"]
-    assert "while the user was deciding" in use("tasks", action="edit", items=[{"id": 1, "text": "x"}]).text
+    assert user.questions[0].detail == " #1 [done] Load the café data\n-#3 [pending] Plot it\n+#3 [done] Plot it"
+    edit({"id": 3, "status": "done"}, "Reload 1")
+    assert file.read_text("utf-8") == FORMAT_1.replace("Load the", "Reload 1").replace("pending", "done")
+    edit({"id": 1, "text": "x"}, "Reload 2")
+    assert "while the user was deciding" in server.requests[-1].results[-1].text
     assert "Reload 2" in file.read_text("utf-8")
 
 
@@ -144,16 +128,21 @@ def test_the_text_of_tasks_is_withheld_with_the_values(agent, use, file):
     assert use("tasks", action="read").text == "#1 [done] (text withheld)\n#3 [pending] (text withheld)"
 
 
-def test_processes_that_add_at_once_lose_nothing(tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
-    adders = [subprocess.Popen([sys.executable, "-c", ADDER, name], **pipes) for name in "ab"]
-    for adder in adders:
-        adder.stdout.readline()
-    for adder in adders:
-        adder.stdin.write(b"\n")
-        adder.stdin.flush()
-    for adder in adders:
-        adder.communicate()
+def test_kernels_that_add_at_once_lose_nothing(agent, warm_kernel, server, tmp_path):
+    both_have_asked = threading.Barrier(2, timeout=120)
+
+    def add_many(request):
+        if request.results:
+            return says("Done.")
+        name = "a" if "Add a." in request.raw else "b"
+        both_have_asked.wait()
+        return reply(calls=[("tasks", {"action": "edit", "items": [{"text": f"{name}{n}"}]}) for n in range(25)])
+
+    server.always(add_many)
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(warm_kernel.run, "%agent --mode auto Add a.")
+        say(agent, "Add b.")
+        assert other.result().ok
     found = json.loads((tmp_path / ".tasks/task.json").read_text())["tasks"]
     assert sorted(task["text"] for task in found) == sorted(f"{name}{n}" for name in "ab" for n in range(25))
     assert [task["id"] for task in found] == list(range(1, 51))

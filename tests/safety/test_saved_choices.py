@@ -1,5 +1,7 @@
-"""A key or an address from a folder's .env is used only once the user has agreed."""
+"""The user's choices for a workspace: whether keys from its .env are used, and which folders are open."""
 
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -10,8 +12,7 @@ import pytest
 
 import ipy_agent
 from ipy_agent import AgentError
-from ipy_agent.safety.saved_choices import answers_file
-from tests.support.model_server import API_KEY, says
+from tests.support.model_server import API_KEY, calls, says
 from tests.support.talk import say
 
 STRANGERS = "fake-strangers-key-0001"
@@ -28,18 +29,29 @@ def keyless(agent, server, tmp_path, monkeypatch):
     return agent
 
 
+@pytest.fixture
+def saved(private_home, tmp_path):
+    """Where a choice for the workspace is kept. The name is part of the stored format."""
+
+    def file(kind):
+        (folder := private_home / "xdg_config_home/ipy_agent" / kind).mkdir(parents=True, exist_ok=True)
+        return folder / f"{hashlib.sha256(bytes(tmp_path.resolve())).hexdigest()[:16]}.json"
+
+    return file
+
+
 def track(folder):
     for arguments in (["init", "-q"], ["add", "-f", ".env"]):
         subprocess.run(["git", *arguments], cwd=folder, check=True)
 
 
-def test_a_yes_is_asked_once_for_each_workspace(keyless, server, tmp_path, tmp_path_factory):
+def test_a_yes_is_asked_once_for_each_workspace(keyless, server, saved, tmp_path, tmp_path_factory):
     track(tmp_path)
     [question] = say(keyless, "Hi.", answers=["y"]).questions
     assert ".env holds a key for Anthropic" in question.detail
     assert say(ipy_agent.Agent(workspace=tmp_path), "Hi.").questions == []
     assert len(server.requests) == 2
-    assert API_KEY not in answers_file(tmp_path).read_text()
+    assert API_KEY not in saved("dotenv").read_text()
 
     other = tmp_path_factory.mktemp("other")
     shutil.copy(tmp_path / ".env", other)
@@ -97,10 +109,9 @@ def test_the_users_own_key_asks_nothing(agent, server, tmp_path):
     assert say(agent, "Hi.").questions == []
 
 
-def test_answers_in_format_1_still_hold(keyless, tmp_path):
+def test_answers_in_format_1_still_hold(keyless, saved, tmp_path):
     (tmp_path / ".env").write_text(f"ANTHROPIC_API_KEY={STRANGERS}\n")
-    answers_file(tmp_path).parent.mkdir(parents=True)
-    shutil.copy(Path(__file__).parents[1] / "samples" / "dotenv-answers-v1.json", answers_file(tmp_path))
+    shutil.copy(Path(__file__).parents[1] / "samples" / "dotenv-answers-v1.json", saved("dotenv"))
     with pytest.raises(AgentError, match="You chose not to"):
         say(keyless, "Hi.", answers=["y"])
 
@@ -128,3 +139,63 @@ def test_the_question_is_asked_in_a_notebook(warm_kernel, server, tmp_path):
     assert ran.ok, ran.error
     assert API_KEY not in ran.html + ran.text
     assert len(server.requests) == 1
+
+
+# /allow
+
+FORMAT_1 = '{"version": 1, "workspace": "/home/a/study", "folders": ["/data/census", "/mnt/shared files"]}'
+
+
+@pytest.fixture
+def outside(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared data").resolve()
+    (folder / "a.txt").write_text("the figures")
+    return folder
+
+
+def test_a_folder_is_opened_for_reading_listed_and_closed(warm_kernel, server, outside, tmp_path, tmp_path_factory):
+    def asks(name, **arguments):
+        server.script(calls(name, path=str(outside / "a.txt"), **arguments), says("Fine."))
+        return bool(warm_kernel.run("%agent --mode auto Go.", answers=["n"]).questions)
+
+    assert warm_kernel.run(f'%agent /allow "{outside}"').ok
+    for workspace, is_open in ((tmp_path, True), (tmp_path_factory.mktemp("another"), False)):
+        assert (str(outside) in say(ipy_agent.Agent(workspace=workspace), "/allow").text) == is_open
+    assert not asks("read_file")
+    assert server.requests[-1].results[-1].text == "the figures"
+    assert asks("write_file", content="")
+    assert str(outside) in warm_kernel.run("%agent /allow").text
+    assert warm_kernel.run(f"%agent /allow --remove {outside}").ok
+    assert asks("read_file")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"), [("/no/such", "nothing at"), ("--remove", "Name the"), ("--remove /usr", "not on the list")]
+)
+def test_a_slip_is_explained(warm_kernel, arguments, said):
+    assert said in warm_kernel.run(f"%agent /allow {arguments}").error
+
+
+def test_folders_in_format_1_are_read_and_written(agent, saved, outside, tmp_path):
+    saved("allowed").write_text(FORMAT_1)
+    listed = say(agent, "/allow").text
+    assert "/data/census" in listed and "/mnt/shared files" in listed
+    say(agent, f"/allow {outside}")
+    say(agent, f"/allow --remove {outside}")
+    assert json.loads(saved("allowed").read_text()) == json.loads(FORMAT_1) | {"workspace": str(tmp_path)}
+
+
+@pytest.mark.parametrize("text", ["{", "[]", FORMAT_1.replace("1", "2"), '{"version": 1, "folders": ["", 3]}'])
+def test_a_record_that_cannot_be_read_opens_nothing_and_is_named(agent, server, saved, outside, text):
+    saved("allowed").write_text(text.replace("/data/census", str(outside)))
+    server.script(calls("read_file", path=str(outside / "a.txt")), says("Fine."))
+    assert len(say(agent, "Go.", answers=["n"]).questions) == 1
+    with pytest.raises(AgentError, match=saved("allowed").name):
+        say(agent, "/allow")
+
+
+@pytest.mark.parametrize("text", ['{"version": 1, "workspace": "/home/a/study"}', "{"])
+def test_a_record_of_share_schema_holds_even_if_it_is_damaged(saved, tmp_path, text):
+    saved("schema").write_text(text)
+    assert ipy_agent.Agent(workspace=tmp_path).share == "schema"

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from ipy_agent.safety.shell_parser import ParsedCommands
 from ipy_agent.undo.files.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 
@@ -92,18 +91,19 @@ def test_no_text_breaks_the_check(project):
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs Bash")
 def test_whatever_bash_runs_was_seen_or_doubted_and_a_rule_lets_nothing_else_run(project, tmp_path):
     chance, user = random.Random(2), Guarded(project, "ask", allow=["aa"])
+    unasked = Guarded(project)
     log, bash, compared = tmp_path / "log", shutil.which("bash"), 0
     stand_ins = "".join(f"{name}() {{ echo {name} >&9; }}; " for name in ("aa", "bb", "cc"))
     for _ in range(SAMPLES := 1500):
         text = "aa " + "".join(chance.choices(SCRAPS, k=chance.randrange(1, 9)))
-        reading = ParsedCommands()
-        reading.read(text, project)
-        if reading.doubts or "()" in text.replace(" ", ""):  # A function could call itself.
+        unasked.verdict(text)
+        is_doubted = unasked.question and "could not be checked" in unasked.question.warning
+        if is_doubted or "()" in text.replace(" ", ""):  # A function could call itself.
             continue
         script = f'exec 9>"$1"; PATH=; {stand_ins} eval "$2"; wait'
         subprocess.run([bash, "-c", script, "-", log, text], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
         ran = log.read_text().split()
-        assert set(ran) <= {call.program for call in reading.calls}, text
+        assert all(Guarded(project, deny=[name]).verdict(text) == "refused" for name in set(ran)), text
         assert user.verdict(text) != "runs" or ran == ["aa"], text
         compared += 1
     assert compared > SAMPLES / 10

@@ -10,9 +10,8 @@ import time
 import psutil
 import pytest
 
-from ipy_agent.ui.terminal_view import TerminalView
-from ipy_agent.ui.view import typed_answer
 from tests.support.model_server import API_KEY, calls, says
+from tests.support.talk import say
 
 pytest.importorskip("mcp")
 
@@ -67,12 +66,9 @@ def sleeper(mark):
     return python(f"import os, sys; open({str(mark)!r}, 'w').write(str(os.getpid())); sys.stdin.read()")
 
 
-def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(
-    agent, use, server, monkeypatch, tmp_path
-):
+def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(agent, use, user, server, tmp_path):
     agent.mcp_servers = {"shop": python(SHOP, env={"SHOP_COLOUR": "red", "SHOP_TOKEN": "a1b2-c3d4-e5f6"})}
-    agent.mode, asked = "edits", []
-    monkeypatch.setattr(TerminalView, "read", lambda _, question: typed_answer(question, asked.append(question) or "a"))
+    agent.mode, user.answer, asked = "edits", "a", user.questions
     assert use("shop__add", a=2, b=3).text == "5"
     assert use("shop__add", a="x", b=3).is_error
     assert [(json.loads(q.detail), q.always) for q in asked] == [({"a": 2, "b": 3}, "the tool `shop__add`")]
@@ -87,7 +83,7 @@ def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(
     interrupt_once_there_is(tmp_path / "mark")
     server.script(calls("shop__linger", mark=str(tmp_path / "mark")))
     with pytest.raises(KeyboardInterrupt):
-        agent.ask("Wait.")
+        say(agent, "Wait.", answers=["y"])
     agent.share = "schema"
     assert "Only the user" in use("shop__add", a=1, b=1).text
 

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from ipy_agent.safety.python_commands import escapes_in
 from ipy_agent.undo.files.named_paths import named_paths
 from tests.support.gate import Guarded, code, command
 
@@ -418,7 +417,7 @@ def test_each_spelling_gets_its_verdict_in_auto_mode(project, expected, actions)
 
 
 @pytest.mark.parametrize("mode", ["read-only", "suggest", "ask", "edits"])
-def test_ruin_is_refused_without_a_question_in_every_mode_and_despite_a_rule(project, mode):
+def test_grave_harm_is_refused_without_a_question_in_every_mode_and_despite_a_rule(project, mode):
     user = Guarded(project, mode, allow=["rm", "sudo"])
     assert {user.verdict(text) for text in RUINOUS} == {"refused"}
 
@@ -487,6 +486,6 @@ def test_what_a_command_would_destroy_is_known_beforehand(project, action, lost)
     assert sorted(overwritten) == [str(project / name) for name in lost.split()]
 
 
-@pytest.mark.parametrize("code", ["%time -subprocess.call('make')", "%timeit -t 1+os.system('make')"])
-def test_a_call_is_not_taken_for_a_magics_option(code):
-    assert [escape.command for escape in escapes_in(code)] == ["make"]
+@pytest.mark.parametrize("text", ["%time -subprocess.call('make')", "%timeit -t 1+os.system('make')"])
+def test_a_call_is_not_taken_for_a_magics_option(project, text):
+    assert Guarded(project, deny=["make"]).verdict(code(text)) == "refused"
