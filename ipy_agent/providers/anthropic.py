@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ipy_agent.core.events import Event, Frontend, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Image, Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.model import Profile, Request
-from ipy_agent.providers.client import RemoteModel
+from ipy_agent.providers.client import RemoteModel, encoded
 from ipy_agent.providers.errors_and_retries import ended_early, missing_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, prompt_texts, result_text, with_native
 from ipy_agent.providers.prices import priced
@@ -28,19 +28,19 @@ class AnthropicMessages(RemoteModel):
     def __init__(self, endpoint: Endpoint, profile: Profile, cache_ttl: str) -> None:
         super().__init__(endpoint, profile)
         self._cache_ttl = cache_ttl
-        self._history: _ConvertedHistory | None = None
+        self._history: _EncodedHistory | None = None
 
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
-        history, self._history = self._history, None  # If converting is interrupted, the history is not kept.
+        history, self._history = self._history, None  # If encoding is interrupted, the history is not kept.
         if history is None or not history.is_start_of(request):
-            history = _ConvertedHistory(request, self.endpoint)
+            history = _EncodedHistory(request, self.endpoint)
         history.extend_to(request)
         self._history = history
         stream = _MessagesStream()
         self._send(self._body(request, history), stream.read, frontend)
         return self._reply(stream, request, history.fingerprint)
 
-    def _body(self, request: Request, history: "_ConvertedHistory") -> Json:
+    def _body(self, request: Request, history: "_EncodedHistory") -> Json:
         version = _version(self.endpoint.model_id)
         cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
         max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if version >= since)
@@ -50,9 +50,9 @@ class AnthropicMessages(RemoteModel):
             body["system"] = [_text(request.system) | {"cache_control": cache}]
         if version >= ADAPTIVE_THINKING_SINCE:
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
-        if history.tools:
+        if request.tools:
             body["tools"] = history.tools
-        return body | {"messages": list(history.messages)}
+        return body | {"messages": history.messages}
 
     def _reply(self, stream: "_MessagesStream", request: Request, prefix: str) -> Reply:
         blocks = stream.blocks()
@@ -80,8 +80,8 @@ class AnthropicMessages(RemoteModel):
         return reply
 
 
-class _ConvertedHistory:
-    """The conversation in Anthropic's form. It is kept between requests, so that each message is converted once.
+class _EncodedHistory:
+    """The conversation as Anthropic's JSON. It is kept between requests, so that each message is encoded once.
 
     The signature of a thinking block covers the system prompt, the tools and all earlier messages, and the API refuses
     the block if any of them has changed. So each reply records the `fingerprint` of what came before it, and its
@@ -89,15 +89,21 @@ class _ConvertedHistory:
     """
 
     def __init__(self, request: Request, endpoint: Endpoint) -> None:
-        self.tools = [
+        tools = [
             {"name": tool.name, "description": tool.description, "input_schema": with_object_root(tool.schema)}
             for tool in request.tools
         ]
-        self.messages: list[Json] = []
+        self.tools = encoded(tools)
+        self._messages: list[bytes] = []
+        self._last_message: Json = {}
         self._system_and_tools = request.system, tuple(request.tools)
         self._originals: list[Message] = []
         self._repair = HistoryRepair(endpoint, CALL_ID)
-        self._hash = hashlib.sha256(json.dumps([request.system, self.tools or None]).encode())
+        self._hash = hashlib.sha256(json.dumps([request.system, tools or None]).encode())
+
+    @property
+    def messages(self) -> bytes:
+        return b"[%b]" % b",".join(self._messages)
 
     @property
     def fingerprint(self) -> str:
@@ -120,9 +126,11 @@ class _ConvertedHistory:
 
     def _add(self, role: str, blocks: list[Json]) -> None:
         self._hash.update(json.dumps([role, blocks], sort_keys=True).encode())
-        if self.messages and self.messages[-1]["role"] == role:
-            blocks = self.messages.pop()["content"] + blocks
-        self.messages.append({"role": role, "content": blocks})
+        if self._last_message.get("role") == role:  # Roles must alternate, so the two become one message.
+            blocks = self._last_message["content"] + blocks
+            self._messages.pop()
+        self._last_message = {"role": role, "content": blocks}
+        self._messages.append(encoded(self._last_message))
 
 
 class _MessagesStream:

@@ -151,13 +151,11 @@ class _Client:
         generators: list[AsyncGenerator[Any, Any]] = []
         sys.set_asyncgen_hooks(firstiter=generators.append)  # for this thread only
         try:
-            fields = {"model": self._endpoint.model_id, "stream": True, **body}
-            # A lone surrogate, as in an undecodable file name, is replaced, or it would fail every later request.
-            content = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+            content = _encoded_body({"model": self._endpoint.model_id, "stream": True, **body})
             self._sdk_client = self._sdk_client or self._new_sdk_client()
             post = self._post_through_users_client if self._endpoint.client else self._post
             read = _read if inspect.iscoroutinefunction(self._sdk_client.close) else _read_blocking
-            await read(lambda: post(content.encode(errors="replace")), on_event)
+            await read(lambda: post(content), on_event)
         except Exception as error:
             raise from_exception(error) from None
         finally:
@@ -208,6 +206,17 @@ class _Client:
         for name in set(request.headers) - PLAIN_HEADERS:
             del request.headers[name]
         request.headers["authorization"] = f"Bearer {self._endpoint.key.value or PLACEHOLDER_KEY}"
+
+
+def encoded(value: object) -> bytes:
+    """`value` as JSON. A lone surrogate, as in an undecodable file name, is replaced, since the APIs refuse it."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _encoded_body(body: Json) -> bytes:
+    """A field given as bytes is JSON already. That saves encoding a long history again at every step."""
+    fields = {encoded(name): value if isinstance(value, bytes) else encoded(value) for name, value in body.items()}
+    return b"{%b}" % b",".join(map(b":".join, fields.items()))
 
 
 async def _read(post: Callable[[], Any], on_event: Callable[[Json], None]) -> None:

@@ -125,10 +125,8 @@ class _Dialect:
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        history = HistoryRepair(self._endpoint, MISTRAL_CALL_ID if self._mistral else CALL_ID).repaired(
-            request.messages
-        )
-        for _, run in groupby(history, lambda message: isinstance(message, Reply)):
+        repair = HistoryRepair(self._endpoint, MISTRAL_CALL_ID if self._mistral else CALL_ID)
+        for _, run in groupby(repair.repaired(request.messages), lambda message: isinstance(message, Reply)):
             group = list(run)
             messages += [self._assistant(message) for message in group if isinstance(message, Reply)]
             messages += self._user_side([message for message in group if not isinstance(message, Reply)])
