@@ -1,4 +1,4 @@
-"""`./dev bench`. Nothing is timed here."""
+"""`./dev bench`. No test here depends on a time."""
 
 import inspect
 
@@ -11,6 +11,11 @@ from benchmarks.harness import Row, print_table
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_every_benchmark_can_be_imported(name):
     assert inspect.isgenerator(rows_of(name))
+
+
+@pytest.mark.parametrize("name", ["data_note", "undo_files"])
+def test_the_benchmarks_that_call_internals_still_run(name):
+    assert " ms" in str(next(rows_of(name)))
 
 
 def test_a_missed_target_is_marked_and_fails_the_run(capsys):
