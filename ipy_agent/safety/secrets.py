@@ -10,7 +10,7 @@ import re
 import string
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from urllib.parse import quote, quote_plus
@@ -120,7 +120,7 @@ class Secrets:
                 done = end
         text = "".join([*pieces, text[done:]])
         text = _TOKEN.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text)
-        return _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(lambda line: line[1] or MASK, key[2]), text)
+        return without_private_keys(text)
 
     def _learn_settings(self, settings: Iterable[tuple[str, str]], from_secret_file: bool) -> None:
         for name, value in settings:
@@ -197,9 +197,9 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _URL_PASSWORD = re.compile(r"(://[\w.%+~-]{0,100}:)([\w.%+~!*=^,-]{3,200})(?=@)")
-_KEY_BEGINS = re.compile(r"BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
-_KEY_BODY = re.compile(r"^([ \t]*)[A-Za-z\d+/=]{1,200}")
-_PRIVATE_KEY = re.compile(rf"({_KEY_BEGINS.pattern})((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{{0,200}})+)")
+_PRIVATE_KEY = re.compile(  # the BEGIN line, and the lines of base64 below it
+    r"(BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----)((?:[ \t]*(?:\r?\n|\\n)[ \t]*[A-Za-z\d+/=]{0,200})+)"
+)
 _KEY_LINE = re.compile(r"(\\n)|[A-Za-z\d+/=]+")
 # The rest of a name, then `=` or `:`, then a quoted or a bare value.
 _ASSIGNMENT = (
@@ -248,17 +248,9 @@ def _assigned_secrets(text: str, weak: Mapping[str, None]) -> list[tuple[int, in
     return sorted(spans)
 
 
-def without_private_keys(lines: Iterable[str]) -> Iterator[str]:
-    """Mask private keys before a file is cut into parts, since only the BEGIN line marks the lines below it."""
-    inside = False
-    for line in lines:
-        if inside:
-            yield _KEY_BODY.sub(rf"\1{MASK}", line)
-            inside = not _KEY_BODY.sub("", line).strip()
-        else:
-            yield line
-        if "PRIVATE KEY" in line and (begun := _KEY_BEGINS.search(line)):
-            inside = not line[begun.end() :].strip()
+def without_private_keys(text: str) -> str:
+    """Mask each line of every private key. Call it before a file is cut into parts, which lose the BEGIN line."""
+    return _PRIVATE_KEY.sub(lambda key: key[1] + _KEY_LINE.sub(lambda line: line[1] or MASK, key[2]), text)
 
 
 # Editing masked text

@@ -171,6 +171,7 @@ def uses_of(call: Invocation) -> list[FileUse]:
 
 
 def _touched(call: Invocation) -> Iterator[tuple[How, list[str]]]:
+    """The words of `call` that name files, grouped by what the program does to them."""
     program = call.program
     operands = call.operands(_VALUED_OPTIONS.get(program, ""))
     if program in _OUTPUT_OPTIONS:

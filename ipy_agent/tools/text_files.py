@@ -188,8 +188,8 @@ class TextScan:
         for block in self._blocks(offset):
             self.garbled |= "\ufffd" in block
             if "PRIVATE KEY" in block or "PRIVATE KEY" in previous:
-                lines = list(without_private_keys((previous + block).split("\n")))
-                yield "\n".join(lines[previous.count("\n") :])
+                # A key may begin in the previous block, whose lines are dropped again after masking.
+                yield without_private_keys(previous + block).split("\n", previous.count("\n"))[-1]
             else:
                 yield block
             previous = block
