@@ -22,7 +22,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.harness import Row, TimedKernel, scripted_agent, timed_kernel
-from ipy_agent.data import EVERYTHING, describe, news, survey
+from ipy_agent.data import EVERYTHING, describe, summarize_variables, variables_note
 from ipy_agent.undo.files.named_paths import NamedPaths
 from ipy_agent.undo.files.record import FileKeeper
 from tests.support.kernel import Ran
@@ -283,7 +283,7 @@ def data_note() -> Iterator[Row]:
 
     def measure(what: str, variables: dict[str, object], at_most: float | None = NOTE_MS) -> Row:
         shell = SimpleNamespace(user_ns=variables, user_ns_hidden={})
-        note = _milliseconds(lambda: news(None, survey(shell), EVERYTHING), 15)
+        note = _milliseconds(lambda: variables_note(None, summarize_variables(shell), EVERYTHING), 15)
         described = _milliseconds(lambda: describe(next(reversed(variables)), shell, EVERYTHING), 3)
         return Row(f"the note on {what}", note, "{:.1f} ms", f"{described:.1f} ms to describe one", at_most)
 

@@ -29,7 +29,7 @@ class SentToModel:
     """What the notes on the kernel have told the model so far, so that the next note holds only what is new."""
 
     facts: Mapping[str, str] = field(default_factory=dict)  # such as the folder and the mode, by name
-    variables: Any = None  # the last result of `data.survey`
+    variables: Any = None  # the last result of `data.summarize_variables`
     last_cell: int = 0  # the number of the last cell of the user's that was reported
 
 

@@ -107,8 +107,8 @@ def _call_that_reads(names: list[str], shell: Shell) -> tuple[str, ToolCall] | N
 
 def kernel_note(context: Context, sent: SentToModel, cells: list[Cell], *, brief: bool) -> str:
     """What has changed since the model was last told, which updates `sent`. `brief` is for small models."""
-    variables, sharing = context.frontend.on_main(lambda: (data.survey(context.shell), context.sharing()))
-    changes = data.news(sent.variables, variables, sharing)
+    variables, sharing = context.frontend.on_main(lambda: (data.summarize_variables(context.shell), context.sharing()))
+    changes = data.variables_note(sent.variables, variables, sharing)
     sent.variables = variables
     lines = [] if brief else [*_new_facts(context, sent), *_position(context, cells)]
     if changes:

@@ -130,7 +130,7 @@ class _Attempt:
             name: sentence
             for name, sentence in found.items()
             if name in affected
-            and (name not in self.namespace or data.fact_of(self.namespace[name]).kind not in _MADE_AFRESH)
+            and (name not in self.namespace or data.summarize(self.namespace[name]).type.kind not in _MADE_AFRESH)
         }
 
     def files_left(self, entry: Entry, is_done: bool) -> list[str]:

@@ -1,89 +1,90 @@
-"""What a piece of code did to a variable, in words that hold no values. Undo's snapshot says what was written to."""
+"""Saying what a step did to a variable, such as "df: + column age", in words that reveal no values."""
 
 import operator
 import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ipy_agent.core.introspection import module_name
 from ipy_agent.core.text import count
 from ipy_agent.data.labels import Sharing
 from ipy_agent.data.objects import Kind, own_library
-from ipy_agent.data.summary import FIGURE_PARTS, Fact, fact_of
+from ipy_agent.data.summary import Summary, summarize
 from ipy_agent.data.tables import PandasTable, table_of
 
 _NOT_DATA = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS, Kind.FIGURE)
 _MAX_NAMED = 5
-_MAX_COLUMNS = 1_000  # of a table; past it, changes are not told by column
+_MAX_COLUMNS = 1_000  # For a wider table, changes are not told by column.
 _SLICE = 200_000  # values compared at once
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
-WasWritten = Callable[[object], bool]
+WasWritten = Callable[[object], bool]  # asks undo's snapshot whether a column's own array was written to
 
 
 @dataclass(frozen=True)
 class Outline:
-    """A variable before a step. It copies nothing: the columns are the live ones."""
+    """A variable before a step: its summary, and references to its columns and index. Nothing is copied."""
 
-    fact: Fact
+    summary: Summary
     value: Any = None
     columns: tuple[Any, ...] | None = None
     index: Any = None
 
 
 def outline(value: object, *, holding: bool = True) -> Outline:
-    """Unless `holding`, it keeps nothing alive, and so tells less."""
-    fact = fact_of(value, _MAX_COLUMNS)
+    """Without `holding`, the outline refers to nothing of the value's, and less can be told of a change."""
+    summary = summarize(value, _MAX_COLUMNS)
     if not holding:
-        return Outline(fact)
-    if fact.kind in (Kind.TABLE, Kind.SERIES):
-        with suppress(Exception):  # As in `fact_of`: an unreadable table is still a change.
+        return Outline(summary)
+    if summary.kind in (Kind.TABLE, Kind.SERIES):
+        with suppress(Exception):  # For a table that cannot be read, the summary has to do.
             table = table_of(value)
             if table.width <= _MAX_COLUMNS:
                 columns = (table.column(position) for position in range(table.width))
                 stored = tuple(column and column.stored() for column in columns)
-                return Outline(fact, value, stored, table.index if isinstance(table, PandasTable) else None)
-    return Outline(fact, value)
+                return Outline(summary, value, stored, table.index if isinstance(table, PandasTable) else None)
+    return Outline(summary, value)
 
 
 @dataclass(frozen=True)
 class Change:
-    """It holds only text and numbers."""
+    """What a step did to one variable. It holds only text and numbers, so it keeps nothing of the user's alive."""
 
     name: str
-    old: Fact | None  # None if the variable is new
-    new: Fact | None  # None if it was deleted
-    what: str = ""  # for a change that the facts do not show
+    old: Summary | None  # None if the variable is new
+    new: Summary | None  # None if it was deleted
+    what: str = ""  # a change that the two summaries do not show
     columns: tuple[str, ...] = ()  # whose values changed
+    of_index: bool = False  # `what` is about the index, and so is worth saying beside other differences.
 
     def text(self, sharing: Sharing) -> str:
-        """Nothing if it is of no interest. That a cell bound a new number or string is plain from its code."""
-        if not any(map(_is_data, filter(None, (self.old, self.new)))):
+        """The line to show, or "" if it is of no interest, as for a function, or a new number that the code shows."""
+        if all(summary.kind in _NOT_DATA for summary in (self.old, self.new) if summary):
             return ""
         if self.new is None:
             return f"{self.name}: deleted"
         if self.old is None:
             return f"{self.name}: new {_brief(self.new)}" if self.new.is_shaped else ""
-        phrases = _differences(self.old, self.new, sharing)
+        phrases = differences(self.old, self.new, sharing)
         if self.columns:
             phrases.append(f"values changed in {_listed('column', list(self.columns), sharing)}")
-        elif self.what and (not phrases or self.what.startswith(("rows", "index"))):
+        elif self.what and (not phrases or self.of_index):
             phrases.append(self.what)
         return f"{self.name}: {', '.join(phrases)}" if phrases else ""
 
 
 def change_of(name: str, before: Outline, value: object, in_place: bool, was_written: WasWritten) -> Change:
-    """For a variable that is known to have been rebound or changed `in_place`."""
+    """Describe the change to a variable that is known to have been rebound or changed `in_place`."""
     after = outline(value)
-    old, new = before.fact, after.fact
+    old, new = before.summary, after.summary
     if old.type != new.type or (old.length != new.length and new.kind in (Kind.TABLE, Kind.SERIES)):
         return Change(name, old, new)
     try:
         if before.columns is not None and after.columns is not None:
-            return Change(name, old, new, *_compare_tables(before, after, was_written))
+            return _compare_tables(Change(name, old, new), before, after, was_written)
         if not in_place and _same_values(before.value, value):
             return Change(name, old, new)
     except Exception:  # A library may refuse to compare.
@@ -94,8 +95,8 @@ def change_of(name: str, before: Outline, value: object, in_place: bool, was_wri
     return Change(name, old, new, what)
 
 
-def _compare_tables(before: Outline, after: Outline, was_written: WasWritten) -> tuple[str, tuple[str, ...]]:
-    was, now = _keyed(before.fact), _keyed(after.fact)
+def _compare_tables(change: Change, before: Outline, after: Outline, was_written: WasWritten) -> Change:
+    was, now = _keyed(before.summary), _keyed(after.summary)
     earlier = dict(zip(was, before.columns or (), strict=True))
     changed = tuple(
         key[0]
@@ -103,14 +104,14 @@ def _compare_tables(before: Outline, after: Outline, was_written: WasWritten) ->
         if was.get(key) == now[key] and (was_written(earlier[key]) or not _same_values(earlier[key], column))
     )
     if before.index is not after.index and not _same_values(before.index, after.index):
-        return "rows reordered or replaced" if changed else "index changed", ()
-    if after.fact.kind is Kind.SERIES:
-        return "values changed" if changed else "", ()
-    return "", changed
+        return replace(change, what="rows reordered or replaced" if changed else "index changed", of_index=True)
+    if after.summary.kind is Kind.SERIES:
+        return replace(change, what="values changed" if changed else "")
+    return replace(change, columns=changed)
 
 
 def _same_values(old: Any, new: Any) -> bool:
-    """False if finding out would run the user's code."""
+    """Whether the two hold the same values. False if finding out would run the user's code."""
     cls, library = type(new), own_library(new)
     if old is new:
         return True
@@ -151,41 +152,39 @@ def _same_array(old: Any, new: Any) -> bool:
     return True
 
 
-def _differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
+def differences(old: Summary, new: Summary, sharing: Sharing) -> list[str]:
+    """Phrases for how two summaries of a variable differ in type, size, shape and columns."""
     if old.type != new.type:
         return [f"{old.title} → {_brief(new)}"]
     phrases = []
     if old.length is not None and new.length is not None and old.length != new.length:
         phrases.append(f"{old.length:,} → {count(new.length, new.unit)}")
-    shapes, dtypes = (old.shape_text(sharing), new.shape_text(sharing)), map(sharing.dtype, (old.dtype, new.dtype))
-    for was, now in (shapes, dtypes, (old.state, new.state)):
-        if was and now and was != now:
-            phrases.append(f"{was} → {now.removeprefix('shape ').removeprefix('dimensions ')}")
+    if old.shape is not None and new.shape is not None and old.axes(sharing) != new.axes(sharing):
+        phrases.append(f"{old.shape_text(sharing)} → {new.axes(sharing)}")
+    pairs = (sharing.dtype(old.dtype), sharing.dtype(new.dtype)), (old.state, new.state)
+    phrases += [f"{was} → {now}" for was, now in pairs if was and now and was != now]
     return phrases + _column_differences(old, new, sharing)
 
 
-def _is_data(fact: Fact) -> bool:
-    return fact.kind not in _NOT_DATA and fact.state != FIGURE_PARTS
+def _brief(summary: Summary) -> str:
+    return ", ".join(filter(None, [summary.title, summary.extent]))
 
 
-def _brief(fact: Fact) -> str:
-    return ", ".join(filter(None, [fact.title, fact.extent]))
-
-
-def _keyed(fact: Fact) -> dict[_Key, str]:
+def _keyed(summary: Summary) -> dict[_Key, str]:
+    """The dtype of each column, by a key that tells columns of the same name apart."""
     seen: Counter[str] = Counter()
     dtypes = {}
-    for name, dtype in (("", fact.dtype),) if fact.kind is Kind.SERIES else fact.schema or ():
+    for name, dtype in (("", summary.dtype),) if summary.kind is Kind.SERIES else summary.schema or ():
         dtypes[name, seen[name]] = dtype
         seen[name] += 1
     return dtypes
 
 
-def _is_listed_whole(fact: Fact) -> bool:
-    return fact.schema is not None and fact.width in (None, len(fact.schema))
+def _is_listed_whole(summary: Summary) -> bool:
+    return summary.schema is not None and summary.width in (None, len(summary.schema))
 
 
-def _column_differences(old: Fact, new: Fact, sharing: Sharing) -> list[str]:
+def _column_differences(old: Summary, new: Summary, sharing: Sharing) -> list[str]:
     if new.kind is Kind.SERIES:
         return []
     was, now = _keyed(old), _keyed(new)

@@ -19,19 +19,8 @@ from itertools import islice
 from pathlib import Path
 
 from ipy_agent.core.text import count, some
-from ipy_agent.data.objects import (
-    Kind,
-    first_items,
-    listed,
-    own_library,
-    type_of,
-    user_variables,
-)
-from ipy_agent.data.tables import (
-    Schema,
-    known_schema,
-    table_of,
-)
+from ipy_agent.data.objects import Kind, first_items, listed, own_library, type_of, user_variables
+from ipy_agent.data.tables import Schema, known_schema, table_of
 from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.kernel.shell import Shell
 
@@ -54,7 +43,7 @@ _QUOTED = re.compile(r"""`([^`\n]{1,80})`|"([^"\n]{1,80})"|(?<!\w)'([^'\n]{1,80}
 
 @dataclass(frozen=True)
 class Sharing:
-    """What the model may be told. Labels are given as text, as a `Fact` holds them."""
+    """What the model may be told: all values, or only those labels that `is_name`. A label is given as its text."""
 
     values: bool
     is_name: Callable[[str], bool] = lambda _: False
@@ -67,7 +56,7 @@ class Sharing:
         return label if self.allows(label) else WITHHELD
 
     def some(self, labels: Sequence[str], most: int) -> str:
-        """The first few that may go, and how many others there are: "age, fare and 3 more"."""
+        """The first few labels that may be told, and how many others there are: "age, fare and 3 more"."""
         shown = [label for label in labels if self.allows(label)]
         if len(shown) == len(labels):
             return some(shown, most)
@@ -86,7 +75,7 @@ class Sharing:
         return f"{text}, {counted}" if shown else ", ".join(filter(None, [counted, text]))
 
     def dtype(self, dtype: str) -> str:
-        """The fields of a struct are labels too."""
+        """The dtype as it may be told. The field names of a struct are labels too, and may have to be withheld."""
         if self.values or not (nested := _NESTED_TYPE.search(dtype)):
             return dtype
         fields = _FIELD.findall(dtype)
@@ -102,21 +91,22 @@ class KnownNames:
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self._code = _Code()
+        self._code = _CodeFacts()
         self._unread: set[str] = set()
         self._read: set[int] = set()
-        self._columns: set[str] = set()  # of files and loaded tables, without case and punctuation
+        self._columns: set[str] = set()  # the columns of files and loaded tables, without case and punctuation
         self._files: dict[str, tuple[int, int]] = {}
 
     def saw_code(self, source: str) -> None:
-        """For code that IPython's history does not hold."""
+        """Take note of code that the agent runs, which IPython's history may not hold."""
         self._unread.add(source)
 
     def saw_prompt(self, prompt: str) -> None:
+        """Take the words that the user's prompt quotes to be names."""
         self._code.labels.update("".join(groups) for groups in _QUOTED.findall(prompt[:_MAX_CODE]))
 
     def sharing(self) -> Sharing:
-        """Takes in what has run since the last call. Call it on the main thread."""
+        """What may be told under `schema`, given all the code that has run so far. Call it on the main thread."""
         self._read_code()
         variables = user_variables(self._shell)
         written = self._written(variables)
@@ -138,7 +128,7 @@ class KnownNames:
         return delimiter, names
 
     def _is_name(self, label: str) -> bool:
-        if label in self._code.labels or _plain(label) in self._columns or _LIBRARY_NAMES.fullmatch(label):
+        if label in self._code.labels or _normalized(label) in self._columns or _LIBRARY_NAMES.fullmatch(label):
             return True
         if label.startswith(("(", "'", '"')):  # The levels of a MultiIndex, or a name with a space at its end.
             with suppress(ValueError, SyntaxError):
@@ -149,7 +139,7 @@ class KnownNames:
         return bool(stem and _LIBRARY_NAMES.fullmatch(suffix) and self._is_name(stem))
 
     def _learn(self, names: Iterable[str]) -> None:
-        self._columns.update(filter(None, map(_plain, names)))
+        self._columns.update(filter(None, map(_normalized, names)))
 
     def _read_code(self) -> None:
         sources, self._unread = [*self._shell.history_manager.input_hist_raw, *self._unread], set()
@@ -159,18 +149,19 @@ class KnownNames:
                 self._code.read(source)
 
     def _written(self, variables: dict[str, object]) -> set[str]:
-        """The names of the files that code has saved: their headers are only as good as the tables they came from."""
+        """The names of the files that code has saved. Their headers may have been made from values."""
         return {Path(path).name for path in _paths(self._code.writes, variables)}
 
     def _read_file(self, path: str) -> None:
         file = Path(os.path.expanduser(path))  # noqa: PTH111 (unlike Path's, it leaves an unknown ~user alone)
-        with suppress(Exception):  # Most candidates are no file, and a damaged file vouches for nothing.
+        with suppress(Exception):  # Most of these paths are no file, and a damaged file gives no names.
             status = file.stat()
             if file.is_file() and self._files.get(path) != (state := (status.st_mtime_ns, status.st_size)):
                 self._files[path] = state
                 self._learn(_file_columns(file))
 
-    def _read_table(self, value: object, calls: list["_Call"]) -> None:
+    def _read_table(self, value: object, calls: list["_FileCall"]) -> None:
+        """Learn the columns of a table that `calls` loaded, unless they may really be its first row of data."""
         schema: Schema = ()
         with suppress(Exception):  # Not a table after all, or half built.
             if type_of(value).kind is Kind.TABLE:
@@ -189,8 +180,8 @@ class KnownNames:
         self._learn(names)
 
 
-def _plain(label: str) -> str:
-    """Tidying the names, as from "Unit Price" to unit_price, leaves them names."""
+def _normalized(label: str) -> str:
+    """A label without case and punctuation, so that tidying "Unit Price" to unit_price leaves it a known name."""
     return "".join(filter(str.isalnum, label.casefold()))
 
 
@@ -210,14 +201,14 @@ def _file_columns(file: Path) -> list[str]:
 
 
 def _header(start: str) -> tuple[str, list[str]]:
-    """The delimiter and the first row, which counts only if it is plainly not one more row of data."""
+    """A CSV file's delimiter and first row. The row is given only if it is plainly a header, and not more data."""
     delimiter = max(",;\t|", key=start.partition("\n")[0].count)
     try:
         rows = list(islice(filter(None, csv.reader(io.StringIO(start), delimiter=delimiter)), 21))
     except csv.Error:
         return delimiter, []
     names, *body = rows or [[]]
-    body = body[:-1] or body  # The last may be cut short.
+    body = body[:-1] or body  # The last row may be cut short.
     if not all(names[1:]) or any(map(_is_number, names)) or any(len(row) != len(names) for row in body):
         return delimiter, []
     columns = zip(names, zip(*body, strict=True), strict=False)
@@ -265,22 +256,23 @@ _BINDS_UNSEEN = ("exec", "globals", "run", "store")
 
 
 @dataclass(frozen=True)
-class _Call:
+class _FileCall:
     name: str
     path: tuple[str | ast.Name, ...]  # the strings and variables in its arguments
 
 
 @dataclass
-class _Code:
-    """What is true of all the code together. Order is ignored, since a cell may have failed half way."""
+class _CodeFacts:
+    """What all the code that has run says about labels. Order is ignored, since a cell may have failed half way."""
 
     labels: set[str] = field(default_factory=set)
-    reads: list[_Call] = field(default_factory=list)
-    writes: list[_Call] = field(default_factory=list)
-    sources: dict[str, list[_Call | str]] = field(default_factory=lambda: defaultdict(list))  # loaders and variables
+    reads: list[_FileCall] = field(default_factory=list)
+    writes: list[_FileCall] = field(default_factory=list)
+    # for each variable, the loader calls and the variables that it was assigned from
+    sources: dict[str, list[_FileCall | str]] = field(default_factory=lambda: defaultdict(list))
     relabelled: set[str] = field(default_factory=set)  # variables that may have got labels in any other way
-    fills_tables: bool = False
-    binds_unseen: bool = False
+    fills_tables: bool = False  # Code may have made a database table whose column names are values.
+    binds_unseen: bool = False  # Code may have bound any variable out of sight, as `exec` and `%run` do.
 
     def read(self, source: str) -> None:
         tree = parse_cell(source) if len(source) <= _MAX_CODE else None
@@ -300,18 +292,18 @@ class _Code:
         except RecursionError:
             self.binds_unseen = True
 
-    def as_loaded(self) -> dict[str, list[_Call]]:
+    def as_loaded(self) -> dict[str, list[_FileCall]]:
         """The variables whose labels can only have come from a loader, with the calls that loaded them."""
-        found: dict[str, list[_Call]] = {}
+        found: dict[str, list[_FileCall]] = {}
         for name in () if self.binds_unseen else self.sources:
-            reached: list[_Call | str] = [name]
-            for source in reached:  # The list grows.
+            reached: list[_FileCall | str] = [name]
+            for source in reached:  # The list grows during the loop.
                 if isinstance(source, str):
                     if source in self.relabelled or source not in self.sources:
                         break
                     reached += [more for more in self.sources[source] if more not in reached]
             else:
-                if calls := [source for source in reached if isinstance(source, _Call)]:
+                if calls := [source for source in reached if isinstance(source, _FileCall)]:
                     found[name] = calls
         return found
 
@@ -335,7 +327,7 @@ class _Code:
         self.labels.update(re.findall(r"[^\W\d]\w*", bare), re.findall(r'"([^"]+)"', bare))
         self.fills_tables |= bool(_SQL_FROM_VALUES.search(text[:5_000]))
         files = self.writes if text.lstrip()[:4].lower() == "copy" else self.reads
-        files += [_Call("sql", (path,)) for path in _SQL_STRING.findall(text)[:_MAX_FILES]]
+        files += [_FileCall("sql", (path,)) for path in _SQL_STRING.findall(text)[:_MAX_FILES]]
 
     def _read_call(self, node: ast.Call) -> None:
         call = _call(node)
@@ -358,7 +350,7 @@ class _Code:
             self.reads.append(call)
 
     def _keeps_labels(self, name: ast.Name, parent: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
-        """Whether this mention leaves the variable with only the labels of its sources, which are noted."""
+        """Whether this use of a variable cannot give it new labels. For an assignment, this also notes the sources."""
         if isinstance(name.ctx, ast.Store):
             if not isinstance(parent, ast.Assign) or len(parent.targets) > 1:
                 return False
@@ -379,7 +371,7 @@ class _Code:
         return isinstance(parent, ast.Subscript | ast.Expr | ast.Delete)
 
 
-def _sources(node: ast.expr) -> Iterator[_Call | str | None]:
+def _sources(node: ast.expr) -> Iterator[_FileCall | str | None]:
     """The loaders and variables whose labels this table has. None stands for any other origin."""
     match node:
         case ast.Name(name):
@@ -401,13 +393,13 @@ def _sources(node: ast.expr) -> Iterator[_Call | str | None]:
             yield None
 
 
-def _call(node: ast.Call) -> _Call:
+def _call(node: ast.Call) -> _FileCall:
     name = node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", "")
     paths = [
         *node.args[:2],
         *(option.value for option in node.keywords if re.search("path|file|source", option.arg or "")),
     ]
-    return _Call(name, tuple(part for path in paths for part in _path_parts(path)))
+    return _FileCall(name, tuple(part for path in paths for part in _path_parts(path)))
 
 
 def _path_parts(node: ast.AST) -> Iterator[str | ast.Name]:
@@ -423,7 +415,7 @@ def _strings(node: ast.AST) -> Iterator[str]:
     return (part for part in _path_parts(node) if isinstance(part, str))
 
 
-def _paths(calls: Iterable[_Call], variables: dict[str, object]) -> set[str]:
+def _paths(calls: Iterable[_FileCall], variables: dict[str, object]) -> set[str]:
     """Every path that the calls may mean: each string alone, and all of them joined."""
     paths: set[str] = set()
     for call in calls:

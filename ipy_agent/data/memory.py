@@ -11,7 +11,7 @@ _NO_LIMIT = 2**62  # Version 1 writes "none" as a huge number.
 
 
 def free_memory() -> int:
-    """In bytes: the least that the machine, the container and the process's own limit leave."""
+    """The bytes that are left: the least under the limits of the machine, the container and the process."""
     import psutil
 
     room = [psutil.virtual_memory().available, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]
@@ -25,7 +25,7 @@ def free_memory() -> int:
 
 
 def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:
-    """What is left under the limit of our control group, and under that of each group above it."""
+    """The bytes left under the limit of our control group, and under that of each group above it."""
     try:
         lines = membership.read_text("utf-8", "surrogateescape").splitlines()
     except OSError:

@@ -1,4 +1,4 @@
-"""Reading the user's objects without running their code, or importing their libraries."""
+"""Telling what kind of object a value is, and reading it, without running the user's code or importing a library."""
 
 import re
 import sys
@@ -6,12 +6,22 @@ import weakref
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from itertools import islice
+from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from ipy_agent.core.introspection import ABSENT, ancestry, as_base, attributes, class_name, instance_dict, package
+from ipy_agent.core.introspection import (
+    ABSENT,
+    ancestry,
+    as_base,
+    attributes,
+    class_name,
+    instance_dict,
+    members,
+    package,
+)
 from ipy_agent.kernel.shell import Shell
 
-# Kinds of value, told by the names of their classes
+# A value's kind is told by the names of its classes, so that no library has to be imported.
 
 
 class Kind(Enum):
@@ -91,18 +101,19 @@ _KINDS = {
 }
 
 
-class Type(NamedTuple):
+class TypeInfo(NamedTuple):
     kind: Kind
-    name: str  # of the value's own class
-    library: str  # whose class it is, or derives from
-    known_as: str  # the name of that class
-    depth: int  # how many classes from elsewhere come before the library's
+    name: str  # the name of the value's own class
+    library: str  # the library whose class it is, or derives from
+    known_as: str  # the name of that library's class
+    depth: int  # how many subclasses from elsewhere lie between; 0 if the value is the library's own
 
 
-_seen: dict[int, tuple[Type, object]] = {}
+_seen: dict[int, tuple[TypeInfo, object]] = {}
 
 
-def type_of(value: object) -> Type:
+def type_of(value: object) -> TypeInfo:
+    """Cached for each class, for as long as the class lives."""
     cls = type(value)
     key = id(cls)
     if seen := _seen.get(key):
@@ -124,16 +135,35 @@ def library_class(value: object) -> type:
     return ancestry(type(value))[depth] if depth else type(value)
 
 
-def _classify(cls: type) -> Type:
+def without_subclass(value: object) -> Any:
+    """An object of `library_class(value)` over the same data, whose methods are safe to call."""
+    return as_base(value, library_class(value))
+
+
+def declared_names(cls: type) -> set[str]:
+    """The attribute names that appear in the class's own code, and so cannot have been made from data."""
+    names: set[str] = set()
+    for base in ancestry(cls):
+        for name, member in members(base).items():
+            if type(member) is FunctionType:
+                names.update(member.__code__.co_names)
+            elif type(member) is MemberDescriptorType:
+                names.add(name)
+            elif name in ("__annotations__", "__dataclass_fields__") and type(member) is dict:
+                names.update(key for key in member if type(key) is str)
+    return names
+
+
+def _classify(cls: type) -> TypeInfo:
     names = [(package(base), class_name(base)) for base in ancestry(cls)]
     for library, name in names:
         if kind := _KINDS.get((library, name)):
             depth = [owner for owner, _ in names].index(library)
-            return Type(kind, class_name(cls), library, name, depth)
-    return Type(Kind.OTHER, class_name(cls), package(cls), class_name(cls), 0)
+            return TypeInfo(kind, class_name(cls), library, name, depth)
+    return TypeInfo(Kind.OTHER, class_name(cls), package(cls), class_name(cls), 0)
 
 
-# The user's names, apart from IPython's
+# The user's variables, apart from those that IPython adds
 
 _BOOKKEEPING = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
 
@@ -167,7 +197,7 @@ def first_items(container: Any, limit: int) -> list[Any]:
 
 
 def windows(total: int, limit: int) -> list[slice]:
-    """All of `total` positions, or runs spread from the first to the last that hold about `limit` of them."""
+    """Slices that cover all `total` positions or, past `limit`, about that many, spread from the first to the last."""
     if total <= limit:
         return [slice(0, total)]
     width = max(limit // _WINDOWS, 1)
@@ -183,8 +213,8 @@ _MAX_INT_BITS = 256
 _MAX_LABEL = 80
 
 
-def literal(value: Any, limit: int = 60) -> str | None:
-    """None if the value is not a scalar or a string, or if only the user's code could show it."""
+def scalar_text(value: Any, limit: int = 60) -> str | None:
+    """A scalar or a string as text. None for any other value, or if showing it would run the user's code."""
     found = type_of(value)
     if found.kind is Kind.TEXT:
         return _quoted(value, limit)
@@ -200,6 +230,7 @@ def literal(value: Any, limit: int = 60) -> str | None:
 
 
 def is_standard_zone(zone: object) -> bool:
+    """Whether the time zone is a library's. Showing a time in a zone of the user's own would run their code."""
     return zone is None or own_library(zone) in _TIME_ZONE_PACKAGES
 
 
@@ -208,25 +239,26 @@ def label(value: Any) -> str:
     if type(value) is str and len(value) <= _MAX_LABEL and value.isprintable() and value == value.strip():
         return value
     if type(value) is tuple:
-        return "(" + ", ".join(literal(part) or f"<{type_of(part).name}>" for part in value[:8]) + ")"
-    return literal(value, _MAX_LABEL) or f"<{type_of(value).name}>"
+        return "(" + ", ".join(scalar_text(part) or f"<{type_of(part).name}>" for part in value[:8]) + ")"
+    return scalar_text(value, _MAX_LABEL) or f"<{type_of(value).name}>"
 
 
 def cut(text: str, limit: int) -> str:
-    """Never ends inside a word: the masks that hide keys on their way out would not know half of one."""
+    """Shorten `text` between words, since half of a secret key would not be recognised and masked."""
     return text if len(text) <= limit else _LAST_WORD.sub("", text[:limit]) + "…"
 
 
 def listed(items: Sequence[str], room: int, total: int | None = None) -> str:
-    """As many as fit in `room` characters, and how many of the `total` are left."""
+    """Join as many items as fit in `room` characters, and say how many of the `total` are left out."""
     shown = []
     for item in items:
         room -= len(item) + 2
         if room < 0:
             break
         shown.append(item)
-    rest = (total or len(items)) - len(shown)
-    return ", ".join(shown + [f"… {rest:,} more"] * (rest > 0))
+    if (rest := (total or len(items)) - len(shown)) > 0:
+        shown.append(f"… {rest:,} more")
+    return ", ".join(shown)
 
 
 def _quoted(value: Any, limit: int) -> str:
@@ -252,6 +284,7 @@ def mask_of(value: object) -> Any:
 
 
 def is_on_disk(value: object) -> bool:
+    """Whether the array is mapped from a file."""
     return instance_dict(value).get("_mmap") is not None
 
 
@@ -267,10 +300,6 @@ def plain_tensor(tensor: Any) -> Any:
         return None
     is_dense = tensor.layout is sys.modules["torch"].strided and not (tensor.is_quantized or tensor.is_nested)
     return tensor.detach() if is_dense and not tensor.is_meta else None
-
-
-def plain_sparse(value: object) -> Any:
-    return as_base(value, library_class(value))
 
 
 def xarray_variables(value: object) -> dict[Any, Any]:
@@ -289,13 +318,14 @@ def loaded_data(variable: object) -> Any:
 
 # scikit-learn estimators
 
+STEP_LISTS = ("steps", "transformers_", "transformers", "transformer_list", "estimators")
 _MAX_STEPS = 50
 
 
 def steps(estimator: object) -> list[tuple[Any, ...]]:
     """The (name, estimator, …) entries of a pipeline, column transformer, union or ensemble."""
     stored = instance_dict(estimator)
-    for name in ("steps", "transformers_", "transformers", "transformer_list", "estimators"):
+    for name in STEP_LISTS:
         if type_of(stored.get(name)).kind is Kind.SEQUENCE:
             entries = first_items(stored[name], _MAX_STEPS)
             return [entry for entry in entries if type(entry) is tuple and len(entry) > 1 and type(entry[0]) is str]
@@ -303,7 +333,7 @@ def steps(estimator: object) -> list[tuple[Any, ...]]:
 
 
 def is_fitted(estimator: object) -> bool:
-    """By scikit-learn's convention: what is learned has a name that ends in an underscore."""
+    """Goes by scikit-learn's convention, in which fitting adds attributes whose names end in an underscore."""
     if "steps" in instance_dict(estimator):
         models = [model for _, model, *_ in steps(estimator) if type_of(model).kind is Kind.ESTIMATOR]
         return bool(models) and is_fitted(models[-1])

@@ -1,13 +1,22 @@
-"""Tables and series of pandas, polars, Arrow and the lazy engines, all seen as named columns of one length."""
+"""One interface to the tables and series of pandas, polars and Arrow, and the schemas of lazy queries."""
 
 import importlib
 import re
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
-from ipy_agent.core.introspection import as_base, attributes, instance_dict
-from ipy_agent.data.objects import Kind, cut, is_standard_zone, label, library_class, own_library, type_of
+from ipy_agent.core.introspection import attributes, instance_dict
+from ipy_agent.data.objects import (
+    Kind,
+    cut,
+    is_standard_zone,
+    label,
+    own_library,
+    type_of,
+    without_subclass,
+)
 
 Schema = tuple[tuple[str, str], ...]  # each column's name and dtype
 
@@ -20,13 +29,13 @@ class Table(Protocol):
     width: int
 
     def schema(self, limit: int) -> Schema:
-        """The column of a series has no name, because that is often a row's label."""
+        """The first `limit` columns. A series' column is given no name, since that is often the label of a row."""
 
     def column(self, position: int) -> "Column | None":
-        """None if reading it would run the user's code."""
+        """The column, or None if reading it would run the user's code."""
 
     def size(self) -> int:
-        """Bytes in memory, estimated from a part."""
+        """The bytes in memory, estimated from a sample."""
 
 
 def table_of(value: object) -> Table:
@@ -40,6 +49,11 @@ def _spread(width: int) -> range:
     return range(0, width, width // _SIZED_COLUMNS + 1)
 
 
+def _scaled_size(sizes: Sequence[float], width: int, rows: int = 0) -> int:
+    """A table's size from those of a few columns. Give `rows` if only the first `_SIZED_ROWS` were measured."""
+    return int(sum(sizes) * width / max(len(sizes), 1) * max(rows / _SIZED_ROWS, 1))
+
+
 def _bytes(array: Any) -> float:
     if array_dtype(array) not in ("object", "string") or not len(array) or hasattr(array, "_pa_array"):
         return float(array.nbytes)
@@ -48,7 +62,7 @@ def _bytes(array: Any) -> float:
 
 
 class PandasTable:
-    """Reads the block manager: no subclass overrides it, and it answers for a few columns without touching the rest."""
+    """Reads pandas' block manager, which no subclass overrides, and which gives a few columns without the rest."""
 
     def __init__(self, value: Any) -> None:
         found = type_of(value)
@@ -78,7 +92,7 @@ class PandasTable:
 
     def size(self) -> int:
         sizes = [_bytes(array) for array in map(self._array, _spread(self.width)) if is_readable(array)]
-        return int(sum(sizes) * self.width / max(len(sizes), 1))
+        return _scaled_size(sizes, self.width)
 
     def series(self, position: int) -> object:
         column = self._manager.iget(position)
@@ -96,7 +110,7 @@ class PandasTable:
 
 class _PolarsTable:
     def __init__(self, value: Any) -> None:
-        plain = as_base(value, library_class(value))
+        plain = without_subclass(value)
         self._is_series = type_of(value).kind is Kind.SERIES
         self._frame = plain.to_frame() if self._is_series else plain
         self.rows, self.width = self._frame.shape
@@ -110,7 +124,7 @@ class _PolarsTable:
 
     def size(self) -> int:
         sizes = [self._frame.to_series(at).slice(0, _SIZED_ROWS).estimated_size() for at in _spread(self.width)]
-        return int(sum(sizes) * self.width / max(len(sizes), 1) * max(self.rows / _SIZED_ROWS, 1))
+        return _scaled_size(sizes, self.width, self.rows)
 
 
 class _ArrowTable:
@@ -132,7 +146,7 @@ class _ArrowTable:
 
     def size(self) -> int:
         sizes = [self._array(position).slice(0, _SIZED_ROWS).nbytes for position in _spread(self.width)]
-        return int(sum(sizes) * self.width / max(len(sizes), 1) * max(self.rows / _SIZED_ROWS, 1))
+        return _scaled_size(sizes, self.width, self.rows)
 
     def _array(self, position: int) -> Any:
         return self._value if self._is_series else self._value.column(position)
@@ -143,20 +157,20 @@ class _ArrowTable:
 
 class Column(Protocol):
     def cells(self, rows: slice) -> list[Any]:
-        """As Python objects, which may be the user's own."""
+        """The values as Python objects, which may be of the user's own classes."""
 
     def missing(self, rows: slice) -> int | None:
-        """None if only the cells can tell."""
+        """The number of missing values, or None if they can only be counted by going through `cells`."""
 
     def extremes(self, rows: slice) -> list[Any] | None:
-        """The least and the greatest value; nothing if all are missing; None unless they are numbers or times."""
+        """The least and the greatest value. Empty if all are missing, and None unless they are numbers or times."""
 
     def stored(self) -> Any:
         """The library's own array, not a copy."""
 
 
 def is_readable(array: Any) -> bool:
-    """False for an array or index of the user's own class, or in their own time zone."""
+    """False for an array or index whose class or time zone is the user's own, since reading it would run their code."""
     library = own_library(array)
     if library != "pandas":
         return library == "numpy"
@@ -169,7 +183,7 @@ def array_dtype(array: Any) -> str:
 
 
 class PandasColumn:
-    """Over a numpy array, an extension array or an index."""
+    """Wraps a numpy array, a pandas extension array or an index."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -245,20 +259,19 @@ class ArrowColumn:
 # Dask, Spark, DuckDB and lazy polars
 
 
-def plain_query(value: object) -> Any:
-    return as_base(value, library_class(value))
-
-
 def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
-    """The number of columns and the first of them. Spark would have to ask its driver, and polars to open files."""
+    """A lazy query's number of columns and its first `limit` columns, if they are known without any work.
+
+    None for Spark, which would have to ask its driver, and for polars, which would have to open files.
+    """
     found = type_of(value)
     if found.library == "duckdb":
         # From DuckDB 2 on, asking for `columns` binds the query again if the catalog has changed.
-        relation = plain_query(value)
+        relation = without_subclass(value)
         names, types = attributes(value).get("_schema") or (relation.columns, relation.types)
         return len(names), tuple(zip(map(label, names[:limit]), map(dtype_name, types), strict=False))
     if found.library.startswith("dask") and found.known_as in ("DataFrame", "Series"):
-        empty = table_of(plain_query(value)._meta)
+        empty = table_of(without_subclass(value)._meta)
         return empty.width, empty.schema(limit)
     return None
 
@@ -291,6 +304,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def without_members(sql_type: str) -> str:
+    """An SQL type without the members of its ENUMs, which are values from the data."""
     return cut(_SQL_ENUM.sub("ENUM", sql_type), _MAX_LENGTH)
 
 

@@ -78,7 +78,9 @@ def _run_and_report(
     output = output.noting("; ".join(for_model)).noting(execution.caveat)
     if error in _NO_SUCH_COLUMN:
         names = names_in(code)
-        output = output.noting(data.columns_of(data.survey(context.shell), names.uses | names.defines, sharing))
+        output = output.noting(
+            data.columns_of(data.summarize_variables(context.shell), names.uses | names.defines, sharing)
+        )
     return replace(output, findings=tuple(changes))
 
 

@@ -5,19 +5,29 @@ import inspect
 import pytest
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.data import EVERYTHING, Sharing, change_of, describe, news, outline, suggestions, survey, user_variables
+from ipy_agent.data import (
+    EVERYTHING,
+    Sharing,
+    change_of,
+    describe,
+    outline,
+    suggestions,
+    summarize_variables,
+    user_variables,
+    variables_note,
+)
 from ipy_agent.safety.secrets import MASK, Secrets
 from tests.data.samples import TRAPS, WITH_CANARIES
 
 
 def everything_said(shell, values):
     sharing = Sharing(values, is_name=lambda label: not has_canary(label))
-    quick = survey(shell)
+    quick = summarize_variables(shell)
     said = {name: describe(name, shell, sharing) for name in user_variables(shell)}
     assert not [text for text in said.values() if "failed with" in text]
     for name, value in user_variables(shell).items():
         said[f"a change to {name}"] = change_of(name, outline(value), value, True, lambda _: True).text(sharing)
-    return said | {"the note": news(None, quick, sharing), "the prompts": " ".join(suggestions(quick))}
+    return said | {"the note": variables_note(None, quick, sharing), "the prompts": " ".join(suggestions(quick))}
 
 
 def is_data(value):

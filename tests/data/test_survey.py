@@ -6,7 +6,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from ipy_agent.data import EVERYTHING, Sharing, news, suggestions, survey, user_variables
+from ipy_agent.data import EVERYTHING, Sharing, suggestions, summarize_variables, user_variables, variables_note
 
 
 def test_only_the_users_own_names_count(monkeypatch):
@@ -20,7 +20,7 @@ def test_only_the_users_own_names_count(monkeypatch):
 def test_a_survey_keeps_nothing_alive(shell):
     shell.run("class Own: pass\nown = Own(); df = pd.DataFrame({own: [1]}); arr = np.ones(3)")
     references = [weakref.ref(shell.user_ns[name]) for name in ("Own", "own", "df", "arr")]
-    kept = survey(shell)
+    kept = summarize_variables(shell)
     shell.run("del Own, own, df, arr")
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
@@ -29,7 +29,7 @@ def test_a_survey_keeps_nothing_alive(shell):
 
 def test_the_first_note_tells_everything_with_data_first(shell):
     shell.run("df = pd.DataFrame({'a': np.zeros(500_000), 'b': 1}); rate = 0.2\nimport json\ndef clean(): pass")
-    assert news(None, survey(shell), EVERYTHING).splitlines() == [
+    assert variables_note(None, summarize_variables(shell), EVERYTHING).splitlines() == [
         "df: DataFrame, 500,000 rows × 2 columns, 8 MB",
         "  a (float64), b (int64)",
         "rate: float = 0.2",
@@ -39,10 +39,10 @@ def test_the_first_note_tells_everything_with_data_first(shell):
 
 
 def test_a_later_note_tells_only_what_changed(shell):
-    before = survey(shell.run("rows, rate, old, same = [1], 0.2, 1, 2"))
-    assert news(before, survey(shell), EVERYTHING) == ""
+    before = summarize_variables(shell.run("rows, rate, old, same = [1], 0.2, 1, 2"))
+    assert variables_note(before, summarize_variables(shell), EVERYTHING) == ""
     shell.run("rows.append(2); rate = 0.3; del old")
-    assert news(before, survey(shell), Sharing(values=False)).splitlines() == [
+    assert variables_note(before, summarize_variables(shell), Sharing(values=False)).splitlines() == [
         "rows: list, 2 items (1 → 2 items)",
         "rate: float (value changed)",
         "Gone: old",
@@ -52,38 +52,38 @@ def test_a_later_note_tells_only_what_changed(shell):
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("df['b'] = 1; del df['a']", "(added b, removed a)"),
-        ("df['a'] = 0.5", "(retyped a)"),
-        ("df = df[['z', 'a']]", "(columns renamed or reordered)"),
-        ("df = df.a", "(was DataFrame)"),
-        ("grid = grid.reshape(2, 2)", "(was shape (4,))"),
+        ("df['b'] = 1; del df['a']", "(+ column b, − column a)"),
+        ("df['a'] = 0.5", "(column a int64 → float64)"),
+        ("df = df[['z', 'a']]", "(columns reordered)"),
+        ("df = df.a", "(DataFrame → Series, 1 row)"),
+        ("grid = grid.reshape(2, 2)", "(shape (4,) → (2, 2))"),
         ("df = df.copy()", "(replaced)"),
     ],
 )
 def test_a_later_note_says_how_a_variable_changed(shell, code, expected):
-    before = survey(shell.run("df, grid = pd.DataFrame({'a': [1], 'z': 2}), np.ones(4)"))
-    assert expected in news(before, survey(shell.run(code)), EVERYTHING)
+    before = summarize_variables(shell.run("df, grid = pd.DataFrame({'a': [1], 'z': 2}), np.ones(4)"))
+    assert expected in variables_note(before, summarize_variables(shell.run(code)), EVERYTHING)
 
 
 def test_the_note_is_bounded_and_says_what_it_left_out(shell):
     shell.run("wide = pd.DataFrame(np.zeros((2, 50_000)))")
     shell.user_ns |= {f"number_{n}": n for n in range(30_000)} | {f"function_{n}": len for n in range(500)}
     shell.run("newest = wide.copy()")
-    note = news(None, survey(shell), EVERYTHING)
+    note = variables_note(None, summarize_variables(shell), EVERYTHING)
     assert len(note) <= 2_500
     assert note.startswith("newest: DataFrame, 2 rows × 50,000 columns")
     assert "Left out for room" in note
 
 
 def test_tables_beyond_the_budget_for_columns_are_not_taken_for_changed(shell):
-    before = survey(shell.run("for n in range(200): globals()[f'df{n}'] = pd.DataFrame({'a': [1]})"))
-    after = survey(shell.run("extra = df0.copy()"))
-    assert news(before, after, EVERYTHING) == "extra: DataFrame, 1 row × 1 column\n  a (int64)"
+    before = summarize_variables(shell.run("for n in range(200): globals()[f'df{n}'] = pd.DataFrame({'a': [1]})"))
+    after = summarize_variables(shell.run("extra = df0.copy()"))
+    assert variables_note(before, after, EVERYTHING) == "extra: DataFrame, 1 row × 1 column\n  a (int64)"
 
 
 def test_a_half_built_object_is_known_by_its_type(shell):
-    now = survey(shell.run("broken = object.__new__(pd.DataFrame)"))
-    assert "broken: DataFrame" in news(None, now, EVERYTHING)
+    now = summarize_variables(shell.run("broken = object.__new__(pd.DataFrame)"))
+    assert "broken: DataFrame" in variables_note(None, now, EVERYTHING)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,6 @@ def test_a_half_built_object_is_known_by_its_type(shell):
     ],
 )
 def test_suggestions_fit_the_data(shell, code, expected):
-    prompts = suggestions(survey(shell.run(code)))
+    prompts = suggestions(summarize_variables(shell.run(code)))
     assert expected in prompts
     assert len(set(prompts)) == 3

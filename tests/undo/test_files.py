@@ -21,6 +21,7 @@ import pytest
 
 from ipy_agent import AgentError
 from ipy_agent.core.fileio import state_folder, write_atomically
+from ipy_agent.settings import Options
 from ipy_agent.undo.files import copies, filesystem, snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import Screen, say
@@ -321,7 +322,7 @@ def test_what_the_user_did_between_steps_stays(project, server):
     a = project.put("a.py", LINES)
     commands = ["sed -i 's/line 3$/first/' a.py", "sed -i 's/line 15/second/' a.py"]
     server.script(*(calls("run_command", command=command) for command in commands), says("Done."))
-    project.agent.submit("Go on.", EditsBeforeAnswering(["y", "y"]))
+    project.agent.submit("Go on.", EditsBeforeAnswering(["y", "y"]), Options())
     assert "second" in a.read_text()
     assert files_left(project.undo("y")) == []
     assert (a.read_text(), stat.S_IMODE(a.stat().st_mode)) == (LINES.replace("line 9", "mine"), 0o700)

@@ -11,7 +11,7 @@ from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Answer, Event, Question
 from ipy_agent.core.magic_syntax import MAX_PROMPT
 from ipy_agent.core.text import dollars, shorten, visible
-from ipy_agent.data import suggestions, survey
+from ipy_agent.data import suggestions, summarize_variables
 from ipy_agent.kernel import compat
 from ipy_agent.message_queue import MessageQueue
 from ipy_agent.notebook.base import FrontendInfo
@@ -188,7 +188,9 @@ class Panel:
 
     def _suggest(self) -> None:
         if self._transcript.state.get("fresh"):
-            self._transcript.set(suggestions=[visible(prompt) for prompt in suggestions(survey(self._shell))])
+            self._transcript.set(
+                suggestions=[visible(prompt) for prompt in suggestions(summarize_variables(self._shell))]
+            )
 
     def _copy(self, *, update: bool) -> None:
         if self._copy_id:

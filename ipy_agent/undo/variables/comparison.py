@@ -161,12 +161,12 @@ class StepComparison:
     def _change(self, name: str, below_frames: set[int]) -> data.Change:
         found, value = self.found[name], self.snapshot.value(name)
         if found.created:
-            return data.Change(name, None, data.fact_of(value))
+            return data.Change(name, None, data.summarize(value))
         outline = self._outline_before(name)
         if value is ABSENT:
-            return data.Change(name, outline.fact, None)
+            return data.Change(name, outline.summary, None)
         if found.why_lost:  # Its old contents are not there to compare with.
-            outline = data.Outline(outline.fact)
+            outline = data.Outline(outline.summary)
         in_place = bool(found.ids) or not found.rebound
         return data.change_of(name, outline, value, in_place, lambda column: self._was_written(column, below_frames))
 

@@ -1,17 +1,21 @@
-"""Finding the object that a name such as `data['train']` or `model.coef_` means, with no code run."""
+"""The `inspect_variable` tool's answer: find the object that a name such as `data['train']` means, and describe it."""
 
 import ast
 import difflib
+import warnings
 from collections.abc import Iterable, Mapping
-from types import FunctionType, MemberDescriptorType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.introspection import ABSENT, ancestry, as_base, attributes, class_attribute, instance_dict, members
-from ipy_agent.core.text import shorten
+from ipy_agent.core.introspection import ABSENT, attributes, class_attribute, instance_dict
+from ipy_agent.core.text import clip, shorten
+from ipy_agent.data import describe_data, describe_python
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (
     Kind,
+    cut,
+    declared_names,
     first_items,
     label,
     length_of,
@@ -20,13 +24,17 @@ from ipy_agent.data.objects import (
     plain_array,
     steps,
     type_of,
+    user_variables,
+    without_subclass,
     xarray_variables,
 )
-from ipy_agent.data.tables import (
-    PandasTable,
-    table_of,
-)
+from ipy_agent.data.summary import summarize
+from ipy_agent.data.tables import PandasTable, table_of
+from ipy_agent.kernel.shell import Shell
+from ipy_agent.safety.secret_names import is_secret
 
+MAX_LENGTH = 6_000  # characters of a description
+_DESCRIBERS = describe_python.DESCRIBERS | describe_data.DESCRIBERS
 _MAX_NAME = 500
 _MAX_SEARCHED = 1_000_000  # keys or columns
 _MAX_COMPARED = 5_000  # names, for suggestions
@@ -34,8 +42,30 @@ _CODE = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS)
 _USE_CODE = "Use run_python for that."
 
 
-def look_up(name: str, variables: Mapping[str, object], sharing: Sharing) -> tuple[object, object]:
-    """The object, and the last name or key on the way to it."""
+def describe(name: str, shell: Shell, sharing: Sharing) -> str:
+    """Describe the object that `name` means, for the model.
+
+    None of the user's code runs. Unless `sharing.values`, only names, types, shapes and missing counts are told.
+    """
+    value, last_name = _look_up(name, user_variables(shell), sharing)
+    summary = summarize(value, columns=1)
+    lines = [f"{name.strip()}: {summary.text(sharing)}"]
+    is_series = summary.kind is Kind.SERIES and summary.length
+    if is_secret(last_name, value) or (is_series and describe_data.holds_secrets(last_name, table_of(value).column(0))):
+        return f"{lines[0]}\nIts name suggests a secret, so the value is not shown."
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            for line in _DESCRIBERS[summary.type.kind](value, sharing):
+                lines.append(cut(line, MAX_LENGTH - 500))
+    except Exception as error:  # The message is left out, since it may quote data.
+        lines.append(f"Reading further failed with {type(error).__name__}. Use run_python to look at it.")
+    if not sharing.values and summary.kind not in _CODE:
+        lines.append("Values are withheld, as are labels that may be values: the user shares only the schema.")
+    return clip("\n".join(lines), MAX_LENGTH, "Inspect a part of it, or use run_python.")
+
+
+def _look_up(name: str, variables: Mapping[str, object], sharing: Sharing) -> tuple[object, object]:
+    """The object that `name` means, and the last name or key on the way to it. None of the user's code runs."""
     root, path = _parse(name)
     if root not in variables:
         raise ToolError(
@@ -47,21 +77,8 @@ def look_up(name: str, variables: Mapping[str, object], sharing: Sharing) -> tup
     return value, last
 
 
-def declared_names(cls: type) -> set[str]:
-    """The attributes that the class's own code names."""
-    names: set[str] = set()
-    for base in ancestry(cls):
-        for name, member in members(base).items():
-            if type(member) is FunctionType:
-                names.update(member.__code__.co_names)
-            elif type(member) is MemberDescriptorType:
-                names.add(name)
-            elif name in ("__annotations__", "__dataclass_fields__") and type(member) is dict:
-                names.update(key for key in member if type(key) is str)
-    return names
-
-
 def _parse(name: str) -> tuple[str, list[tuple[str, bool, Any]]]:
+    """The variable, and for each step from it: the source so far, whether the step is an attribute, and its key."""
     path: list[tuple[str, bool, Any]] = []
     try:
         node = ast.parse(name.strip(), mode="eval").body if len(name) <= _MAX_NAME else None
@@ -115,11 +132,7 @@ def _attribute(value: Any, owner: str, name: str, sharing: Sharing) -> object:
         raise ToolError(f"{owner} stores no attribute {name}.{_hint(name, known)} If it is computed, use run_python.")
     if found.kind is Kind.MODULE and type_of(item).kind not in _CODE:
         raise ToolError(f"Only a module's functions and classes are shown, and {owner}.{name} is data. {_USE_CODE}")
-    if (
-        name not in stored
-        and type_of(item).name in ("classmethod", "staticmethod")
-        and type_of(item).library == "builtins"
-    ):
+    if name not in stored and (type(item) is classmethod or type(item) is staticmethod):
         return item.__func__
     if name not in stored and type_of(item).kind not in _CODE and class_attribute(type(item), "__get__") is not ABSENT:
         fields = class_attribute(type(value), "_fields")
@@ -136,7 +149,7 @@ def _item(value: Any, owner: str, key: Any, sharing: Sharing) -> object:
         models = {entry[0]: entry[1] for entry in steps(value)}
         return _item(list(models.values()) if type(key) is int else models, owner, key, EVERYTHING)
     if kind is Kind.MAPPING:
-        # A search, because a lookup would call `__eq__` on any key of the user's that has the same hash.
+        # Search the pairs, since a lookup would call `__eq__` on any key of the user's that has the same hash.
         pairs = first_items(value, _MAX_SEARCHED)
         for candidate, item in pairs:
             if _is_same(candidate, key):
@@ -191,12 +204,12 @@ def _column(value: Any, key: object) -> object:
     names = _column_names(value)
     if label(key) not in names:
         return ABSENT
-    position, base = names.index(label(key)), library_class(value)
+    position = names.index(label(key))
     match type_of(value).library:
         case "pandas":
             return PandasTable(value).series(position)
         case "polars":
-            return as_base(value, base).to_series(position)
+            return without_subclass(value).to_series(position)
         case "pyarrow":
             return value.column(position)
-    return as_base(value, base)[key]
+    return without_subclass(value)[key]
