@@ -18,10 +18,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from ipy_agent.core import magic_syntax
 from ipy_agent.core.text import count, some
 from ipy_agent.data.objects import Kind, first_items, listed, own_library, type_of, user_variables
 from ipy_agent.data.tables import Schema, known_schema, table_of
-from ipy_agent.kernel.analysis import parse_cell
+from ipy_agent.kernel.analysis import magic_in, parse_cell
 from ipy_agent.kernel.shell import Shell
 
 WITHHELD = "<label withheld>"
@@ -331,12 +332,10 @@ class _CodeFacts:
 
     def _read_call(self, node: ast.Call) -> None:
         call = _call(node)
-        texts = [value.value for value in node.args if isinstance(value, ast.Constant) and type(value.value) is str]
-        if call.name in ("run_cell_magic", "run_line_magic") and texts:
-            self.binds_unseen |= texts[0] in _BINDS_UNSEEN
-            if texts[0] in ("time", "timeit", "capture", "prun"):
-                self.read(texts[-1])
+        if call.name in ("run_cell_magic", "run_line_magic"):
+            self._read_magic(*magic_in(node))
             return
+        texts = [value.value for value in node.args if isinstance(value, ast.Constant) and type(value.value) is str]
         self.labels.update(texts)
         if _TAKES_LABELS.fullmatch(call.name):
             self.labels.update(text for value in node.args for text in _strings(value))
@@ -348,6 +347,14 @@ class _CodeFacts:
             self.writes.append(call)
         elif _READS_A_FILE.search(call.name):
             self.reads.append(call)
+
+    def _read_magic(self, name: str = "", line: str = "", body: str = "") -> None:
+        """Read the code that a magic such as `%timeit` runs. If that cannot be read, it may have done anything."""
+        self.binds_unseen |= name in _BINDS_UNSEEN
+        if name in magic_syntax.WRAPPERS:
+            for source in (magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), body):
+                self.binds_unseen |= parse_cell(source) is None
+                self.read(source)
 
     def _keeps_labels(self, name: ast.Name, parent: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
         """Whether this use of a variable cannot give it new labels. For an assignment, this also notes the sources."""
