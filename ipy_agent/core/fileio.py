@@ -1,4 +1,4 @@
-"""Writing a file so that it is either wholly old or wholly new."""
+"""Files of our own and plain file handling: atomic writes, where settings and state live, and reading a .env."""
 
 import codecs
 import io
@@ -16,6 +16,7 @@ from typing import BinaryIO
 import platformdirs
 
 DRAFT_PREFIX = ".ipy-agent-"
+_MAX_SETTINGS_BYTES = 1_000_000
 
 
 def draft_name() -> str:
@@ -91,15 +92,12 @@ def _overwrite(path: Path, data: bytes) -> None:
         raise
 
 
-# Where our own files live. Those who write there and the gate that guards it must agree.
-
-
 def settings_folder() -> Path:
     return _own_folder("XDG_CONFIG_HOME", platformdirs.user_config_path)
 
 
 def state_folder() -> Path:
-    """Where records live that belong to no workspace's files."""
+    """The folder for logs, the trash and undo's copies, outside any workspace."""
     return _own_folder("XDG_STATE_HOME", platformdirs.user_state_path)
 
 
@@ -123,13 +121,12 @@ def _own_folder(variable: str, usual: Callable[..., Path]) -> Path:
     return Path(os.path.expanduser("~"), folder).resolve()  # noqa: PTH111  (Path's raises for a user with no home.)
 
 
-# A private folder that lasts as long as its kernel.
-#
-# A lock shows that the owner lives. A process id would not, where containers or hosts share a home folder.
-
-
 class Lease:
-    """Removes the folders of the same `kind` that dead kernels left. The number in it is this convention's version."""
+    """A private folder that lasts as long as its kernel. Making one removes those of its `kind` that dead kernels left.
+
+    A file lock shows that the owner is alive. A process id would not, where containers or hosts share a home folder.
+    The number in `kind` is the version of this convention.
+    """
 
     def __init__(self, parent: Path, kind: str = "files-1-") -> None:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -144,7 +141,7 @@ class Lease:
                 import fcntl
 
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            lock.write(b"locked")  # Until now, nobody may judge by the lock.
+            lock.write(b"locked")  # Other kernels ignore an empty lock file, since it may not be locked yet.
 
 
 def temporary_lease() -> Lease:
@@ -172,13 +169,8 @@ def _remove(folder: str, lock: BinaryIO, process: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-# Reading a .env file without acting on it.
-
-MAX_BYTES = 1_000_000
-
-
 def dotenv_files(*folders: Path) -> list[Path]:
-    """Those in `folders`, and those that `load_dotenv()` would find, except the one in the user's home."""
+    """The .env files in `folders`, and those that `load_dotenv()` would find, except the one in the user's home."""
     passed = (Path.home().resolve(), *folders)
     with suppress(FileNotFoundError):
         folders += tuple(folder for folder in (Path.cwd(), *Path.cwd().parents) if folder not in passed)
@@ -190,9 +182,9 @@ def read_dotenv(path: Path) -> dict[str, str]:
 
 
 def read_settings_file(path: Path) -> str:
-    """Empty for anything but a small file that can be read."""
+    """The text of a small file such as .env, or "" if it is large, missing or unreadable."""
     try:
-        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        if not path.is_file() or path.stat().st_size > _MAX_SETTINGS_BYTES:
             return ""
         data = path.read_bytes()
     except OSError:
@@ -204,7 +196,7 @@ def read_settings_file(path: Path) -> str:
 def parse_dotenv(text: str) -> dict[str, str]:
     if not text:
         return {}
-    # The bare parser logs nothing and expands no ${NAME}, which could pass one provider's key to another.
+    # Unlike dotenv_values, the parser logs nothing and expands no ${NAME}, which could give one provider another's key.
     from dotenv.parser import parse_stream
 
     bindings = parse_stream(io.StringIO(text))

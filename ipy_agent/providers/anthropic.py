@@ -182,9 +182,9 @@ class _MessagesStream:
 
     def _start(self, index: int, block: Json) -> Iterator[Event]:
         if block["type"] == "tool_use":
-            yield (Waiting(f"Writing {block['name']}"))
+            yield Waiting(f"Writing {block['name']}")
         elif block["type"] == "text" and any(start["type"] == "text" for start in self._starts.values()):
-            yield (TextDelta("\n\n"))
+            yield TextDelta("\n\n")
         self._starts[index] = block
         yield from self._add(index, block)
 
@@ -193,9 +193,9 @@ class _MessagesStream:
             if piece := delta.get(name):
                 self._pieces[index, name].append(piece)
         if text := delta.get("text"):
-            yield (TextDelta(text))
+            yield TextDelta(text)
         if thinking := delta.get("thinking"):
-            yield (ThinkingDelta(thinking))
+            yield ThinkingDelta(thinking)
 
     def _count(self, holder: Json) -> None:
         self._usage |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}

@@ -245,7 +245,7 @@ class _ChatStream:
 
     def _read_reasoning(self, delta: Json) -> Iterator[Event]:
         if thought := delta.get("reasoning") or delta.get("reasoning_content"):
-            yield (ThinkingDelta(thought))
+            yield ThinkingDelta(thought)
         self._reasoning_content += filter(None, [delta.get("reasoning_content")])
         self._extra_content = delta.get("extra_content") or self._extra_content
         for detail in delta.get("reasoning_details") or []:
@@ -255,10 +255,10 @@ class _ChatStream:
         parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
         for part in parts:
             for thought in part.get("thinking") or []:
-                yield (ThinkingDelta(thought.get("text", "")))
+                yield ThinkingDelta(thought.get("text", ""))
             if text := part.get("text"):
                 self.text.append(text)
-                yield (TextDelta(text))
+                yield TextDelta(text)
 
     def _read_call(self, fragment: Json) -> Iterator[Event]:
         function = fragment.get("function") or {}
@@ -269,7 +269,7 @@ class _ChatStream:
             call = _PartialCall(index)
             self.calls.append(call)
         if name and not call.name:
-            yield (Waiting(f"Writing {name}"))
+            yield Waiting(f"Writing {name}")
         call.id, call.name = call.id or call_id, call.name or name
         arguments = function.get("arguments") or ""
         call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))

@@ -93,11 +93,11 @@ class _ResponsesStream:
             case "response.output_text.delta":
                 yield self._streamed(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                yield (ThinkingDelta(event["delta"]))
+                yield ThinkingDelta(event["delta"])
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
-                yield (ThinkingDelta("\n\n"))
+                yield ThinkingDelta("\n\n")
             case "response.output_item.added" if event["item"]["type"] == "function_call":
-                yield (Waiting(f"Writing {event['item']['name']}"))
+                yield Waiting(f"Writing {event['item']['name']}")
             case "response.output_item.added" if event["item"]["type"] == "message" and self.streamed_text:
                 yield self._streamed("\n\n")
             case "response.output_item.done":

@@ -8,8 +8,7 @@ from ipy_agent.tools.code import inspect_variable, run_python
 from ipy_agent.tools.edit_files import delete_file, edit_file, write_file
 from ipy_agent.tools.read_files import list_files, read_file, search_files
 from ipy_agent.tools.shell import check_project, run_command
-from ipy_agent.tools.tasks import tasks
-from ipy_agent.tools.todos import update_todos
+from ipy_agent.tools.tasks import tasks, update_todos
 from ipy_agent.tools.verify import verify_notebook
 
 FOR_SMALL_MODELS = (

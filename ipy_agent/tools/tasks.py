@@ -1,4 +1,7 @@
-"""The `tasks` tool: a lasting list in `.tasks/task.json`, which several kernels and the user may all change."""
+"""The two to-do tools. `update_todos` shows a checklist during one job.
+
+`tasks` keeps a lasting list in `.tasks/task.json`, which several kernels and the user may all change.
+"""
 
 import hashlib
 import json
@@ -16,7 +19,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.events import TICK, Action
+from ipy_agent.core.events import TICK, Action, Todo
 from ipy_agent.core.fileio import state_folder, write_atomically
 from ipy_agent.core.text import count, diff, tally
 from ipy_agent.safety.paths import resolve
@@ -28,6 +31,8 @@ VERSION = 1
 MAX_TASKS = 2000
 MAX_TEXT = 2000
 LOCK_SECONDS = 30
+MAX_TODOS = 100
+MAX_TODO_TEXT = 500
 
 
 class Task(BaseModel):
@@ -238,3 +243,12 @@ def _locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
 
 def _damaged(cause: str) -> ToolError:
     return ToolError(f"{NAME} is damaged ({cause}), and was left as it is. It needs mending or deleting by hand.")
+
+
+def update_todos(context: Context, /, todos: list[Todo]) -> Steps:
+    """Show the user your checklist for a job of several steps. Send the whole list each time."""
+    if len(todos) > MAX_TODOS or any(len(todo.text) > MAX_TODO_TEXT for todo in todos):
+        raise ToolError(f"Keep it to {MAX_TODOS} items of at most {MAX_TODO_TEXT} characters.")
+    yield Action("read", "Checklist")
+    context.todos[:] = todos
+    return Output.plain("Shown.", f"{sum(todo.status == 'done' for todo in todos)} of {len(todos)} done")

@@ -1,3 +1,3 @@
-from tests.support.gate import project
+from tests.support.permissions import project
 
 __all__ = ["project"]

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from ipy_agent.ui import html, plain, terminal_view
 from ipy_agent.ui.panel import cards
-from tests.support.gate import Guarded, code, command
+from tests.support.permissions import Guarded, code, command
 
 LINES = [f"echo {'x' * 400}{number}" for number in range(60)]
 

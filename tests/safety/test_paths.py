@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 import ipy_agent
-from tests.support.gate import Guarded
 from tests.support.kernel import Kernel
 from tests.support.model_server import API_KEY, calls, reply, says
+from tests.support.permissions import Guarded
 from tests.support.talk import say
 
 

@@ -5,7 +5,7 @@ import pytest
 from ipy_agent import AgentError
 from ipy_agent.core.events import Action
 from ipy_agent.safety.shell_rules import CommandRules
-from tests.support.gate import Guarded, code, command
+from tests.support.permissions import Guarded, code, command
 
 RIDERS = [
     "git status && touch x",

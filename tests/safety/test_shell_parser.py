@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ipy_agent.undo.files.named_paths import named_paths
-from tests.support.gate import Guarded, code, command
+from tests.support.permissions import Guarded, code, command
 
 WRAPPINGS = [
     "true && {}",

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ipy_agent.undo.files.named_paths import named_paths
-from tests.support.gate import Guarded, code, command
+from tests.support.permissions import Guarded, code, command
 
 
 def table(text):
