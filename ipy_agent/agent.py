@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ipy_agent.message_queue import MessageQueue
     from ipy_agent.safety.secrets import Secrets
     from ipy_agent.session import Session
-    from ipy_agent.ui.panel.panel import Panel
+    from ipy_agent.ui.panel import Panel
     from ipy_agent.ui.view import View
 
 
@@ -58,7 +58,7 @@ class Agent(Settings):
         if not in_kernel(self.parent):
             raise AgentError("The panel needs a notebook. In a terminal, use %agent, or run `ipy-agent` for a chat.")
         with log_filter.our_work():
-            from ipy_agent.ui.panel.panel import Panel
+            from ipy_agent.ui.panel import Panel
 
             if self._panel and self._panel.closed:  # as by ipywidgets.Widget.close_all()
                 self._close_panel()
@@ -114,11 +114,11 @@ def current() -> Agent:
 def default_view(shell: Shell, *, runs_tasks: bool = False) -> View:
     """A view that draws in the running cell's output or, outside a kernel, in the terminal."""
     if in_kernel(shell):
-        from ipy_agent.ui.notebook_view import NotebookView
+        from ipy_agent.ui.cell_output import CellOutputView
 
-        return NotebookView(shell, runs_tasks=runs_tasks)
+        return CellOutputView(shell, runs_tasks=runs_tasks)
     random_state = random.getstate()  # Importing rich draws a random number, which would shift the user's sequence.
-    from ipy_agent.ui.terminal_view import TerminalView
+    from ipy_agent.ui.terminal import TerminalView
 
     random.setstate(random_state)
     return TerminalView()

@@ -17,11 +17,6 @@ class ToolError(Exception):
     """A tool could not do its job. The message is written for the model."""
 
 
-def with_commands_as(prefix: str, message: str) -> str:
-    """Our messages name a command as it is typed in a cell. Other front ends have their own `prefix`."""
-    return message.replace("`%agent /", f"`{prefix}/")
-
-
 def install_hint(extra: str) -> str:
     # By path, because the package's name on PyPI belongs to someone else.
     return f'run `pip install ".[{extra}]"` in a clone of ipy_agent, with this kernel\'s Python'

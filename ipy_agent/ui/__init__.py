@@ -1,1 +1,1 @@
-"""The magic and the views that draw a turn."""
+"""What the user sees and types into: the magic, a cell's output, the terminal, the program and the chat panel."""

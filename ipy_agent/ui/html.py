@@ -1,57 +1,161 @@
-"""Blocks as HTML.
+"""Blocks as HTML, for a cell's output and for the chat panel.
 
-Styles are inline and colours suit both themes, because a reopened notebook or GitHub drops style sheets.
-Where inline styles are dropped too, the glyphs and the + and - signs still carry the meaning.
+Both get the same elements. In the panel these carry classes, which panel/static/conversation.css styles. In a cell they
+carry inline styles instead, because a reopened notebook or GitHub drops style sheets. Where inline styles are dropped
+too, the glyphs and the + and - signs still carry the meaning.
 """
 
+from dataclasses import dataclass
 from html import escape
 
-from ipy_agent.core.events import Checklist, Difference, Question, Todo, TurnChanged, Waiting
+from ipy_agent.core.events import Checklist, Question, Todo, TurnChanged, Waiting
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
-from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking
-from ipy_agent.ui.markdown import code_block, highlight, to_html
+from ipy_agent.ui.markdown import CODE_STYLE, code_block, highlight, to_html
+from ipy_agent.ui.view import Block, Call, ErrorMessage, Note, Text, Thinking, UserMessage
 
+_MAX_SHOWN = 20_000  # characters of a prompt, of a call's code or of a diff; a question always shows the whole
+
+# These colours are legible on light and on dark themes.
 _GREY, _AMBER, _GREEN, _RED, _BLUE = "#858585", "#bf7c00", "#2e9e4f", "#e5484d", "#2f81f7"
-_COLOURS = {"running": _BLUE, "ok": _GREEN, "failed": _RED}
-_DIFF_STYLES = {
+_INLINE_STYLES = {  # by class
+    "info": f"color:{_GREY}",
+    "warning": f"color:{_AMBER}",
+    "waiting": f"color:{_GREY}",
+    "thinking": f"color:{_GREY}",
+    "thoughts": "white-space:pre-wrap;margin-left:16px",
+    "glyph": f"color:{_AMBER}",
+    "glyph-ok": f"color:{_GREEN}",
+    "glyph-failed": f"color:{_RED}",
+    "outcome": f"color:{_GREY};font-size:100%",
+    "output": f"{CODE_STYLE};background-color:transparent",
+    "finding": f"color:{_GREY};margin-left:30px",
+    "changes": f"color:{_GREY}",
+    "difference": "color:inherit;margin-left:16px",
+    "asking": f"border-left:3px solid {_AMBER};padding:2px 0 2px 10px",
+    "todo": "margin-left:30px",
+    "todo-in_progress": "font-weight:600",
+    "todo-done": f"color:{_GREY}",
+    "mark-pending": f"color:{_GREY}",
+    "mark-in_progress": f"color:{_BLUE}",
+    "mark-done": f"color:{_GREEN}",
+}
+_DIFF_STYLES = {  # by a line's first character
     "+": "background-color:rgba(46,160,67,0.22)",
     "-": "background-color:rgba(248,81,73,0.22)",
     "@": f"color:{_GREY}",
 }
-_KEPT_DETAIL = 20_000  # After the decision; a question always shows the whole.
-_SPINNER = (
+_SPINNER = (  # It turns without a style sheet.
     '<svg width="12" height="12" viewBox="0 0 12 12" style="vertical-align:-1px;margin:0;display:inline">'
     f'<path d="M6 1a5 5 0 1 1-5 5" fill="none" stroke="{_BLUE}" stroke-width="2"><animateTransform '
     'attributeName="transform" type="rotate" from="0 6 6" to="360 6 6" dur="1s" repeatCount="indefinite"/></path></svg>'
 )
+# MathJax typesets only what markdown.py marks as maths, so that "$5 and $10" stays as it is.
+_NO_MATHS = "mathjax_ignore tex2jax_ignore"
 
 
-def render(block: Block, *, final: bool) -> str:
-    match block:
-        case Text(markdown):
-            body = to_html(visible(markdown.replace("\r\n", "\n")), growing=not final)
-        case Thinking():
-            body = _thinking(block, final)
-        case Call():
-            body = _call(block)
-        case Note(text, level):
-            body = f'<small style="color:{_AMBER if level == "warning" else _GREY}">{_text(text)}</small>'
-        case Waiting(label, done, total):
-            bar = f' <progress value="{done:.0f}" max="{total:.0f}"></progress> {done / total:.0%}' if total else ""
-            body = f'<span role="status" style="color:{_GREY}">{_SPINNER} {_text(label)}…{bar}</span>'
-        case Question():
-            body = _question(block)
-        case Checklist(items):
-            body = "".join(map(_todo, items))
-        case TurnChanged(summary, differences):
-            body = _folded(
-                f'<span style="color:{_GREY}">{_text(summary)}</span>', "".join(map(_difference, differences))
-            )
-    # Only what we mark as maths is typeset, so that "$5 and $10" stays as it is.
-    return f'<div class="mathjax_ignore tex2jax_ignore">{body}</div>'
+@dataclass(frozen=True)
+class HtmlRenderer:
+    inline_styles: bool
+
+    def render(self, block: Block, *, final: bool = True) -> str:
+        tag = "div"
+        match block:
+            case UserMessage(text):
+                tag, classes = "blockquote", "user"
+                words = f'<span style="white-space:pre-wrap">{_text(clip(text, _MAX_SHOWN))}</span>'
+                body = self._element("b", "for-screen-readers", "You: ") + words
+            case Text(markdown):
+                classes, body = "answer", _markdown(markdown, growing=not final)
+            case ErrorMessage(text):
+                classes, body = "failure", _markdown(text.replace("\n", "  \n"))
+            case Thinking(text):
+                classes, body = "thinking", self._thinking(text, final)
+            case Call(question=Question() as question) | (Question() as question):
+                classes, body = "asking", self._question(question)
+            case Call():
+                classes, body = f"call {block.status}", self._call(block)
+            case Note(text, level):
+                # Each part of a footer is a span, so that a narrow panel breaks the line between two parts.
+                parts = " · ".join(f"<span>{_text(part)}</span>" for part in text.split(" · "))
+                classes, body = f"note {level}", f"<small>{parts}</small>"
+            case Waiting(label, done, total):
+                bar = f' <progress value="{done:.0f}" max="{total:.0f}"></progress> {done / total:.0%}' if total else ""
+                classes, body = "waiting", f'<span role="status">{self._glyph("running")} {_text(label)}…{bar}</span>'
+            case Checklist(items):
+                classes, body = "todos", "".join(map(self._todo, items))
+            case TurnChanged():
+                classes, body = "call changed", self._changes(block)
+        return self._element(tag, classes, body, plain_classes=_NO_MATHS)
+
+    def _thinking(self, text: str, final: bool) -> str:
+        text = text.replace("**", "").strip()
+        if not final:
+            latest = " ".join(text[-400:].split())[-110:]
+            return _folded(f"{self._glyph('running')} {self._element('i', 'title', _text(latest))}", "")
+        first_line = self._element("i", "title", _text(shorten(text, 110)))
+        return _folded(first_line, self._element("div", "thoughts", _text(text)))
+
+    def _call(self, call: Call) -> str:
+        title = self._element("span", "title", _text(call.title))
+        summary = f"{self._glyph(call.status)} {title} {self._element('small', 'outcome', _text(call.summary))}"
+        body = _code(clip(call.detail, _MAX_SHOWN), call.language)
+        if call.output:
+            body += self._element("pre", "output", _text(as_on_screen(call.output)), ' tabindex="0"')
+        streaming = call.status == "running" and bool(call.output)
+        parts = [_folded(summary, body, unfolded=call.in_place or streaming)]
+        parts += [self._element("div", "finding", _text(line)) for line in call.findings]
+        for image in call.images:
+            source = escape(f"data:{image.media_type};base64,{image.base64}")
+            parts.append(f'<img alt="Picture from: {_text(call.title)}" src="{source}">')
+        return "".join(parts)
+
+    def _question(self, question: Question) -> str:
+        parts = [self._element("div", "asked", f"<b>{_text(question.title)}</b>")]
+        if question.warning:
+            parts.append(self._element("div", "warning", f"⚠ {_text(question.warning)}"))
+        return "".join(parts) + _code(question.detail, question.language)
+
+    def _changes(self, changed: TurnChanged) -> str:
+        rows = []
+        for difference in changed.differences:
+            line = f"{_text(difference.name)} {self._element('small', 'outcome', _text(difference.what))}"
+            rows += [self._element("div", "finding difference", line), _code(clip(difference.diff, _MAX_SHOWN), "diff")]
+        glyph = self._element("b", "glyph changes", "±", ' aria-hidden="true"')
+        return _folded(f"{glyph} {self._element('span', 'changes', _text(changed.summary))}", "".join(rows))
+
+    def _todo(self, todo: Todo) -> str:
+        tooltip = f' title="{todo.status.replace("_", " ")}"'
+        mark = self._element("span", f"mark-{todo.status}", TODO_GLYPHS[todo.status], tooltip)
+        return self._element("div", f"todo todo-{todo.status}", f"{mark} {_text(todo.text)}")
+
+    def _glyph(self, status: str) -> str:
+        if status == "running" and self.inline_styles:
+            return _SPINNER
+        return self._element("b", f"glyph glyph-{status}", GLYPHS[status], f' role="img" aria-label="{status}"')
+
+    def _element(self, tag: str, classes: str, body: str, attributes: str = "", plain_classes: str = "") -> str:
+        """`classes` get our prefix, or become inline styles, where the last one wins. `plain_classes` are kept."""
+        names = plain_classes.split()
+        if not self.inline_styles:
+            names = [f"ipa-{name}" for name in classes.split()] + names
+        elif styles := [_INLINE_STYLES[name] for name in classes.split() if name in _INLINE_STYLES]:
+            attributes += f' style="{";".join(styles)}"'
+        if names:
+            attributes = f' class="{" ".join(names)}"{attributes}'
+        return f"<{tag}{attributes}>{body}</{tag}>"
 
 
-def detail(text: str, language: str) -> str:
+IN_CELL = HtmlRenderer(inline_styles=True)
+IN_PANEL = HtmlRenderer(inline_styles=False)
+
+
+def _folded(summary: str, body: str, *, unfolded: bool = False) -> str:
+    start = "<details open>" if unfolded else "<details>"
+    return f'{start}<summary style="cursor:pointer">{summary}</summary>{body}</details>'
+
+
+def _code(text: str, language: str) -> str:
+    """Code or a diff. Its styles are always inline, so that the panel's saved transcript has them too."""
     if not text:
         return ""
     text = visible(text.removesuffix("\n"))
@@ -64,54 +168,9 @@ def detail(text: str, language: str) -> str:
     return code_block("\n".join(rows))
 
 
+def _markdown(text: str, *, growing: bool = False) -> str:
+    return to_html(visible(text.replace("\r\n", "\n")), growing=growing)
+
+
 def _text(text: str) -> str:
     return escape(visible(text))
-
-
-def _folded(summary: str, body: str, *, unfolded: bool = False) -> str:
-    return f'<details{" open" * unfolded}><summary style="cursor:pointer">{summary}</summary>{body}</details>'
-
-
-def _thinking(block: Thinking, final: bool) -> str:
-    if not final:
-        latest = " ".join(block.text[-400:].split())[-160:]
-        return f'<span role="status" style="color:{_GREY}">{_SPINNER} <i>{_text(latest)}</i></span>'
-    gist = shorten(block.text.replace("**", ""), 110)
-    whole = f'<div style="white-space:pre-wrap;margin-left:16px">{_text(block.text.strip())}</div>'
-    return f'<div style="color:{_GREY}">{_folded(f"<i>{_text(gist)}</i>", whole)}</div>'
-
-
-def _call(call: Call) -> str:
-    if call.question:
-        return _question(call.question)
-    glyph = _SPINNER if call.status == "running" else GLYPHS[call.status]
-    summary = (
-        f'<b style="color:{_COLOURS.get(call.status, _AMBER)}">{glyph}</b> {_text(call.title)} '
-        f'<span style="color:{_GREY}">{_text(call.summary)}</span>'
-    )
-    body = detail(clip(call.detail, _KEPT_DETAIL), call.language)
-    if call.output:
-        body += code_block(_text(as_on_screen(call.output)), tint="transparent")
-    streaming = call.status == "running" and bool(call.output)
-    findings = "".join(f'<div style="color:{_GREY};margin-left:30px">{_text(line)}</div>' for line in call.findings)
-    return _folded(summary, body, unfolded=call.in_place or streaming) + findings
-
-
-def _todo(todo: Todo) -> str:
-    colour = {"done": _GREEN, "in_progress": _BLUE}.get(todo.status, _GREY)
-    style = {"done": f"color:{_GREY}", "in_progress": "font-weight:600"}.get(todo.status, "")
-    glyph = f'<span style="color:{colour}" title="{todo.status.replace("_", " ")}">{TODO_GLYPHS[todo.status]}</span>'
-    return f'<div style="margin-left:30px">{glyph} <span style="{style}">{_text(todo.text)}</span></div>'
-
-
-def _difference(difference: Difference) -> str:
-    line = f'{_text(difference.name)} <span style="color:{_GREY}">{_text(difference.what)}</span>'
-    return f'<div style="margin-left:16px">{line}{detail(difference.diff, "diff")}</div>'
-
-
-def _question(question: Question) -> str:
-    warning = f'<div style="color:{_AMBER}">⚠ {_text(question.warning)}</div>' if question.warning else ""
-    return (
-        f'<div style="border-left:3px solid {_AMBER};padding:2px 0 2px 10px"><b>{_text(question.title)}</b>'
-        f"{warning}{detail(question.detail, question.language)}</div>"
-    )

@@ -1,19 +1,27 @@
-"""%agent and %%agent, and putting them into a shell and taking them out again."""
+"""The `%agent` and `%%agent` magics: running a prompt, getting it past IPython as typed, and loading and unloading.
 
+`%load_ext` imports this file, so it imports nothing heavy.
+"""
+
+import tokenize
 from typing import Any
 
+from IPython.core.inputtransformer2 import EscapedCommand
 from IPython.core.magic import no_var_expand
+from IPython.core.prefilter import PrefilterChecker
+from traitlets import Integer
 
 from ipy_agent.agent import current, default_view
-from ipy_agent.core import interrupts, log_filter
+from ipy_agent.core import interrupts, log_filter, magic_syntax
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.shell import Shell, find_shell
 from ipy_agent.notebook import run_all
 from ipy_agent.settings import split_options
-from ipy_agent.ui import verbatim
 
 
 class Interrupted(KeyboardInterrupt):
+    """A stopped turn, which IPython shows as one line instead of a traceback through our code."""
+
     def _render_traceback_(self) -> list[str]:
         return ["KeyboardInterrupt: the turn was stopped. The conversation can go on from here."]
 
@@ -40,13 +48,13 @@ def agent(line: str, cell: str = "") -> None:
             try:
                 current().submit(text, view, options)
             finally:
-                view.settle()
+                view.end_waiting()
     except KeyboardInterrupt:
         raise Interrupted from None
 
 
-def learn_secrets(result: Any) -> None:
-    """After each cell, since a password may be deleted before the first turn and live on in another string."""
+def _learn_secrets(result: Any) -> None:
+    """Collect secrets after every cell, since a password may be deleted before the first turn and live on in a URL."""
     secrets = current().secrets
     if result is not None and result.info is not None:
         secrets.learn_cell(result.info.raw_cell)
@@ -54,35 +62,90 @@ def learn_secrets(result: Any) -> None:
 
 
 def load(shell: Shell) -> None:
+    """`%load_ext ipy_agent`. A second call does nothing."""
     transformers = shell.input_transformer_manager
-    if verbatim.whole_cell in transformers.cleanup_transforms:
+    if _transform_cell_magic in transformers.cleanup_transforms:
         return
     shell.configurables.append(current())
-    transformers.cleanup_transforms.insert(0, verbatim.whole_cell)
+    transformers.cleanup_transforms.insert(0, _transform_cell_magic)
     transformers.cleanup_transforms.insert(0, run_all.current_source)
     cell_history.start(shell)
-    shell.events.register("post_run_cell", learn_secrets)
-    transformers.token_transformers.append(verbatim.AgentLine)
-    # The checker registers itself.
-    verbatim.NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
+    shell.events.register("post_run_cell", _learn_secrets)
+    transformers.token_transformers.append(_LineMagicTransformer)
+    # Creating a prefilter checker also registers it.
+    _NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
     shell.register_magic_function(agent, "line_cell")
 
 
 def unload(shell: Shell) -> None:
+    """`%unload_ext ipy_agent`: take back all that `load` did, and end the agent's threads and processes."""
     transformers = shell.input_transformer_manager
-    if verbatim.whole_cell not in transformers.cleanup_transforms:
+    if _transform_cell_magic not in transformers.cleanup_transforms:
         return
     shell.configurables.remove(current())
-    transformers.cleanup_transforms.remove(verbatim.whole_cell)
+    transformers.cleanup_transforms.remove(_transform_cell_magic)
     transformers.cleanup_transforms.remove(run_all.current_source)
     cell_history.stop(shell)
-    shell.events.unregister("post_run_cell", learn_secrets)
-    transformers.token_transformers.remove(verbatim.AgentLine)
+    shell.events.unregister("post_run_cell", _learn_secrets)
+    transformers.token_transformers.remove(_LineMagicTransformer)
     for checker in list(shell.prefilter_manager.checkers):
-        if isinstance(checker, verbatim.NoAutomagic):
+        if isinstance(checker, _NoAutomagic):
             shell.prefilter_manager.unregister_checker(checker)
     for magics in shell.magics_manager.magics.values():
         magics.pop("agent", None)
     vars(shell.magics_manager.user_magics).pop("agent", None)
     current().close()
     log_filter.uninstall()
+
+
+def _transform_cell_magic(lines: list[str]) -> list[str]:
+    """Turn a `%%agent` cell into a call of the magic, with its body exactly as typed.
+
+    IPython's own transformers would strip `>>>` and indentation from the body, and refuse an empty one.
+    """
+    source = "".join(lines)
+    if not (match := magic_syntax.CELL.fullmatch(source)):
+        # An overlong `%agent` line is refused here, because IPython would take seconds to tokenize it.
+        if len(source) > magic_syntax.MAX_PROMPT and (found := magic_syntax.LINE.match(max(lines, key=len))):
+            magic_syntax.require_short(found[1].strip())
+        return lines
+    magic_syntax.require_short(match[2].strip() or match[1])
+    line, body = match[1].strip(), match[2]
+    return [f"get_ipython().run_cell_magic('agent', {line!r}, {body or chr(10)!r})\n"]
+
+
+# Terminal IPython skips such transformers when it checks whether input is complete, so Enter still opens the body.
+_transform_cell_magic.has_side_effects = True  # type: ignore[attr-defined]
+
+
+class _LineMagicTransformer(EscapedCommand):
+    """Turns a `%agent` line into a call of the magic, before IPython takes a closing `?` as a request for help."""
+
+    priority = 0
+
+    @classmethod
+    def find(cls, tokens_by_line: list[list[tokenize.TokenInfo]]) -> Any:
+        for tokens in tokens_by_line:
+            first = next((t for t in tokens if t.type not in (tokenize.INDENT, tokenize.DEDENT)), None)
+            if first and first.string == "%" and magic_syntax.LINE.match(first.line):
+                return cls(first.start)
+        return None
+
+    def transform(self, lines: list[str]) -> list[str]:
+        line = lines[self.start_line]
+        indent, text = line[: self.start_col], line[self.start_col :].removeprefix("%agent").strip()
+        call = f"{indent}get_ipython().run_line_magic('agent', {text!r})\n"
+        return [*lines[: self.start_line], call, *lines[self.start_line + 1 :]]
+
+
+class _NoAutomagic(PrefilterChecker):
+    """Keeps `agent("Why?")` from reaching the model. With no such variable, IPython would take it for the magic."""
+
+    shell: Any
+    prefilter_manager: Any
+    priority = Integer(699)  # just before IPython's check for a magic without its %
+
+    def check(self, line_info: Any) -> Any:
+        if line_info.ifun == "agent" and "agent" not in self.shell.user_ns:
+            return self.prefilter_manager.get_handler_by_name("normal")
+        return None

@@ -1,4 +1,4 @@
-"""Markdown from a model, as HTML that runs no script and fetches nothing."""
+"""Turning the model's Markdown into HTML that runs no script and fetches nothing, and highlighting code."""
 
 import functools
 from collections.abc import Sequence
@@ -15,18 +15,21 @@ from pygments.util import ClassNotFound
 
 from ipy_agent.notebook.markdown import ACTIVE_TEX, MATHS
 
-_MAX_HIGHLIGHTED = 50_000
-_MAX_HIGHLIGHTED_WHILE_GROWING = 2000  # It is sent again and again, and colours make it ten times as long.
+CODE_STYLE = "margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal"
+_MAX_HIGHLIGHTED = 50_000  # characters
+# Code that is still streaming is sent again at each redraw, and highlighting makes it ten times as long.
+_MAX_HIGHLIGHTED_WHILE_GROWING = 2000
 
 
 def to_html(markdown: str, *, growing: bool = False) -> str:
-    html: str = parser().render(markdown, {"growing": growing})
+    """`growing` says that more text will follow."""
+    html: str = _parser().render(markdown, {"growing": growing})
     return html
 
 
 def split_finished(markdown: str) -> tuple[str, str]:
-    """Split off the blocks that no further text can change."""
-    starts = [token.map[0] for token in parser().parse(markdown) if token.level == 0 and token.map]
+    """Split a streaming answer in two: the paragraphs and other blocks that no more text can change, and the rest."""
+    starts = [token.map[0] for token in _parser().parse(markdown) if token.level == 0 and token.map]
     lines = markdown.split("\n")
     # A last line that is still arriving may yet join the block above it, as "2" becomes "2. item".
     starts = [start for start in starts if 0 < start < len(lines) - 1 and not lines[start - 1].strip()]
@@ -35,9 +38,14 @@ def split_finished(markdown: str) -> tuple[str, str]:
     return "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
 
 
-@functools.lru_cache(maxsize=1)  # A cell is drawn when it starts, and again when it ends.
+def code_block(html: str) -> str:
+    style = f"{CODE_STYLE};background-color:rgba(128,128,128,0.1)"
+    return f'<div class="highlight" style="background:none"><pre style="{style}">{html}</pre></div>'
+
+
+@functools.lru_cache(maxsize=1)  # The same code is drawn when its call starts, and again when it ends.
 def highlight(code: str, language: str) -> str:
-    """Spans with Pygments' classes, which Jupyter colours to suit its theme."""
+    """The code as spans with Pygments' classes, which Jupyter colours to suit its theme."""
     if len(code) > _MAX_HIGHLIGHTED or not language:
         return escape(code)
     try:
@@ -50,11 +58,11 @@ def highlight(code: str, language: str) -> str:
 
 @functools.cache
 def _formatter() -> Any:
-    return HtmlFormatter(nowrap=True)  # Making one takes longer than colouring a cell.
+    return HtmlFormatter(nowrap=True)  # Cached, because making a formatter takes longer than highlighting a cell.
 
 
 @functools.cache
-def parser() -> MarkdownIt:
+def _parser() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
     markdown.validateLink = lambda url: url.lower().startswith(("https://", "http://", "mailto:"))  # type: ignore[method-assign]
     markdown.inline.ruler.before("escape", "maths", _read_maths)
@@ -76,7 +84,7 @@ def _read_maths(state: StateInline, silent: bool) -> bool:
 
 def _maths(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     token = tokens[index]
-    if ACTIVE_TEX.search(token.content):
+    if ACTIVE_TEX.search(token.content):  # MathJax would make a link of it, or fetch something.
         return f"<code>{escape(token.markup)}</code>"
     fence = "$$" if token.info.startswith("block") else "$"
     return f'<span class="mathjax_process tex2jax_process">{fence}{escape(token.content)}{fence}</span>'
@@ -96,8 +104,3 @@ def _fence(_renderer: Any, tokens: Sequence[Token], index: int, _options: Any, e
 def _link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     address = escape(str(tokens[index].attrs["href"]))
     return f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'
-
-
-def code_block(html: str, tint: str = "rgba(128,128,128,0.1)") -> str:
-    style = f"margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal;background-color:{tint}"
-    return f'<div class="highlight" style="background:none"><pre style="{style}">{html}</pre></div>'

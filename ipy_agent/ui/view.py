@@ -1,44 +1,104 @@
-"""From events to blocks, drawn no more often than is worth it. Each front end adds `draw` and `read`."""
+"""What every front end shares: a turn's events become blocks to draw, and a typed line becomes an answer.
 
+A front end subclasses `View`. Blocks are drawn as plain text here, as HTML in html.py, and with rich in terminal.py.
+"""
+
+import getpass
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Answer, Event, Question, T, Waiting
-from ipy_agent.core.text import as_on_screen, clip, shorten
-from ipy_agent.ui.blocks import Block, Call, Note, Text, Thinking, footer
+from ipy_agent.core.events import Answer, Checklist, Event, Question, T, TurnChanged, Waiting
+from ipy_agent.core.messages import Image, Status
+from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, count, dollars, shorten, visible
 from ipy_agent.ui.markdown import split_finished
 
 _REDRAW_SECONDS = 0.1
 _STALLED_SECONDS = 2.0
-_PIECE = 1000  # A finished piece of an answer is never sent again, which keeps the traffic linear.
-_LIVE_OUTPUT = 1500
-_KEPT_OUTPUT = 3000
+_SPLIT_TEXT_AT = 1000  # characters; a longer answer has its finished paragraphs split off, so they are sent only once
+_LIVE_OUTPUT = 1500  # characters shown of a running call's output
+_KEPT_OUTPUT = 3000  # characters shown of a finished call's result
+
+
+@dataclass
+class UserMessage:
+    """What the user sent, in the front ends that have no cell to show it."""
+
+    text: str
+
+
+@dataclass
+class Text:
+    """The model's words, or a command's report."""
+
+    markdown: str
+
+
+@dataclass
+class Thinking:
+    text: str
+
+
+@dataclass
+class Call:
+    """A tool call, from its start to its result. The first four fields are those of its `Action`."""
+
+    title: str
+    detail: str = ""
+    language: str = "text"
+    in_place: bool = False
+    status: Status | Literal["running"] = "running"
+    summary: str = ""
+    output: str = ""
+    findings: tuple[str, ...] = ()
+    images: Sequence[Image] = ()
+    question: Question | None = None  # set while the user decides
+
+
+@dataclass
+class Note:
+    """One small line from the agent itself."""
+
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+@dataclass
+class ErrorMessage:
+    """Why a turn or a command failed, in the front ends that have no cell to fail."""
+
+    text: str
+
+
+Block = UserMessage | Text | Thinking | Call | Note | ErrorMessage | Waiting | Question | Checklist | TurnChanged
 
 
 class View(ABC):
-    """One block is open at a time. It is drawn again as it grows, and one last time with `final`."""
+    """Turns events into blocks. One block is open at a time: it is redrawn as it grows, and last with `final`."""
 
-    draws_lazily = False  # Where each drawing is dear, a block that may be over in a moment waits for a tick.
+    # If True, a new block is first drawn at the next tick, so one that is over by then costs only one drawing.
+    draws_lazily = False
 
     def __init__(self) -> None:
         self._open: Block | None = None
-        self._stale = False
+        self._needs_redraw = False
         self._drawn_at = self._changed_at = time.monotonic()
         self._drawn_size = 0
 
     @abstractmethod
     def draw(self, block: Block, *, final: bool) -> None:
-        """Replace the block last drawn, unless that was final."""
+        """Draw `block` in place of the last one, or below it if that one was final."""
 
     @abstractmethod
     def read(self, question: Question) -> Answer:
         """Get the answer to the question just drawn."""
 
-    def retract_answer(self) -> None:  # noqa: B027 (most front ends keep it)
-        """Take back the text drawn since the last block of another kind."""
+    def retract_answer(self) -> None:  # noqa: B027 (most front ends keep the answer)
+        """Remove the closing answer from the screen, since it has become a cell of its own."""
 
     def on_main(self, job: Callable[[], T]) -> T:
         return job()
@@ -66,35 +126,36 @@ class View(ABC):
             case Waiting():
                 self._begin(event)
             case events.Notice(text, level):
-                self._add(Note(text, level))
+                self.add(Note(text, level))
             case events.Report(markdown):
-                self._add(Text(markdown))
+                self.add(Text(markdown))
             case events.ToolStarted():
-                # What runs code or a command may not tick again, and its output must come below it.
-                self._begin(_call(event), at_once=bool(event.action and event.action.effect != "read"))
+                # Code or a command may run without a tick, and the call must be on the screen before its output.
+                self._begin(_call_block(event), at_once=bool(event.action and event.action.effect != "read"))
             case events.ToolOutput(text) if text and isinstance(block, Call):
                 block.output = (block.output + text)[-_LIVE_OUTPUT:]
                 self._changed()
-            case events.ToolFinished(result, summary, findings) if isinstance(block, Call):
-                explained = result.status != "ok" and not summary
-                block.status, block.question, block.findings = result.status, None, findings
-                block.summary = _reason(result.status, result.text) if explained else summary
-                if result.status != "interrupted":
-                    block.output = clip(result.text, _KEPT_OUTPUT) if explained or not block.in_place else ""
+            case events.ToolFinished() if isinstance(block, Call):
+                _fill_in_result(block, event)
                 self._close()
-            case events.Checklist() | events.TurnChanged():
-                self._add(event)
+            case Checklist() | TurnChanged():
+                self.add(event)
             case events.AnswerMoved():
                 self._close()
                 self.retract_answer()
             case events.TurnEnded():
-                self._add(footer(event))
+                self.add(_footer(event))
+
+    def add(self, block: Block) -> None:
+        """Close the open block, and draw a finished one below it."""
+        self._close()
+        self.draw(block, final=True)
 
     def ask(self, question: Question) -> Answer:
         if question.secret:
             return self.read(question)
         if not isinstance(call := self._open, Call):
-            self._add(question)
+            self.add(question)
             return self.read(question)
         call.question = question
         self._redraw()
@@ -104,55 +165,133 @@ class View(ABC):
             call.question = None
             self._redraw()
 
-    def settle(self) -> None:
-        """A command that was stopped has no footer to take the place of its spinner."""
+    def end_waiting(self) -> None:
+        """Replace a spinner that is still on the screen. A stopped slash command has no footer that would."""
         if isinstance(self._open, Waiting):
-            self._add(Note("Stopped"))
+            self.add(Note("Stopped"))
 
     def tick(self) -> None:
         block, now = self._open, time.monotonic()
-        if not self._stale or now - self._drawn_at < _REDRAW_SECONDS:
+        if not self._needs_redraw or now - self._drawn_at < _REDRAW_SECONDS:
             return
         if isinstance(block, Text):
-            # The whole piece is sent each time, so a long one waits until it has grown in proportion.
+            # A redraw sends the whole block, so a long one waits until it has grown by a sixth or has stalled.
             grown = len(block.markdown) - self._drawn_size
             if grown < self._drawn_size // 6 and now - self._changed_at < _STALLED_SECONDS:
                 return
-            if len(block.markdown) > _PIECE:
+            if len(block.markdown) > _SPLIT_TEXT_AT:
                 finished, block.markdown = split_finished(block.markdown)
                 if finished:
                     self.draw(Text(finished), final=True)
         self._redraw()
 
+    def _begin(self, block: Block, *, at_once: bool = False) -> None:
+        self._close()
+        self._open = block
+        if self.draws_lazily and not at_once:
+            self._needs_redraw, self._drawn_size = True, 0
+            return
+        self._redraw()
+        if isinstance(block, Call):
+            self._drawn_at = 0.0  # The call's first output is then drawn without delay.
+
     def _changed(self) -> None:
-        self._stale, self._changed_at = True, time.monotonic()
+        self._needs_redraw, self._changed_at = True, time.monotonic()
         self.tick()
 
     def _redraw(self) -> None:
         assert self._open is not None
         self.draw(self._open, final=False)
-        self._stale, self._drawn_at = False, time.monotonic()
+        self._needs_redraw, self._drawn_at = False, time.monotonic()
         self._drawn_size = len(self._open.markdown) if isinstance(self._open, Text) else 0
 
-    def _begin(self, block: Block, *, at_once: bool = False) -> None:
-        self._close()
-        self._open = block
-        if self.draws_lazily and not at_once:
-            self._stale, self._drawn_size = True, 0
-            return
-        self._redraw()
-        if isinstance(block, Call):
-            self._drawn_at = 0.0  # Its first output shows at once.
-
-    def _add(self, block: Block) -> None:
-        self._close()
-        self.draw(block, final=True)
-
     def _close(self) -> None:
-        block, self._open, self._stale = self._open, None, False
-        if block is not None and not isinstance(block, Waiting):
+        block, self._open, self._needs_redraw = self._open, None, False
+        if block is not None and not isinstance(block, Waiting):  # The next block takes a spinner's place.
             self.draw(block, final=True)
             self._drawn_at = time.monotonic()
+
+
+def _call_block(started: events.ToolStarted) -> Call:
+    if action := started.action:
+        return Call(action.title, action.detail, action.language, action.in_place)
+    arguments = json.dumps(started.call.arguments, ensure_ascii=False, indent=1)
+    subject = next((value for value in started.call.arguments.values() if isinstance(value, str)), "")
+    return Call(f"{started.call.name} {shorten(subject, 60)}".strip(), clip(arguments, _KEPT_OUTPUT))
+
+
+def _fill_in_result(call: Call, finished: events.ToolFinished) -> None:
+    result = finished.result
+    call.status, call.summary, call.findings, call.question = result.status, finished.summary, finished.findings, None
+    needs_reason = result.status != "ok" and not finished.summary
+    if needs_reason and result.status == "failed":
+        call.summary = shorten(as_on_screen(result.text), 90)
+    elif needs_reason:
+        call.summary = "not run" if result.status == "declined" else result.status
+    if result.status != "interrupted":  # An interrupted call keeps what it had printed.
+        call.output = clip(result.text, _KEPT_OUTPUT) if needs_reason or not call.in_place else ""
+
+
+def _footer(ended: events.TurnEnded) -> Note:
+    turn, usage = ended.turn, ended.turn.usage
+    minutes, seconds = divmod(round(turn.seconds), 60)
+    duration = f"{minutes} min {seconds} s" if minutes else f"{turn.seconds:.1f} s"
+    parts = [{"answered": "", "interrupted": "Interrupted", "failed": "Stopped"}[ended.outcome]]
+    if turn.steps:
+        cached = f" ({usage.cache_read_tokens / usage.input_tokens:.0%} cached)" if usage.cache_read_tokens else ""
+        tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+        model = turn.model.partition(":")[2] or turn.model
+        parts += [count(turn.steps, "step"), tokens, dollars(usage.cost), duration, model]
+    else:
+        parts.append(duration)
+    return Note(" · ".join(filter(None, parts)))
+
+
+def plain_text(block: Block) -> str:
+    """A block for readers that draw no HTML."""
+    match block:
+        case Text(markdown):
+            lines = [markdown.strip()]
+        case Thinking(text):
+            lines = [f"({shorten(text, 110)})"]
+        case Call(question=Question() as question):
+            return plain_text(question)
+        case Call():
+            lines = [
+                f"{GLYPHS[block.status]} {block.title}  {block.summary}".strip(),
+                block.detail if block.in_place else "",
+                *(f"  {line}" for line in block.findings),
+            ]
+        case UserMessage(text) | Note(text) | ErrorMessage(text) | TurnChanged(summary=text):
+            lines = [text]
+        case Waiting(label, done, total):
+            lines = [f"{label}… {done / total:.0%}" if total else f"{label}…"]
+        case Question():
+            lines = [block.title, block.warning, block.detail]
+        case Checklist(items):
+            lines = [f"  {TODO_GLYPHS[todo.status]} {todo.text}" for todo in items]
+    return visible("\n".join(filter(None, lines)))
+
+
+def respell_commands(message: str, where: Literal["chat", "shell"]) -> str:
+    """Our messages name a command as it is typed in a cell. This gives the spelling for a chat's box or a shell."""
+    if where == "shell":
+        return message.replace("`%agent /model ", "`--model ").replace("`%agent /", "`ipy-agent /")
+    return message.replace("`%agent /", "`/")
+
+
+def input_prompt(question: Question) -> str:
+    """The words in front of the place where the user types an answer."""
+    if question.secret:
+        return visible(f"{question.title}: ")
+    always = f", [a]lways for {question.always}" if question.always else ""
+    instead = ", or say what to do instead" if question.takes_advice else ""
+    return visible(f"Allow? [y]es, [n]o{always}{instead}: ")
+
+
+def answer_buttons(question: Question) -> dict[str, str]:
+    """The label of each button that a page may show beside `input_prompt`, and the line that it types."""
+    return {"Approve": "y", "Always": "a", "Decline": "n"} if question.always else {"Approve": "y", "Decline": "n"}
 
 
 def typed_answer(question: Question, line: str | None) -> Answer:
@@ -173,13 +312,10 @@ def typed_answer(question: Question, line: str | None) -> Answer:
     return Answer("decline", text)
 
 
-def _call(event: events.ToolStarted) -> Call:
-    if action := event.action:
-        return Call(action.title, action.detail, action.language, action.in_place)
-    arguments = json.dumps(event.call.arguments, ensure_ascii=False, indent=1)
-    subject = next((value for value in event.call.arguments.values() if isinstance(value, str)), "")
-    return Call(f"{event.call.name} {shorten(subject, 60)}".strip(), clip(arguments, _KEPT_OUTPUT))
-
-
-def _reason(status: str, text: str) -> str:
-    return shorten(as_on_screen(text), 90) if status == "failed" else "not run" if status == "declined" else status
+def input_answer(question: Question) -> Answer:
+    """Ask with `input` or, for a key, `getpass`. A kernel redirects both to the notebook's page."""
+    read_line = getpass.getpass if question.secret else input
+    try:
+        return typed_answer(question, read_line(input_prompt(question)))
+    except EOFError:
+        return Answer("dismiss")

@@ -5,6 +5,8 @@ import pytest
 from tests.support.lab import text_of
 from tests.support.model_server import calls, fails, says
 
+pytestmark = pytest.mark.slow
+
 DATA = "import pandas as pd\ndf = pd.DataFrame({'Fare': [1]})"
 
 
@@ -27,11 +29,6 @@ def click(tab, *buttons):
     tab.finish()
 
 
-def run_all(tab):
-    tab.js("window.running = jupyterapp.commands.execute('notebook:run-all-cells')")
-    tab.finish()
-
-
 def fare(tab):
     return int(tab.quietly("print(df.Fare[0])"))
 
@@ -42,7 +39,7 @@ def test_after_run_all_an_edited_prompt_stops_or_reruns_the_cells_above(open_not
     tab.run("c0")
     tab.start("c1")
     click(tab, "Approve")
-    run_all(tab)
+    tab.run_all()
     reword(tab, "by 5", "by 7")
     sources, asked = tab.sources(), len(server.requests)
 
@@ -59,7 +56,6 @@ def test_after_run_all_an_edited_prompt_stops_or_reruns_the_cells_above(open_not
     assert "Reran the cell above" in text_of(tab.cell("c1"))
 
 
-@pytest.mark.slow
 def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, server):
     tab = open_notebook(DATA, "%%agent\nMultiply by 2.")
     server.script(calls("insert_cell", source="df['Fare'] *= 2"), fails(400, "Bad."))
@@ -90,7 +86,7 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
     assert fare(tab) == 17
     assert "Your cell “df['mine'] = 1” had changed df, and was not rerun." in text_of(tab.cell(retry))
 
-    run_all(tab)
+    tab.run_all()
     reword(tab, "by 13", "by 19")
     times(server, 19)
     tab.run("c0", "c1")  # The user has rerun the cells above, so nothing is asked.
@@ -98,7 +94,7 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
 
     tab.js("await panel.sessionContext.restartKernel()")
     tab.use_model(server)
-    run_all(tab)
+    tab.run_all()
     reword(tab, "by 19", "by 23")
     server.script(calls("read_notebook"))
     server.script(calls("edit_cell", cell_id=tab.cells()[2]["id"], source="df['Fare'] *= 23"), says("Done."))
@@ -107,7 +103,6 @@ def test_every_way_of_asking_again_starts_from_the_old_data(open_notebook, serve
     assert fare(tab) == 23
 
 
-@pytest.mark.slow
 def test_run_all_of_a_plot_and_an_export_leaves_an_edited_prompt_nothing_to_ask(open_notebook, server):
     tab = open_notebook(DATA, "%%agent\nReport in red.", mode="ask")
     (tab.folder / "old.txt").write_text("from yesterday")
@@ -117,13 +112,12 @@ def test_run_all_of_a_plot_and_an_export_leaves_an_edited_prompt_nothing_to_ask(
     tab.run("c0")
     tab.start("c1")
     click(tab, "Approve")
-    run_all(tab)
+    tab.run_all()
     reword(tab, "in red", "in blue")
     tab.run("c1")
     assert tab.sources()[2] == "Blue."
 
 
-@pytest.mark.slow
 def test_a_rerun_that_cannot_give_the_old_data_asks_nothing_again(open_notebook, server):
     tab = open_notebook("import pandas as pd\ndf = pd.read_csv('in.csv')", "%%agent\nMultiply by 5.", mode="ask")
     (tab.folder / "in.csv").write_text("Fare\n1\n")
@@ -131,7 +125,7 @@ def test_a_rerun_that_cannot_give_the_old_data_asks_nothing_again(open_notebook,
     tab.run("c0")
     tab.start("c1")
     click(tab, "Approve")
-    run_all(tab)
+    tab.run_all()
     reword(tab, "by 5", "by 7")
     assert "The cells above would load that" in text_of(tab.run("c1"))
 

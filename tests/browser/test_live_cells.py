@@ -20,7 +20,7 @@ def results(server):
     return [request.results[-1] for request in server.requests if request.results]
 
 
-@pytest.mark.parametrize("app", ["lab", "notebook"])
+@pytest.mark.parametrize("app", ["lab", pytest.param("notebook", marks=pytest.mark.slow)])
 def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, server, app):
     tab = open_notebook(
         "import pandas as pd\ndf = pd.DataFrame({'a': [1, None, 3]})", "%%agent\nGo", "last = 1", app=app
@@ -66,6 +66,7 @@ def test_cells_appear_in_order_with_native_outputs_and_counts(open_notebook, ser
     assert not any("transient" in output for cell in saved.cells for output in cell.get("outputs", []))
 
 
+@pytest.mark.slow
 def test_a_new_cell_stays_drawn_when_the_page_measures_it_in_an_idle_moment(open_notebook, server):
     tab = open_notebook("%%agent\nGo", "last = 1")
     # The order in which JupyterLab 4.2 loses the cell: measuring starts before it is drawn, and ends afterwards.

@@ -7,15 +7,11 @@ import pytest
 from tests.support.lab import text_of
 from tests.support.model_server import calls, says
 
+pytestmark = pytest.mark.slow
+
 ANSWER = "It rose from $5 to $10, as $x^2$ does. ![a](http://127.0.0.1:9/a.png) <img src='http://127.0.0.1:9/b.png'>"
 
 
-def run_all(tab):
-    tab.js("window.running = jupyterapp.commands.execute('notebook:run-all-cells')")
-    tab.finish()
-
-
-@pytest.mark.slow
 def test_an_answered_notebook_runs_again_with_no_model_and_its_conversation_resumes(open_notebook, server):
     tab = open_notebook(
         "%load_ext ipy_agent\nrows = [1, 2]", "%%agent\nAdd them up.", "%agent /reset", "%agent Double it?"
@@ -33,9 +29,9 @@ def test_an_answered_notebook_runs_again_with_no_model_and_its_conversation_resu
     assert not [url for url in tab.requested if ":9/" in url]
     asked = len(server.requests)
 
-    run_all(tab)
+    tab.run_all()
     tab.js("await panel.sessionContext.restartKernel()")  # The new kernel has no key.
-    run_all(tab)
+    tab.run_all()
     assert tab.sources() == sources
     assert text_of(tab.cells()[2]) == "3"
     assert "To ask again" in text_of(tab.cell("c1"))
@@ -94,7 +90,6 @@ def test_undo_redo_retry_and_an_edited_prompt(open_notebook, server):
     nbformat.validate(tab.save())
 
 
-@pytest.mark.slow
 def test_undo_gives_a_rerun_cell_its_output_once_and_a_declined_turn_reports_no_change(open_notebook, server):
     tab = open_notebook("print('hello')", "%%agent\nRun it again.", "%%agent --mode read-only\nAdd a cell.")
     server.script(calls("read_notebook"), calls("run_cell", cell_id="c0"), says("Done."))
@@ -109,7 +104,6 @@ def test_undo_gives_a_rerun_cell_its_output_once_and_a_declined_turn_reports_no_
     assert "/undo" not in text_of(tab.run("c2"))
 
 
-@pytest.mark.slow
 def test_an_older_prompt_edited_under_run_all_revises_its_cells_and_none_runs_its_old_source(open_notebook, server):
     tab = open_notebook("ran = []", "%%agent\nFirst.", "%%agent\nSecond.")
     server.script(*(calls("insert_cell", source=f"ran.append('old {name}')") for name in "abc"), says("Old answer."))
@@ -120,7 +114,7 @@ def test_an_older_prompt_edited_under_run_all_revises_its_cells_and_none_runs_it
     server.script(calls("run_cell", cell_id=c), calls("edit_cell", cell_id=a, source="ran.append('new a')"))
     server.script(calls("edit_cell", cell_id=b, source="ran.append('new b')", run=False))
     server.script(calls("delete_cell", cell_id=c), says("New answer."))
-    run_all(tab)
+    tab.run_all()
     assert tab.quietly("print(ran)") == "['new a', 'new b']"
     assert f"first run {a}, {b}" in server.requests[-1].results[-4].text
     assert f"produced cells {a}, {b}, {c}" in server.requests[-1].prompts[-2]

@@ -192,6 +192,10 @@ class Tab:
             self.finish()
         return self.cell(cell_ids[-1])
 
+    def run_all(self):
+        self.js("window.running = jupyterapp.commands.execute('notebook:run-all-cells')")
+        self.finish()
+
     def append(self, source):
         cell_id = secrets.token_hex(4)
         cell = {"cell_type": "code", "id": cell_id, "source": source, "metadata": {"trusted": True}}

@@ -1,8 +1,7 @@
 """Talking to an in-process agent as the panel and the terminal do, and keeping what it shows."""
 
 from ipy_agent.settings import split_options
-from ipy_agent.ui import plain
-from ipy_agent.ui.view import View, typed_answer
+from ipy_agent.ui.view import View, plain_text, typed_answer
 
 
 class Screen(View):
@@ -13,7 +12,7 @@ class Screen(View):
 
     @property
     def text(self):
-        return "\n".join(map(plain.render, self.blocks))
+        return "\n".join(map(plain_text, self.blocks))
 
     def draw(self, block, *, final):
         self.drafts.append(repr(block))

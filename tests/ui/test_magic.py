@@ -1,3 +1,5 @@
+"""The magics in a real kernel: what reaches the model, and loading and unloading."""
+
 import pytest
 
 from tests.support.kernel import Kernel

@@ -1,76 +1,16 @@
 """The panel's kernel side, driven with the messages that its page sends."""
 
 import json
-import queue
-import time
-from collections import defaultdict
+import os
+from pathlib import Path
 
 import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
 from ipy_agent import AgentError
-from ipy_agent.core.events import Question
-from ipy_agent.ui.panel import completions, transcript
-from ipy_agent.ui.panel.asking import Asking
 from tests.support.model_server import calls, fails, hangs, says
-
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
-
-class Page:
-    """A page without our extension. With `route` "comm" it is one outside JupyterLab."""
-
-    def __init__(self, kernel, route="control"):
-        self.kernel, self.route = kernel, route
-        shown = kernel.run("%agent /panel")
-        assert shown.ok, shown.error
-        self.id = shown.outputs[0]["data"][WIDGET]["model_id"]
-        self.entries, self.state, self.heard, self.others = {}, {}, [], []
-        self.printed = defaultdict(str)  # by request
-        self.send("hello")
-        self.until(lambda: self.state)
-
-    @property
-    def html(self):
-        return "".join(self.entries.values())
-
-    def send(self, kind, **content):
-        client, content = self.kernel.client, {"kind": kind, **content}
-        if self.route == "control":
-            client.control_channel.send(client.session.msg(f"ipy_agent_{self.id}", content))
-        else:
-            data = {"method": "custom", "content": content}
-            client.shell_channel.send(client.session.msg("comm_msg", {"comm_id": self.id, "data": data}))
-
-    def say(self, text):
-        self.send("send", text=text)
-        self.until(lambda: self.state.get("busy"))
-        self.rest()
-
-    def rest(self):
-        self.until(lambda: not self.state["busy"])
-
-    def until(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, (self.state, self.html)
-            try:
-                received = self.kernel.client.get_iopub_msg(timeout=0.05)
-            except queue.Empty:
-                continue
-            content = received["content"]
-            if received["msg_type"] == "stream":
-                self.printed[received["parent_header"].get("msg_id")] += content["text"]
-            if content.get("comm_id") != self.id or content["data"].get("method") != "custom":
-                self.others.append(content)
-                continue
-            self.heard.append(message := content["data"]["content"])
-            self.state |= message.get("state", {})
-            if message["kind"] == "all":
-                self.entries = dict(message["entries"])
-            elif message["kind"] == "entry":
-                self.entries[message["id"]] = message["html"]
+from tests.support.page import Page
 
 
 @pytest.fixture
@@ -186,6 +126,7 @@ def test_failures_show_once_and_a_typed_key_is_never_shown(page, server):
     server.script(fails(401, "bad key"))
     page.say("Hello")
     assert page.html.count("ipa-failure") == 1
+    assert "<code>/setkey anthropic</code>" in page.html
     page.say("/setkey groq gsk_0123456789abcdefghij")
     assert "Saved the groq key" in page.html
     for line in ("%agent /setkey groq", "--mode ask /setkey groq", "/setky groq"):
@@ -232,40 +173,50 @@ def test_the_traffic_for_a_message_does_not_grow_with_the_history(page):
 
 
 @pytest.mark.parametrize(
-    ("choice", "text", "always", "expected"),
-    [("decline", " Yes", "edits", "decline"), ("always", "", "", "approve"), ("always", "", "edits", "always")],
+    ("path", "choice", "text", "written", "asks_again"),
+    [
+        ("a.txt", "decline", " Yes", False, True),
+        ("a.txt", "always", "", True, False),
+        (".env", "always", "", True, True),  # Its question has a warning, so it offers no Always.
+    ],
 )
-def test_an_answer_means_no_more_than_the_button_that_was_pressed(choice, text, always, expected):
-    shown = transcript.Transcript(lambda _: None)
-
-    def click():
-        asking.answer("stale", "approve", "")
-        asking.answer(shown.state["question"]["id"], choice, text)
-
-    asking = Asking(shown, click)
-    assert asking.read(Question("Edit", always=always)).choice == expected
-
-
-def test_the_oldest_entries_leave_a_full_transcript(monkeypatch):
-    monkeypatch.setattr(transcript, "MAX_CHARACTERS", 10)
-    sent = []
-    shown = transcript.Transcript(sent.append)
-    for html in ["aaaa", "bbbb", "cccc"]:
-        shown.put(html)
-    assert sent[-1]["dropped"] == [1]
-    assert shown.latest(100) == "bbbbcccc"
+def test_an_answer_means_no_more_than_the_button_that_was_pressed(
+    warm_kernel, server, tmp_path, path, choice, text, written, asks_again
+):
+    page = Page(warm_kernel)
+    server.script(calls("write_file", path=path, content="a"), calls("write_file", path="b.txt", content="b"))
+    server.script(says("Done."))
+    page.send("send", text="Go")
+    question = page.question()
+    page.send("answer", id="stale", choice="approve", text="")
+    page.send("answer", id=question["id"], choice=choice, text=text)
+    if asks_again:
+        page.send("answer", id=page.question()["id"], choice="decline", text="")
+    page.rest()
+    assert ((tmp_path / path).exists(), (tmp_path / "b.txt").exists()) == (written, not asks_again)
 
 
-def test_mentions_offer_variables_then_files_quoted_where_they_must_be(agent, tmp_path):
-    agent.parent.user_ns.update(data=[1], _hidden=1, daemon=json)
+@pytest.mark.parametrize(("answers", "size"), [(1600, 1), (21, 1_000_000)], ids=["entries", "characters"])
+def test_the_oldest_entries_leave_a_full_transcript(page, tmp_path, answers, size):
+    lines = [{"version": 1}, {"origin": {"workspace": str(tmp_path.resolve())}}]
+    for number in range(answers):
+        lines += [{"prompt": {"text": f"Question {number}."}}, {"reply": {"text": f"    {'a' * size}"}}]
+    log = Path(os.environ["XDG_STATE_HOME"], "ipy_agent/conversations/long.jsonl")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    page.say("/resume 1")
+    assert "Question 0.</span>" not in page.html
+    assert f"Question {answers - 1}.</span>" in page.html
+    assert len(page.entries) <= 3000
+    assert len(page.html) <= 20_000_000
+
+
+def test_mentions_offer_variables_then_files_quoted_where_they_must_be(page, tmp_path):
+    page.kernel.run("import json as daemon\ndata, _hidden = [1], 1")
     (tmp_path / "Data sets").mkdir()
     for name in ["data.csv", ".dotted", "Data sets/a.csv"]:
         (tmp_path / name).touch()
-
-    def offered(start):
-        return [text for text, _ in completions.mentions(agent.parent, start)]
-
-    assert offered("da") == ["@data", '@"Data sets/', "@data.csv"]
-    assert offered("Data sets/") == ['@"Data sets/a.csv"']
-    assert not {"@_hidden", "@.dotted"} & set(offered(""))
-    assert offered("absent/") == offered("\0/") == []
+    assert page.offers("da") == ["@data", '@"Data sets/', "@data.csv"]
+    assert page.offers("Data sets/") == ['@"Data sets/a.csv"']
+    assert not {"@_hidden", "@.dotted"} & set(page.offers(""))
+    assert page.offers("absent/") == page.offers("\0/") == []

@@ -1,6 +1,7 @@
-"""An agent for this process, with the user's own configuration."""
+"""Starting the program's agent: reading the user's configuration, and finding the project's Python."""
 
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -17,48 +18,72 @@ from ipy_agent.core import log_filter
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.shell import find_shell
 from ipy_agent.settings import Options
-from ipy_agent.ui.cli.project import active_python
+
+_TOOL_INSTALL_FILES = ("uv-receipt.toml", "pipx_metadata.json")  # in an environment made by `uv tool` or pipx
 
 
 @contextmanager
-def started(options: Options) -> Iterator[tuple[Agent, list[str]]]:
-    """The agent, and the project's folders that the agent's Python code may import from."""
+def running_agent(options: Options) -> Iterator[tuple[Agent, list[str]]]:
+    """Yields the agent and the project's folders that its Python code may import from. Closes the agent afterwards."""
     if "IPY_AGENT_VERIFYING" in os.environ:
         raise AgentError("A notebook that is being verified must run without a model. Tag this cell `skip-execution`.")
     os.environ.setdefault("MPLBACKEND", "Agg")  # plt.show() must not wait for a window.
-    ours = list(sys.path)
+    own_path = list(sys.path)
     with warnings.catch_warnings(action="ignore"):
         shell = find_shell()
-    # IPython puts an active environment's packages first, where they would replace those that we need.
-    imports = ["", *(folder for folder in sys.path if folder not in ours)]
-    sys.path[:] = ours
+    # IPython puts an active virtual environment first in sys.path, where its packages would replace our own.
+    import_folders = ["", *(folder for folder in sys.path if folder not in own_path)]
+    sys.path[:] = own_path
     if os.environ.get("NO_COLOR") or not os.isatty(2):
         shell.colors = "nocolor"
-    # An administrator's defaults first, so that the user's outrank them.
+    # A later file overrides an earlier one, so the user's comes after the administrator's.
     folders = [*reversed(SYSTEM_CONFIG_DIRS), *reversed(ENV_CONFIG_DIRS), f"{get_ipython_dir()}/profile_default"]
     files = [file for folder in folders if (file := Path(folder, "ipython_config.py")).is_file()]
     for file in files:
-        shell.config.merge(Config(Agent=_configured(file)))
+        shell.config.merge(Config(Agent=_agent_section(file)))
     try:
         agent = current()
     except TraitError as error:
         raise AgentError(f"{' or '.join(map(str, files))} holds a wrong setting. {error}") from None
     for name, value in vars(options).items():
         if value is not None:
-            setattr(agent, name, value)  # As settings, so that /mode and /model can change them.
-    agent.session.python = active_python(Path(agent.workspace))
+            setattr(agent, name, value)  # The options become settings, so that /mode and /model can change them.
+    agent.session.python = project_python(Path(agent.workspace))
     try:
         with log_filter.our_work():
-            yield agent, imports
+            yield agent, import_folders
     finally:
         agent.close()
 
 
-def _configured(file: Path) -> Config:
-    """By name, so that no search for it can run a file in the current folder."""
+def _agent_section(file: Path) -> Config:
+    """Run exactly this configuration file. IPython's own search could also run one in the current folder."""
     try:
         section: Config = PyFileConfigLoader(file.name, path=str(file.parent)).load_config().Agent
     except Exception as error:
-        # To go on without it would drop its limits, such as deny_commands.
+        # Going on without the file would drop the limits that it sets, such as deny_commands.
         raise AgentError(f"{file} failed ({type(error).__name__}: {error}). Mend it, and try again.") from None
     return section
+
+
+def project_python(workspace: Path) -> str:
+    """The Python that has the project's packages. It is not our own when this program is installed as a global tool."""
+    ours = Path(sys.prefix)
+    if python := _python_in(os.environ.get("VIRTUAL_ENV")):
+        return python
+    if ours.resolve().parent in (workspace, Path.cwd()):  # started as `.venv/bin/ipy-agent`, with nothing activated
+        return sys.executable
+    if python := _python_in(os.environ.get("CONDA_PREFIX")):
+        return python
+    # A tool installer's environment lacks the project's packages. uvx keeps it in archive-v*, and first on PATH.
+    is_tool = ours.parent.name.startswith("archive-v") or any((ours / name).exists() for name in _TOOL_INSTALL_FILES)
+    for folder in map(Path, os.get_exec_path()):
+        if not folder.is_absolute() or (is_tool and folder.resolve().parent == ours.resolve()):
+            continue
+        if python := shutil.which("python", path=folder) or shutil.which("python3", path=folder):
+            return python
+    return sys.executable
+
+
+def _python_in(prefix: str | None) -> str | None:
+    return shutil.which(str(Path(prefix, "bin", "python").absolute())) if prefix else None

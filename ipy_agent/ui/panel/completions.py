@@ -1,4 +1,4 @@
-"""What `/` and `@` offer."""
+"""What the panel's text box offers after `/` (commands) and after `@` (variables and files)."""
 
 import itertools
 import os
@@ -12,10 +12,10 @@ from ipy_agent.data import user_variables
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.slash_commands import COMMANDS
 
-MAX_OFFERED = 30
+_MAX_OFFERED = 30
 _MAX_LISTED = 20_000  # entries of one folder
 
-Offer = tuple[str, str]  # what to type, and a word on it
+Offer = tuple[str, str]  # the text to insert, and a short description
 
 
 def commands() -> list[Offer]:
@@ -29,7 +29,7 @@ def mentions(shell: Shell, start: str) -> list[Offer]:
         for name, value in reversed(user_variables(shell).items())
         if _begins(name, start, "_") and type(value) is not ModuleType
     ]
-    return list(itertools.islice(itertools.chain(variables, _files(start)), MAX_OFFERED))
+    return list(itertools.islice(itertools.chain(variables, _files(start)), _MAX_OFFERED))
 
 
 def _files(start: str) -> Iterator[Offer]:
@@ -39,10 +39,11 @@ def _files(start: str) -> Iterator[Offer]:
         for entry in sorted(entries, key=lambda entry: entry.name.lower()):
             path, is_folder = folder + slash + entry.name, entry.is_dir()
             if '"' in path or "\n" in path or visible(path) != path:
-                continue  # No mention can name it.
+                continue  # An @mention cannot spell this name.
             quote = "" if all(letter.isalnum() or letter in "_~./-" for letter in path) else '"'
             yield (f"@{quote}{path}/", "folder") if is_folder else (f"@{quote}{path}{quote}", "file")
 
 
 def _begins(name: str, start: str, hidden: str) -> bool:
+    """Names that begin with `hidden` are offered only once the user has typed something."""
     return name.lower().startswith(start.lower()) and (bool(start) or not name.startswith(hidden))

@@ -1,10 +1,19 @@
-"""What the panel shows. Pages get each change alone, and the whole only when they load."""
+"""What the chat panel shows: the transcript that pages mirror, and the view that draws a turn into it."""
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+
+from ipy_agent.core import events
+from ipy_agent.core.events import TICK, Answer, Event, Question, Waiting
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
+from ipy_agent.core.text import visible
+from ipy_agent.ui.html import IN_PANEL
+from ipy_agent.ui.view import Block, Call, ErrorMessage, Text, UserMessage, View, plain_text, respell_commands
 
 MAX_ENTRIES = 3000
 MAX_CHARACTERS = 20_000_000
@@ -13,12 +22,15 @@ Json = dict[str, Any]
 
 
 class Transcript:
-    """Entries are HTML, by id. `state` is all the rest: the header, the open question, the queue."""
+    """The kernel's copy of what each page shows. A page is sent each change, and the whole only when it asks.
 
-    def __init__(self, send: Callable[[Json], None]) -> None:
+    Entries are pieces of HTML, by id. `state` holds the rest: the header, the open question and the queue.
+    """
+
+    def __init__(self, send_to_pages: Callable[[Json], None]) -> None:
         self.lock = threading.RLock()
         self.state: Json = {}
-        self._send = send
+        self._send_to_pages = send_to_pages
         self._entries: dict[int, str] = {}
         self._ids = itertools.count(1)
         self._size = 0
@@ -38,33 +50,34 @@ class Transcript:
             while len(self._entries) > MAX_ENTRIES or (self._size > MAX_CHARACTERS and len(self._entries) > 1):
                 dropped.append(next(iter(self._entries)))
                 self._size -= len(self._entries.pop(dropped[-1]))
-            self.tell("entry", id=entry_id, html=html, dropped=dropped)
+            self.send("entry", id=entry_id, html=html, dropped=dropped)
             return entry_id
 
-    def set(self, **state: Any) -> None:
+    def set_state(self, **state: Any) -> None:
         with self.lock:
             if changed := {name: value for name, value in state.items() if self.state.get(name) != value}:
                 self.state |= changed
-                self.tell("state", state=changed)
+                self.send("state", state=changed)
 
-    def tell(self, kind: str, **content: Any) -> None:
+    def send(self, kind: str, **content: Any) -> None:
         with self.lock:
             if not self._muted:
-                self._send({"kind": kind, **content})
+                self._send_to_pages({"kind": kind, **content})
 
-    def tell_all(self) -> None:
+    def send_all(self) -> None:
         with self.lock:
-            self.tell("all", entries=list(self._entries.items()), state=self.state)
+            self.send("all", entries=list(self._entries.items()), state=self.state)
 
     @contextmanager
     def rewriting(self) -> Iterator[None]:
+        """Start again with no entries, and send those that are put meanwhile as one message."""
         with self.lock:
             self._entries, self._size, self._muted = {}, 0, True
             try:
                 yield
             finally:
                 self._muted = False
-                self.tell_all()
+                self.send_all()
 
     def latest(self, characters: int) -> str:
         """The newest entries that fit, as one piece of HTML."""
@@ -76,3 +89,111 @@ class Transcript:
                     break
                 kept.append(html)
         return "".join(reversed(kept))
+
+
+class PanelView(View):
+    """Draws blocks as entries of the transcript, and asks questions through its state.
+
+    The queue's thread ticks while the main thread shows the output of the agent's code, so both take the lock.
+    """
+
+    def __init__(self, transcript: Transcript, raise_if_stopped: Callable[[], None] = lambda: None) -> None:
+        super().__init__()
+        self._transcript, self._raise_if_stopped = transcript, raise_if_stopped
+        self._open_entry: int | None = None
+        self._questions: dict[str, tuple[Question, Future[Answer]]] = {}  # the open ones, by id
+
+    def show(self, event: Event) -> None:
+        with self._transcript.lock:
+            match event:
+                case events.Checklist():
+                    return  # The header shows it.
+                case events.ToolStarted(call, action) if action:
+                    # A cell's output does not appear below its call here, so the call's entry must hold it.
+                    event = events.ToolStarted(call, replace(action, in_place=False))
+                case events.ToolFinished(result) if isinstance(self._open, Call):
+                    self._open.images = result.images
+            super().show(event)
+
+    def add(self, block: Block) -> None:
+        with self._transcript.lock:
+            super().add(block)
+
+    def tick(self) -> None:
+        with self._transcript.lock:
+            super().tick()
+
+    def finish(self, error: str) -> None:
+        """Close whatever a message has left open, and show its error, if it has one."""
+        with self._transcript.lock:
+            self._close()
+            self._transcript.set_state(activity=None)
+            if error:
+                self.add(ErrorMessage(respell_commands(error, "chat")))
+
+    def replay(self, messages: Sequence[Message]) -> None:
+        """Draw a conversation that the panel did not see happen."""
+        calls: dict[str, ToolCall] = {}
+        for message in messages:
+            if isinstance(message, Prompt):
+                if message.text:
+                    self.add(UserMessage(message.text))
+            elif isinstance(message, Reply):
+                calls = {call.id: call for call in message.calls}
+                if message.text.strip():
+                    self.add(Text(message.text))
+            elif call := calls.get(message.call_id):
+                self.show(events.ToolStarted(call, None))
+                self.show(events.ToolFinished(message))
+
+    def draw(self, block: Block, *, final: bool) -> None:
+        if isinstance(block, Waiting):
+            self._transcript.set_state(activity=plain_text(block))
+            return
+        self._transcript.set_state(activity=None)
+        match block:
+            case Question():
+                return  # `read` shows it, with its buttons.
+            case Call(question=Question()):
+                html = ""  # The question stands in for the call until it is answered.
+            case Call(status="running") if final:  # The turn ended before the call did.
+                html = IN_PANEL.render(replace(block, status="interrupted"))
+            case _:
+                html = IN_PANEL.render(block, final=final)
+        entry = self._transcript.put(html, self._open_entry)
+        self._open_entry = None if final else entry
+
+    def read(self, question: Question) -> Answer:
+        answer = Future[Answer]()
+        self._questions[question.id] = question, answer
+        self._transcript.set_state(
+            question={
+                "id": question.id,
+                "html": IN_PANEL.render(question),
+                "always": visible(question.always),
+                "secret": question.secret,
+                "takes_advice": question.takes_advice,
+            }
+        )
+        try:
+            while True:
+                answered = wait([answer], TICK).done
+                self.tick()
+                self._raise_if_stopped()  # This comes first, so that a Stop wins over an answer that followed it.
+                if answered:
+                    return answer.result()
+        finally:
+            self._questions.pop(question.id, None)
+            self._transcript.set_state(question=None)
+
+    def answer(self, question_id: str, button: str, text: str) -> None:
+        """Take a page's answer. It names the question, so a click meant for an earlier one approves nothing."""
+        if not (asked := self._questions.pop(question_id, None)):
+            return
+        question, answer = asked
+        if button == "always" and question.always:
+            answer.set_result(Answer("always"))
+        elif button in ("approve", "always"):
+            answer.set_result(Answer("approve", text.strip() if question.secret else ""))
+        else:
+            answer.set_result(Answer("decline", "" if question.secret else text.strip()))

@@ -1,28 +1,28 @@
-// What the chat panel (ui/panel/static) gets from the application: a place in the side bar, new cells, and an output
-// that shows the live chat while there is one, and otherwise the transcript that is written into it at each save.
+// What JupyterLab does for the chat panel (ui/panel/static): it docks it in the side bar, and draws its cell output.
+// That output shows the live chat while there is one, and otherwise the transcript that each save writes into it.
 
-import { insertDrawn } from "./following.js";
+import { answerToEarlierIds } from "./bridge.js";
+import { addCodeCell, PANEL_MIME, panelOutputs } from "./cells.js";
 
-const MIME = "application/vnd.ipy-agent.panel+json";
 const OPENING_WIDTH = "400px";
 
-const chats = new Map(); // the live ones, by id
-const outputs = new Set(); // the renderers on the page
+const chats = new Map(); // the live chats, by id
+const outputs = new Set(); // every PanelOutput in the page
 
 export function hostPanels(app, tracker, rendermime, Widget) {
   class PanelOutput extends Widget {
     renderModel(model) {
       this.model = model;
       outputs.add(this);
-      const chat = chats.get(model.data[MIME]?.id);
+      const chat = chats.get(model.data[PANEL_MIME]?.id);
       if (chat && chat === this.chat) return Promise.resolve();
       this.empty();
       this.chat = chat;
       if (chat) {
-        this.leave = chat.seat(this.node);
+        this.removeChat = chat.showIn(this.node);
         return Promise.resolve();
       }
-      this.transcript = rendermime.createRenderer("text/html"); // It cleans what an untrusted notebook holds.
+      this.transcript = rendermime.createRenderer("text/html"); // It sanitises an untrusted notebook's HTML.
       this.transcript.addClass("ipy-agent-transcript");
       Object.assign(this.transcript.node.style, { maxHeight: "540px", overflow: "auto" });
       this.node.append(this.transcript.node);
@@ -30,9 +30,9 @@ export function hostPanels(app, tracker, rendermime, Widget) {
     }
 
     empty() {
-      this.leave?.();
+      this.removeChat?.();
       this.transcript?.dispose();
-      this.leave = this.transcript = null;
+      this.removeChat = this.transcript = null;
       this.node.replaceChildren();
     }
 
@@ -42,16 +42,16 @@ export function hostPanels(app, tracker, rendermime, Widget) {
       super.dispose();
     }
   }
-  rendermime.addFactory({ safe: true, mimeTypes: [MIME], createRenderer: () => new PanelOutput() }, -10);
+  rendermime.addFactory({ safe: true, mimeTypes: [PANEL_MIME], createRenderer: () => new PanelOutput() }, -10);
 
   globalThis.ipyAgentDock = {
-    /** `chat` has `seat(node)` and `html()`. */
+    /** A chat calls this once it is connected. `chat` has `showIn(node)` and `html()`. Returns what it may use. */
     adopt(id, kernel, chat) {
       const panel = tracker.find((open) => open.sessionContext.session?.kernel === kernel);
       if (!panel) return null;
       const dock = createDock(app, panel, Widget);
       const redraw = () =>
-        outputs.forEach((output) => output.model.data[MIME]?.id === id && output.renderModel(output.model));
+        outputs.forEach((output) => output.model.data[PANEL_MIME]?.id === id && output.renderModel(output.model));
       const saving = (_, state) => state === "started" && writeTranscript(panel, id, chat.html());
       const release = () => {
         if (!chats.delete(id)) return;
@@ -63,12 +63,12 @@ export function hostPanels(app, tracker, rendermime, Widget) {
       chats.set(id, chat);
       panel.context.saveState.connect(saving);
       panel.disposed.connect(release);
-      takeOverRequests(kernel);
+      answerToEarlierIds(kernel);
       redraw();
       return {
         dock,
         release,
-        insertCell: (source) => insertCell(panel, source),
+        insertCell: (source) => addCodeCell(panel, source),
         markUnsaved() {
           if (panel.model) panel.model.dirty = true;
         },
@@ -77,48 +77,16 @@ export function hostPanels(app, tracker, rendermime, Widget) {
   };
 }
 
-/** The cell that new ones follow: below the selected cell and the agent's work under it, or else at the end. */
-export function landingCell(panel) {
-  const cells = panel.content.widgets.map((cell) => cell.model);
-  let index = panel.content.activeCellIndex;
-  if (panelOutputs(cells[index]).length) index = cells.findLastIndex((cell) => cell.sharedModel.getSource().trim());
-  while (cells[index + 1]?.getMetadata("ipy_agent")?.author === "agent") index += 1;
-  return cells[index]?.id;
-}
-
-function panelOutputs(cell) {
-  const all = Array.from({ length: cell?.outputs?.length ?? 0 }, (_, index) => cell.outputs.get(index));
-  return all.filter((output) => output.data[MIME]);
-}
-
-function insertCell(panel, source) {
-  const landing = landingCell(panel);
-  const index = panel.content.widgets.findIndex((cell) => cell.model.id === landing) + 1;
-  const metadata = { trusted: true, ipy_agent: { version: 1, author: "agent" } };
-  insertDrawn(panel, index, { cell_type: "code", source, metadata });
-  requestAnimationFrame(() => panel.content.scrollToItem(index, "auto").catch(() => {}));
-}
-
-/** The widget's own entry is left out, so that no reader of the file finds a broken widget. */
+/** Put the transcript in the chat's outputs. The widget's MIME entry is dropped, so the file holds no dead widget. */
 function writeTranscript(panel, id, html) {
   for (const output of [...panel.model?.cells ?? []].flatMap(panelOutputs)) {
-    const { [MIME]: ours, "text/plain": plain, "text/html": before } = output.data;
+    const { [PANEL_MIME]: ours, "text/plain": plain, "text/html": before } = output.data;
     if (ours.id !== id) continue;
-    output.setData({ data: { [MIME]: ours, "text/plain": plain, "text/html": html || before } });
+    output.setData({ data: { [PANEL_MIME]: ours, "text/plain": plain, "text/html": html || before } });
   }
 }
 
-/** A turn addresses the page by an id that a reload changes. This tab goes on answering to its earlier ones. */
-function takeOverRequests(kernel) {
-  const key = `ipy-agent:clients:${kernel.id}`;
-  const earlier = JSON.parse(sessionStorage.getItem(key)) ?? [];
-  sessionStorage.removeItem(key); // It is stored only between loads, so a duplicated tab does not inherit it.
-  addEventListener("pagehide", () => sessionStorage.setItem(key, JSON.stringify([...earlier, kernel.clientId])));
-  kernel.anyMessage.connect((_, { msg: { content } }) => {
-    if (content.comm_id === "ipy_agent" && earlier.includes(content.data.client)) content.data.client = kernel.clientId;
-  });
-}
-
+/** The chat's place in the right side bar. Whether it is open is remembered across a reload. */
 function createDock(app, panel, Widget) {
   const key = () => `ipy-agent:docked:${panel.context.path}`;
   let side = null;
@@ -155,7 +123,7 @@ function createDock(app, panel, Widget) {
   };
 }
 
-/** A side bar opens as wide as it must. After that the user may make it narrower. */
+/** Open the side bar wide enough, by setting a minimum width for one second. The user may then make it narrower. */
 function widen(widget) {
   const demand = (width) => {
     widget.node.style.minWidth = width;

@@ -1,10 +1,12 @@
-import { addAnswerButtons } from "./approval.js";
-import { connect } from "./bridge.js";
-import { markAgentCells, operations } from "./cells.js";
-import { hostPanels, landingCell } from "./dock.js";
-import { watchReader } from "./following.js";
-import { linkTabs } from "./tabs.js";
+// The JupyterLab plugin, which entry.js loads. It connects each open notebook and its kernel to the other modules.
 
+import { addAnswerButtons } from "./approval.js";
+import { linkTabs, serveKernel } from "./bridge.js";
+import { markAgentCells, operations } from "./cells.js";
+import { hostPanels } from "./dock.js";
+import { watchUserActivity } from "./scrolling.js";
+
+/** `shared(name)` loads one of the packages that JupyterLab shares with its extensions. */
 export async function createPlugins(shared) {
   const { INotebookTracker } = await shared("@jupyterlab/notebook");
   const { PageConfig } = await shared("@jupyterlab/coreutils");
@@ -22,7 +24,7 @@ export async function createPlugins(shared) {
     const connected = new WeakSet();
     const watch = (panel) => {
       markAgentCells(panel);
-      watchReader(panel);
+      watchUserActivity(panel);
       const session = panel.sessionContext;
       const attach = () => {
         const kernel = session.session?.kernel;
@@ -30,9 +32,7 @@ export async function createPlugins(shared) {
         connected.add(kernel);
         addAnswerButtons(kernel);
         const offered = operations(kernel, panel.context, tracker, PageConfig.getOption("serverRoot"));
-        const shown = () => tracker.find((open) => open.context === panel.context);
-        const hello = (request) => ({ ...offered.hello(request), active: landingCell(shown()) });
-        connect(kernel, acrossTabs({ ...offered, hello }));
+        serveKernel(kernel, acrossTabs(offered));
       };
       session.kernelChanged.connect(attach);
       attach();

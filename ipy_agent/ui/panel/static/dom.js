@@ -1,4 +1,4 @@
-// Making elements. Text always goes in as text; only the kernel's own HTML goes in through `innerHTML`.
+// Helpers that make elements. They insert text as text. Only HTML that the kernel rendered goes through `innerHTML`.
 
 const ICON_PATHS = {
   send: "M8 13V3M3.5 7.5 8 3l4.5 4.5",
@@ -11,7 +11,7 @@ const ICON_PATHS = {
   spark: "M8 1.5 9.6 6.4 14.5 8 9.6 9.6 8 14.5 6.4 9.6 1.5 8l4.9-1.6z",
 };
 
-/** `make("p.note", { title: "…", onclick() {} }, "text", child)`. Classes get our prefix. */
+/** `make("p.note", { title: "…", onclick() {} }, "text", child)`. Each class gets the prefix "ipa-". */
 export function make(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");

@@ -1,4 +1,4 @@
-// Model, mode, context, cost and the checklist.
+// The panel's header: the model and mode menus, the context and cost so far, three buttons, and the checklist.
 
 import { iconButton, make } from "./dom.js";
 
@@ -19,6 +19,7 @@ export function createHeader(say, toggleDock) {
   const checklist = make("details.checklist", {}, progress, items);
   const row = make(".bar", {}, model, mode, make(".usage", {}, context, cost), make(".tools", {}, undo, reset, dock));
 
+  /** The options are replaced only if they changed, since that would close an open menu. */
   function fill(select, options, chosen) {
     const wanted = JSON.stringify(options);
     if (select.dataset.options !== wanted) {

@@ -1,28 +1,29 @@
-// Keeping the agent's work in view, unless the user is busy with something of their own.
+// Scrolling to the agent's cells as it works, unless the user is typing or scrolling, and keeping new cells drawn.
 
-const QUIET_MS = 5000;
-const lastTouched = new WeakMap();
+const QUIET_MS = 5000; // how long the notebook stays put after the user has typed or scrolled
+const lastTouched = new WeakMap(); // that time, by notebook panel
 
-export function watchReader(panel) {
+export function watchUserActivity(panel) {
   const touched = (event) => {
     const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
     const answering = event.target.closest?.(".jp-Stdin");
+    // Running a cell or answering a question hands the view back to the agent.
     lastTouched.set(panel, runsCell || answering ? -Infinity : performance.now());
   };
   for (const kind of ["keydown", "wheel", "touchmove"]) {
-    // On the window, because JupyterLab keeps its shortcuts from going further.
+    // The listeners are on the window, because JupyterLab stops a shortcut's event before it reaches the notebook.
     const listener = (event) => panel.node.contains(event.target) && touched(event);
     window.addEventListener(kind, listener, { capture: true, passive: true });
     panel.disposed.connect(() => window.removeEventListener(kind, listener, { capture: true }));
   }
 }
 
-export function insertDrawn(panel, index, cell) {
+export function insertCell(panel, index, cell) {
   panel.model.sharedModel.insertCell(index, cell);
   keepDrawn(panel.content, panel.content.widgets[index]);
 }
 
-/** JupyterLab 4.2 measures a new cell when idle and then hides it, even in plain view, with any input() in it. */
+/** JupyterLab 4.2 measures a new cell in an idle moment and then hides it, even if it is in view. Draw it again. */
 function keepDrawn(notebook, cell) {
   if (notebook.notebookConfig.windowingMode !== "full") return;
   const redraw = (_, inViewport) => {
@@ -31,14 +32,14 @@ function keepDrawn(notebook, cell) {
     requestAnimationFrame(() => {
       const index = notebook.widgets.indexOf(cell);
       if (index < 0) return;
-      notebook.viewModel.resetAfterIndex(index - 1); // Or the list sees no change, and draws nothing.
+      notebook.viewModel.resetAfterIndex(index - 1); // Without this the notebook sees no change, and draws nothing.
       notebook.update();
     });
   };
   cell.inViewportChanged.connect(redraw);
 }
 
-export function follow(panel, id) {
+export function scrollToCell(panel, id) {
   requestAnimationFrame(() => {
     if (performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS || !panel.isVisible) return;
     if (panel.node.querySelector(".ipa-chat:focus-within")) return; // The user is in a panel that is not docked.

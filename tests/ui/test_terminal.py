@@ -1,46 +1,37 @@
 """Terminal IPython on a real pseudo-terminal, and what stays on its screen."""
 
 import io
-import os
 import sys
 
-import pexpect
 from rich.console import Console
 
 from ipy_agent.core.events import Notice, TextDelta
-from ipy_agent.core.text import as_on_screen
-from ipy_agent.ui.terminal_view import TerminalView
+from ipy_agent.ui.terminal import TerminalView
 from tests.support.model_server import calls, hangs, says
+from tests.support.terminal import screen_until, spawn
 
 
 def test_a_user_approves_a_diff_and_a_cell_and_stops_a_turn(server, tmp_path):
     (tmp_path / "f.txt").write_text("one\n")
     edit = calls("edit_file", path="f.txt", old_str="one", new_str="two")
     server.script(edit, calls("insert_cell", source="x = 6\nprint(x * 7)"), hangs(), says("Still **here**."))
-    arguments = ["-m", "IPython", "--simple-prompt", "--no-banner", "--ext", "ipy_agent"]
-    variables = os.environ | server.env() | {"TERM": "xterm"}
-    with pexpect.spawn(
-        sys.executable, arguments, cwd=tmp_path, env=variables, encoding="utf-8", timeout=60
+    with spawn(
+        f"exec {sys.executable} -m IPython --simple-prompt --no-banner --ext ipy_agent", server, tmp_path
     ) as terminal:
-
-        def screen_until(text):
-            terminal.expect_exact(text)
-            return as_on_screen(terminal.before)
-
-        screen_until("In [1]")
+        screen_until(terminal, "In [1]")
         terminal.sendline("%agent Go?")
-        assert "-one\n  +two" in screen_until("[y]es, [n]o, [a]lways").replace(" \n", "\n")
+        assert "-one\n  +two" in screen_until(terminal, "[y]es, [n]o, [a]lways").replace(" \n", "\n")
         terminal.sendline("y")
-        assert screen_until("[y]es").count("print(x * 7)") == 1
+        assert screen_until(terminal, "[y]es").count("print(x * 7)") == 1
         terminal.sendline("y")
-        assert "print(x * 7)" not in screen_until("42\r\n")
-        screen_until("Thinking")
+        assert "print(x * 7)" not in screen_until(terminal, "42\r\n")
+        screen_until(terminal, "Thinking")
         assert server.hanging.wait(60)
         terminal.sendintr()
-        assert "Traceback" not in screen_until("the turn was stopped")
-        screen_until("In [")
+        assert "Traceback" not in screen_until(terminal, "the turn was stopped")
+        screen_until(terminal, "In [")
         terminal.sendline("%agent Hi.")
-        assert "Still here." in screen_until("tokens in")
+        assert "Still here." in screen_until(terminal, "tokens in")
     assert (tmp_path / "f.txt").read_text() == "two\n"
 
 

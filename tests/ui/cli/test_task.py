@@ -1,4 +1,4 @@
-"""The program as scripts use it: a real process with no terminal."""
+"""The program with one task, as scripts use it: a real process, mostly with no terminal."""
 
 import os
 import signal
@@ -7,14 +7,13 @@ import sys
 import time
 from pathlib import Path
 
-import nbformat
+import pexpect
 import psutil
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
 
-from ipy_agent.ui.cli import main
-from ipy_agent.ui.cli.project import active_python
-from tests.support.model_server import calls, reply, says
+from ipy_agent.ui.cli.start import project_python
+from tests.support.model_server import calls, fails, reply, says
+from tests.support.terminal import screen_until, spawn
 
 
 @pytest.fixture
@@ -38,14 +37,7 @@ def configure(text):
     file.write_text(text)
 
 
-def python_in(prefix, script="echo the project Python"):
-    (prefix / "bin").mkdir(parents=True)
-    (prefix / "bin/python").write_text(f"#!/bin/sh\n{script}\n")
-    (prefix / "bin/python").chmod(0o755)
-    return str(prefix / "bin/python")
-
-
-def test_a_task_takes_piped_input_and_keeps_stdout_for_the_answer(start, server, tmp_path):
+def test_a_task_takes_piped_input_and_keeps_stdout_for_the_answer(start, server, tmp_path, python_in):
     configure("c.Agent.mode = 'auto'\nprint('from the configuration')")
     (tmp_path / "ipython_config.py").write_text("open('ran', 'w')")
     (tmp_path / "notes.txt").write_text("not for the model")
@@ -79,6 +71,22 @@ def test_a_piped_task_that_needs_approval_fails_where_nobody_can_answer(start, s
     assert not (tmp_path / "a.txt").exists()
 
 
+def test_with_every_stream_redirected_the_question_is_asked_at_the_terminal(server, tmp_path):
+    server.script(calls("write_file", path="a.txt", content="new line"), says("Done."))
+    with spawn(f"echo y | {sys.executable} -m ipy_agent Write. > out 2> log", server, tmp_path) as terminal:
+        assert "+new line" in screen_until(terminal, "[y]es")
+        assert not (tmp_path / "a.txt").exists()
+        terminal.sendline("y")
+        terminal.expect(pexpect.EOF)
+    assert (tmp_path / "out").read_text() == "Done.\n"
+    assert (tmp_path / "a.txt").read_text() == "new line"
+
+
+def test_an_error_spells_its_command_for_the_shell(start, server):
+    server.script(fails(401, "bad key"))
+    assert "`ipy-agent /setkey anthropic`" in start("Hi.").communicate()[1]
+
+
 def test_being_terminated_ends_the_running_command(start, server, tmp_path):
     server.script(calls("run_command", command="echo $$ > new; mv new pid; sleep 100"))
     with start("--mode", "auto", "Wait.") as program:
@@ -105,7 +113,7 @@ def test_a_broken_configuration_stops_the_program(start):
     assert program.returncode == 1
 
 
-def test_the_active_python_is_the_projects_and_not_the_tools(tmp_path, monkeypatch):
+def test_the_python_for_commands_is_the_projects_and_not_the_tools(tmp_path, monkeypatch, python_in):
     found = {name: python_in(tmp_path / "all" / name) for name in ("venv", "conda", "path", "tool")}
     (tmp_path / "all/tool/uv-receipt.toml").touch()
     monkeypatch.setattr(sys, "prefix", str(tmp_path / "all/tool"))
@@ -113,43 +121,6 @@ def test_the_active_python_is_the_projects_and_not_the_tools(tmp_path, monkeypat
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "all/venv"))
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "all/conda"))
     for name, variable in {"venv": "VIRTUAL_ENV", "conda": "CONDA_PREFIX", "path": "PATH"}.items():
-        assert active_python(tmp_path) == found[name]
+        assert project_python(tmp_path) == found[name]
         monkeypatch.setenv(variable, "")
-    assert active_python(tmp_path) == sys.executable
-
-
-@pytest.mark.parametrize(("source", "status", "verdict"), [("x = 1", 0, "runs from"), ("print(x)", 1, "does not run")])
-def test_verify_gives_its_verdict_as_the_exit_status(tmp_path, capsys, monkeypatch, source, status, verdict):
-    script = "exit 1" if status else f'touch {tmp_path}/used; exec {sys.executable} "$@"'
-    monkeypatch.setenv("VIRTUAL_ENV", str(Path(python_in(tmp_path / "env", script)).parents[1]))
-    nbformat.write(new_notebook(cells=[new_code_cell(source)]), tmp_path / "a.ipynb")
-    assert main(["verify", str(tmp_path / "a.ipynb")]) == status
-    out, err = capsys.readouterr()
-    assert verdict in out
-    assert "Running cell 1" in err
-    assert ("has no ipykernel" in " ".join(err.split())) == bool(status)
-
-
-def test_export_and_setup_do_their_work(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
-    nbformat.write(new_notebook(cells=[new_code_cell("%load_ext ipy_agent\nx = 1")]), "a.ipynb")
-    assert main(["export", "a.ipynb", "b.ipynb"]) == main(["setup"]) == 0
-    assert nbformat.read("b.ipynb", 4).cells[0].source == "x = 1"
-    assert (tmp_path / "labextensions/ipy-agent/package.json").exists()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"), [(["verify", "gone.ipynb"], "does not exist"), (["--max-steps", "0", "Hi"], "from 1")]
-)
-def test_a_slip_gets_one_line(capsys, arguments, cause):
-    assert main(arguments) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line
-
-
-@pytest.mark.parametrize(("option", "text"), [("--version", "ipy-agent 0."), ("--help", "export IN.ipynb")])
-def test_help_and_version(capsys, option, text):
-    with pytest.raises(SystemExit, match="0"):
-        main([option])
-    assert text in capsys.readouterr().out
+    assert project_python(tmp_path) == sys.executable

@@ -1,4 +1,4 @@
-"""What a turn leaves in a notebook."""
+"""What a turn leaves in the output of its cell."""
 
 import json
 import re
@@ -13,11 +13,12 @@ def test_a_turn_leaves_folded_calls_a_diff_an_answer_and_a_footer(warm_kernel, s
     ran = warm_kernel.run("%agent --mode auto Go.")
     assert "✓ Edit f.txt  +1 −1\n✗ Run exit 3  exit code 3\nIt is **done**." in ran.text
     assert re.search(r"3 steps · [\d,]+ tokens in.* out · \$[\d.]+ · [\d.]+ s", ran.text)
-    assert re.findall(r"<details><summary[^>]*><b[^>]*>(.)</b> (?:Edit|Run) ", ran.html) == ["✓", "✗"]
+    assert re.findall(r"<details><summary[^>]*><b[^>]*>(.)</b> <span>(?:Edit|Run) ", ran.html) == ["✓", "✗"]
     assert re.search(r'<span style="background[^>]*>-one</span>\n<span style="background[^>]*>\+two', ran.html)
     assert "<strong>done</strong>" in ran.html
     assert "animateTransform" in json.dumps([message["content"] for message in ran.messages])
     assert "animateTransform" not in ran.html
+    assert "ipa-" not in ran.html  # The panel's style sheet is loaded for the whole page, and must not reach a cell.
 
 
 def test_text_from_the_model_or_a_file_stays_text(warm_kernel, server, tmp_path):
