@@ -45,6 +45,7 @@ def test_the_keyboard_completes_sends_and_recalls_and_never_reaches_the_notebook
     chat.button("Summarise sales").press("Enter")
     chat.rests("A summary.")
     expect(chat.box).to_be_focused()
+    expect(chat.root.get_by_text("The oldest messages have left the screen")).to_be_hidden()
 
     keys.type("ab dd @sal")
     expect(chat.root.get_by_role("listbox").get_by_role("option")).to_have_text(

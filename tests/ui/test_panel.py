@@ -197,7 +197,7 @@ def test_an_answer_means_no_more_than_the_button_that_was_pressed(
 
 
 @pytest.mark.parametrize(("answers", "size"), [(1600, 1), (21, 1_000_000)], ids=["entries", "characters"])
-def test_the_oldest_entries_leave_a_full_transcript(page, tmp_path, answers, size):
+def test_the_oldest_entries_leave_a_full_transcript_which_says_so(page, tmp_path, answers, size):
     lines = [{"version": 1}, {"origin": {"workspace": str(tmp_path.resolve())}}]
     for number in range(answers):
         lines += [{"prompt": {"text": f"Question {number}."}}, {"reply": {"text": f"    {'a' * size}"}}]
@@ -209,6 +209,9 @@ def test_the_oldest_entries_leave_a_full_transcript(page, tmp_path, answers, siz
     assert f"Question {answers - 1}.</span>" in page.html
     assert len(page.entries) <= 3000
     assert len(page.html) <= 20_000_000
+    assert page.state["trimmed"]
+    page.say("/reset")
+    assert not page.state["trimmed"]
 
 
 def test_mentions_offer_variables_then_files_quoted_where_they_must_be(page, tmp_path):

@@ -15,8 +15,8 @@ from ipy_agent.core.text import visible
 from ipy_agent.ui.html import IN_PANEL
 from ipy_agent.ui.view import Block, Call, ErrorMessage, Text, UserMessage, View, plain_text, respell_commands
 
-MAX_ENTRIES = 3000
-MAX_CHARACTERS = 20_000_000
+_MAX_ENTRIES = 3000
+_MAX_CHARACTERS = 20_000_000
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Transcript:
         self._muted = False
 
     def put(self, html: str, entry_id: int | None = None) -> int:
-        """Add an entry, or replace one. Past the limits, the oldest leave the screen."""
+        """Add an entry, or replace one. Past the limits, the oldest entries leave the screen, which then says so."""
         with self.lock:
             if entry_id not in self._entries:
                 entry_id = next(self._ids)
@@ -47,10 +47,12 @@ class Transcript:
             self._size += len(html) - len(self._entries.get(entry_id, ""))
             self._entries[entry_id] = html
             dropped = []
-            while len(self._entries) > MAX_ENTRIES or (self._size > MAX_CHARACTERS and len(self._entries) > 1):
+            while len(self._entries) > _MAX_ENTRIES or (self._size > _MAX_CHARACTERS and len(self._entries) > 1):
                 dropped.append(next(iter(self._entries)))
                 self._size -= len(self._entries.pop(dropped[-1]))
             self.send("entry", id=entry_id, html=html, dropped=dropped)
+            if dropped:
+                self.set_state(trimmed=True)
             return entry_id
 
     def set_state(self, **state: Any) -> None:
@@ -73,6 +75,7 @@ class Transcript:
         """Start again with no entries, and send those that are put meanwhile as one message."""
         with self.lock:
             self._entries, self._size, self._muted = {}, 0, True
+            self.set_state(trimmed=False)
             try:
                 yield
             finally:

@@ -13,7 +13,8 @@ const KEY_PROVIDERS = { anthropic: "Anthropic", openai: "OpenAI", gemini: "Gemin
 export function createLog(page, above, below) {
   const entries = new Map();
   const list = make(".entries", { role: "log", "aria-label": "Conversation" });
-  const content = make(".content", {}, above, list, ...below);
+  const trimmed = make("small", {}, "The oldest messages have left the screen. The conversation still has them.");
+  const content = make(".content", {}, above, trimmed, list, ...below);
   const scroller = make(".scroller", { tabindex: "0", role: "group", "aria-label": "Scrolling area" }, content);
   const jump = iconButton("down", "Jump to the latest", toEnd);
   let following = true;
@@ -77,7 +78,10 @@ export function createLog(page, above, below) {
     replace,
     toEnd,
     restoreScroll: () => following ? toEnd() : scroller.scrollTo(0, lastTop),
-    update: (state) => list.setAttribute("aria-busy", Boolean(state.busy)),
+    update(state) {
+      list.setAttribute("aria-busy", Boolean(state.busy));
+      trimmed.hidden = !state.trimmed;
+    },
     html: () => [...entries.values()].map((entry) => entry.html).join("\n"),
   };
 }
