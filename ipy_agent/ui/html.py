@@ -63,7 +63,7 @@ class HtmlRenderer:
             case UserMessage(text):
                 tag, classes = "blockquote", "user"
                 words = f'<span style="white-space:pre-wrap">{_text(clip(text, _MAX_SHOWN))}</span>'
-                body = self._element("b", "for-screen-readers", "You: ") + words
+                body = self._element("b", "sr-only", "You: ") + words
             case Text(markdown):
                 classes, body = "answer", _markdown(markdown, growing=not final)
             case ErrorMessage(text):
