@@ -18,7 +18,7 @@ TESTS = [
     "tests/tools/test_everyday_tasks.py",
     "tests/undo/test_undo_redo.py",
     "tests/tools/test_cells.py",
-    "tests/tools/test_scratch.py",
+    "tests/kernel/test_scratch.py",
     "tests/ui/test_magic.py",
 ]
 
