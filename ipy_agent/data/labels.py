@@ -355,6 +355,8 @@ class _CodeFacts:
             for source in (magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), body):
                 self.binds_unseen |= parse_cell(source) is None
                 self.read(source)
+        elif name != "agent":  # Any other cell magic may run its body too, as a profiler's does.
+            self.relabelled.update(re.findall(r"\b(\w+) *[\[.=),]", body))
 
     def _keeps_labels(self, name: ast.Name, parent: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
         """Whether this use of a variable cannot give it new labels. For an assignment, this also notes the sources."""

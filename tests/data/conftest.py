@@ -5,7 +5,7 @@ import pytest
 
 
 class Namespace(SimpleNamespace):
-    """The two attributes of a shell that are read. test_survey.py also tries a real one."""
+    """The two attributes of a shell that are read. test_note.py also tries a real one."""
 
     def run(self, code):
         exec(textwrap.dedent(code), self.user_ns)

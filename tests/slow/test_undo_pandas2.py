@@ -5,12 +5,10 @@ import pytest
 from tests.support.environments import CHECKOUT, environment, run_tests
 
 PACKAGES = ["pandas==2.*", "polars", "scikit-learn", "xarray", "networkx", "sqlalchemy", "ipykernel"]
-TOPICS = ["", "_limits", "_mutations", "_random_turns", "_unseen"]
-TESTS = [*(f"test_variables{topic}.py" for topic in TOPICS), "test_change_lines.py", "test_differential.py"]
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_on_pandas_2_undo_restores_and_names_what_it_does_on_pandas_3(tmp_path):
     python = environment(tmp_path / "pandas2", CHECKOUT, *PACKAGES, "pytest", "pytest-timeout")
-    run_tests(python, *(f"tests/undo/{name}" for name in TESTS))
+    run_tests(python, "tests/undo/variables", "tests/undo/test_differential.py")

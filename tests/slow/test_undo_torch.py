@@ -19,4 +19,4 @@ def test_undo_restores_tensors_models_and_generators(tmp_path):
         python = environment(tmp_path / "torch", CHECKOUT, "numpy", "pip", "pytest", "pytest-timeout")
         # Unlike uv, pip follows its own configuration, which may point at a small build for the processor.
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", TORCH], check=True)
-    run_tests(python, "tests/undo/torch_cases.py")
+    run_tests(python, "tests/undo/variables/torch_cases.py")

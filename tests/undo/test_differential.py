@@ -1,6 +1,5 @@
 """Random programs, run by hand in one kernel and through the agent in another."""
 
-import os
 import random
 import re
 
@@ -10,9 +9,8 @@ from tests.support.environments import CHECKOUT
 from tests.support.kernel import Kernel
 from tests.support.model_server import calls, says
 from tests.undo.programs import LARGE, SETUP, SMALL, STREAM_NAMES, STREAMS, cells
+from tests.undo.seeds import seeds
 
-FAST = 4
-SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0:60").split(":")))
 YES = ["y"] * 20
 
 
@@ -76,7 +74,7 @@ class Pair:
         assert differing(look(self.assisted), expected) <= named <= STREAM_NAMES, ran.text
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.slow] if n >= FAST else []) for n in SEEDS])
+@pytest.mark.parametrize("seed", seeds(60, fast=(1, 2)))
 def test_a_program_gives_what_it_gives_by_hand_and_undo_takes_it_back(
     seed, plain_kernel, warm_kernel, server, tmp_path, tmp_path_factory
 ):

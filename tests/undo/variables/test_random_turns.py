@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from tests.undo.seeds import seeds
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SETUP = """
@@ -39,7 +41,7 @@ def steps(rng):
     return ["\n".join(statement(rng) for _ in range(rng.randint(1, 4))) for _ in range(rng.randint(1, 3))]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(15, fast=range(4)))
 def test_undoing_random_turns_gives_each_start_and_redoing_them_gives_each_end(seed, notebook):
     rng = random.Random(seed)
     pictures = [notebook.run(SETUP).picture()]
@@ -51,7 +53,7 @@ def test_undoing_random_turns_gives_each_start_and_redoing_them_gives_each_end(s
             assert (go().left, notebook.picture()) == ([], picture)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(15, fast=range(4)))
 def test_whatever_the_user_does_after_a_random_turn_redo_brings_it_all_back(seed, notebook):
     rng = random.Random(seed)
     notebook.run(SETUP).turn(*steps(rng))

@@ -13,6 +13,7 @@ import pytest
 from ipy_agent.undo.files import filesystem, snapshot
 from tests.support.model_server import calls, says
 from tests.support.talk import say
+from tests.undo.seeds import seeds
 
 LARGE = 100
 
@@ -89,7 +90,7 @@ class Mischief:
         return calls("run_python", code=f"[mischief() for _ in range({self.random.randint(1, 5)})]")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", "12"))))
+@pytest.mark.parametrize("seed", seeds(12, fast=range(4)))
 def test_random_turns_are_undone_and_redone_exactly(agent, server, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(snapshot, "COPY_BYTES", LARGE)
     if not filesystem.is_local(tmp_path.stat().st_dev):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.support.model_server import reply, says
+from tests.support.talk import say
 
 NAMES = ["Zanzibar", "Quixote", "Wakanda"]
 MADE_OF_VALUES = [
@@ -35,33 +36,38 @@ MADE_OF_VALUES = [
 
 
 @pytest.fixture
-def private(warm_kernel, tmp_path):
+def private(agent, tmp_path):
     df = pd.DataFrame({"Name": NAMES, "Ward": ["East", "East", "West"], "Fee": [987654, 2, 3], "Days In": 1})
     df.to_csv(tmp_path / "wards.csv", index=False)
     df.to_csv(tmp_path / "headless.csv", index=False, header=False)
     df.to_parquet(tmp_path / "wards.parquet")
     with closing(sqlite3.connect(tmp_path / "wards.db")) as database:
         df.to_sql("wards", database, index=False)
-    assert warm_kernel.run('%config Agent.share = "schema"\nimport sqlite3, types, pandas as pd').ok
-    return warm_kernel
+    agent.share = "schema"
+    run(agent, "import sqlite3, types, pandas as pd")
+    return agent
 
 
-def ask(kernel, server, *steps, prompt="Look."):
+def run(agent, code):
+    """Run a cell of the user's, which goes into the history."""
+    return agent.parent.run_cell(code, store_history=True)
+
+
+def ask(agent, server, *steps, prompt="Look."):
     server.script(*([reply(calls=steps)] if steps else []), says("Done."))
-    ran = kernel.run(f"%%agent\n{prompt}", answers=["y"] * len(steps))
-    assert ran.ok, ran.error
+    screen = say(agent, prompt, ["y"] * len(steps))
     assert [word for word in (*NAMES, "987654") if word in server.requests[-1].raw.replace(prompt, "")] == []
-    return ran
+    return screen
 
 
 def test_no_label_made_of_a_value_is_sent(private, server):
     for library in ("polars", "duckdb", "xarray", "sklearn"):
         pytest.importorskip(library)
-    private.run("import duckdb, polars as pl, pyarrow as pa; from sklearn.preprocessing import StandardScaler")
-    made = private.run(
-        "\n".join(['df = pd.read_csv("wards.csv")', *(f"t{n} = {c}" for n, c in enumerate(MADE_OF_VALUES))])
+    run(private, "import duckdb, polars as pl, pyarrow as pa; from sklearn.preprocessing import StandardScaler")
+    made = run(
+        private, "\n".join(['df = pd.read_csv("wards.csv")', *(f"t{n} = {c}" for n, c in enumerate(MADE_OF_VALUES))])
     )
-    assert made.ok, made.error
+    made.raise_error()
     names = [f"t{n}" for n in range(len(MADE_OF_VALUES))]
     ask(private, server, *[("inspect_variable", {"name": name}) for name in [*names, "t0['Zanzibr']", "t11.Zanzibr"]])
     results = [result.text for result in server.requests[-1].results]
@@ -71,8 +77,8 @@ def test_no_label_made_of_a_value_is_sent(private, server):
 
 
 def test_change_lines_and_the_hint_count_the_labels_that_the_user_sees(private, server):
-    private.run('df = pd.read_csv("wards.csv")')
-    ran = ask(
+    run(private, 'df = pd.read_csv("wards.csv")')
+    screen = ask(
         private,
         server,
         ("insert_cell", {"source": 'df = pd.get_dummies(df, columns=["Name"])'}),
@@ -80,7 +86,7 @@ def test_change_lines_and_the_hint_count_the_labels_that_the_user_sees(private, 
         ("run_python", {"code": "df['absent']"}),
     )
     assert "Days In (int64), <3 labels withheld>" in server.requests[-1].results[-1].text
-    assert "Name_Zanzibar" in ran.html + ran.text
+    assert "Name_Zanzibar" in screen.text
     ask(private, server)
 
 
@@ -96,7 +102,7 @@ def test_change_lines_and_the_hint_count_the_labels_that_the_user_sees(private, 
     ],
 )
 def test_the_names_of_loaded_and_typed_columns_are_sent(private, server, code):
-    assert private.run(code).ok
+    assert run(private, code).success
     ask(private, server)
     assert "Days In (int64)" in server.requests[0].prompts[0]
 
@@ -111,6 +117,7 @@ def test_the_names_of_loaded_and_typed_columns_are_sent(private, server, code):
         "%timeit -n 1 -r 1 df[df.Name[0]] = 1",
         "%%timeit -n 1 -r 1 df[df.Name[0]] = 1\npass",
         "%prun -q df[df.Name[0]] = 1",
+        "%%profiled\ndf[df.Name[0]] = 1",
         "other = df; other[df.Name[0]] = 1",
         "def widen(table): table[table.Name[0]] = 1\nwiden(df)",
         "df = pd.crosstab(df.Ward, df.Name)\ndf = pd.read_csv('absent.csv')",
@@ -118,17 +125,19 @@ def test_the_names_of_loaded_and_typed_columns_are_sent(private, server, code):
         "pd.crosstab(df.Ward, df.Name).to_sql('wide', db)\ndf = pd.read_sql('SELECT * FROM wide', db)",
     ],
 )
-def test_a_loaded_table_vouches_for_no_label_that_code_may_have_given_it(private, server, code):
-    private.run('db = sqlite3.connect("wards.db")\ndf = pd.read_sql("SELECT * FROM wards", db)')
-    private.run(code)
-    assert "Zanzibar" in private.value("list(df.columns)")
+def test_a_loaded_table_vouches_for_no_label_that_code_may_have_given_it(private, server, code, monkeypatch):
+    shell = private.parent
+    monkeypatch.setitem(shell.magics_manager.magics["cell"], "profiled", lambda _, body: shell.ex(body))
+    run(private, 'db = sqlite3.connect("wards.db")\ndf = pd.read_sql("SELECT * FROM wards", db)')
+    run(private, code)
+    assert "Zanzibar" in private.parent.user_ns["df"].columns
     ask(private, server, ("read_file", {"path": "wide.csv"}))
     assert "withheld" in server.requests[0].prompts[0].partition("Variables")[2]
 
 
 def test_tidied_names_and_those_that_a_prompt_quotes_are_sent(private, server):
-    private.run('df = pd.read_csv("wards.csv")\ndf.columns = df.columns.str.lower().str.replace(" ", "_")')
-    private.run("wide = pd.crosstab(df.name, df.ward)")
+    run(private, 'df = pd.read_csv("wards.csv")\ndf.columns = df.columns.str.lower().str.replace(" ", "_")')
+    run(private, "wide = pd.crosstab(df.name, df.ward)")
     ask(private, server, prompt="Plot `East`, not West.")
     assert "days_in (int64)" in server.requests[0].prompts[0]
     assert "East (int64), <1 label withheld>" in server.requests[0].prompts[0]

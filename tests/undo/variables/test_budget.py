@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,13 +17,19 @@ MB = 1_000_000
 ARRAYS = PANDAS + "a, b, c = np.zeros(500_000), np.zeros(500_000), np.zeros(500_000)"  # 4 MB each
 
 
-@pytest.fixture
-def traced(notebook):
-    """The bytes in use and at their peak, since the end of a first turn."""
-    notebook.run(PANDAS).turn("print(open)")
+def peak_of(action):
+    """The most bytes that `action` had allocated at once. Tests compare it with arrays far larger than any noise."""
     tracemalloc.start()
-    yield tracemalloc.get_traced_memory
-    tracemalloc.stop()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def alive(references):
+    gc.collect()
+    return sum(reference() is not None for reference in references)
 
 
 def test_the_oldest_changes_make_room_and_are_named(notebook):
@@ -53,21 +60,26 @@ def test_only_the_part_of_an_array_that_changed_is_kept(notebook):
 
 @pytest.mark.parametrize("step", ["box['data'][0] = 1", "box['note'] = 1"])
 @pytest.mark.parametrize("mine", ["del box", "del box['data']", "box = None"])
-def test_what_the_user_deletes_stays_within_the_budget(step, mine, notebook, traced):
-    notebook.agent.undo_memory_mb = 10
-    for _ in range(4):
-        notebook.run("box = {'data': np.ones(1_000_000)}").turn(step)
+def test_what_the_user_deletes_stays_within_the_budget(step, mine, notebook):
+    notebook.agent.undo_memory_mb = 10  # room for one of the arrays
+    notebook.run(PANDAS)
+    arrays = []
+    for _ in range(3):
+        arrays.append(weakref.ref(notebook.run("box = {'data': np.ones(1_000_000)}")["box['data']"]))
+        notebook.turn(step)
         notebook.run(mine)
-    assert traced()[0] < 12 * MB
+    assert alive(arrays) <= 1
 
 
-def test_what_the_user_puts_into_a_changed_part_and_drops_with_it_stays_within_the_budget(notebook, traced):
-    notebook.agent.undo_memory_mb = 10
-    notebook.run("box = {}")
+def test_what_the_user_puts_into_a_changed_part_and_drops_with_it_stays_within_the_budget(notebook):
+    notebook.agent.undo_memory_mb = 10  # room for one of the arrays
+    notebook.run(PANDAS + "box = {}")
+    arrays = []
     for _ in range(4):
         notebook.run("box['part'] = {}").turn("box['part']['note'] = 1")
-        notebook.run("box['part']['data'] = np.ones(1_000_000)").run("del box['part']")
-    assert traced()[0] < 12 * MB
+        arrays.append(weakref.ref(notebook.run("box['part']['data'] = np.ones(1_000_000)")["box['part']['data']"]))
+        notebook.run("del box['part']")
+    assert alive(arrays) <= 1
 
 
 def test_a_file_in_memory_counts_against_the_budget(notebook):
@@ -80,24 +92,23 @@ def test_a_file_in_memory_counts_against_the_budget(notebook):
 
 
 @pytest.mark.parametrize("step", ["float(array[0])", "df.head()", "df.a.sum()", "df['b'] = np.int8(1)", "n = len(df)"])
-def test_reading_or_adding_a_column_copies_nothing(step, notebook, traced):
-    notebook.run("array = np.zeros(2_000_000); df = pd.DataFrame({'a': array}, copy=False)")
-    tracemalloc.reset_peak()
-    notebook.turn(step)
-    assert traced()[1] < (16 + 8) * MB
+def test_reading_or_adding_a_column_copies_nothing(step, notebook):
+    notebook.run(PANDAS + "array = np.zeros(10_000_000); df = pd.DataFrame({'a': array}, copy=False)").turn(
+        "print(open)"
+    )
+    assert peak_of(lambda: notebook.turn(step)) < 40 * MB  # half of a copy
 
 
 @pytest.mark.parametrize("step", ["df.iloc[0, 0] = 1", "array[0] = 1"])
-def test_what_does_not_fit_is_neither_copied_nor_made_to_copy_itself(step, notebook, traced):
+def test_what_does_not_fit_is_neither_copied_nor_made_to_copy_itself(step, notebook):
     notebook.agent.undo_memory_mb = 1
-    notebook.run("array = np.zeros(2_000_000); df = pd.DataFrame({'a': array})")
-    tracemalloc.reset_peak()
-    assert "too large for undo's memory (16 MB)" in notebook.turn(step).text
-    assert traced()[1] < (32 + 6) * MB
+    notebook.run(PANDAS + "array = np.zeros(10_000_000); df = pd.DataFrame({'a': array})").turn("print(open)")
+    assert peak_of(lambda: notebook.turn(step)) < 40 * MB  # half of a copy
+    assert "too large for undo's memory (80 MB)" in notebook.undo().left[0]
 
 
 def test_undo_takes_only_a_share_of_the_free_memory(notebook, monkeypatch):
-    monkeypatch.setattr("ipy_agent.data.free_memory", lambda: 9 * MB)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=9 * MB))
     assert "too large for undo's memory" in notebook.run(ARRAYS).turn("a += 1").text
 
 
