@@ -242,7 +242,8 @@ def _interface(cls: type, sharing: Sharing) -> dict[str, list[str]]:
     for name, item in sorted(public.items()):
         if type_of(item).kind is Kind.FUNCTION or type_of(item).name in ("classmethod", "staticmethod"):
             found.setdefault("Methods", []).append(name)
-        elif "_fields" in members(cls) and not sharing.allows(name):  # `itertuples` makes fields of labels.
+        # A named tuple's fields may be labels, as from `itertuples`.
+        elif "_fields" in members(cls) and not sharing.allows(name):
             continue
         elif class_attribute(type(item), "__get__") is ABSENT:
             found.setdefault("Class attributes", []).append(name)

@@ -131,7 +131,7 @@ class KnownNames:
     def _is_name(self, label: str) -> bool:
         if label in self._code.labels or _normalized(label) in self._columns or _LIBRARY_NAMES.fullmatch(label):
             return True
-        if label.startswith(("(", "'", '"')):  # The levels of a MultiIndex, or a name with a space at its end.
+        if label.startswith(("(", "'", '"')):  # A tuple from a MultiIndex, or a name that `label` has quoted.
             with suppress(ValueError, SyntaxError):
                 parsed = ast.literal_eval(label)
                 parts = parsed if type(parsed) is tuple else [parsed]
@@ -232,7 +232,7 @@ def _has_letter(text: str) -> bool:
 
 # What code says about labels
 
-_HEADER_READER = re.compile(r"_(csv|table|fwf|excel)$")  # These take the first row for names, whatever it holds.
+_HEADER_READER = re.compile(r"_(csv|table|fwf|excel)$")  # readers that take the first row for names, even if it is data
 _QUERY = re.compile(r"read_(sql\w*|database\w*|gbq)|sql")
 _LOADER = re.compile(
     rf"(read|scan)_(csv|table|fwf|excel|parquet|feather|ipc|orc|stata|sas|spss|delta|ndjson)|load_dataset|{_QUERY.pattern}"

@@ -27,7 +27,7 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
-from ipy_agent.kernel.analysis import parse_cell
+from ipy_agent.kernel.analysis import magic_in, parse_cell
 from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.shell_parser import commands_in
 from ipy_agent.safety.shell_programs import Invocation
@@ -230,11 +230,8 @@ class _PathFinder:
         name, owner = _name_and_owner(call)
         if name in _PATH_MAKERS or _ONLY_READS.fullmatch(name):
             return
-        if name in ("run_line_magic", "run_cell_magic"):
-            self._read_magic([_text(values.of(node)[0]) for node in call.args], namespace)
-            return
-        # a `!` line, which `read_commands` has already read
-        if name in ("system", "getoutput") and isinstance(owner, ast.Call):
+        if magic := magic_in(call):  # `read_commands` has already read the `!` lines among these.
+            self._read_magic(namespace, *magic)
             return
         for function in values.of(call.func):
             self._read_function(function)
@@ -259,8 +256,7 @@ class _PathFinder:
                 if self._ran and overwrites and is_target and any(map(_is_partly_known, values.of(argument))):
                     self._add(values.with_labels.of(argument), overwrites=False, call=name)
 
-    def _read_magic(self, parts: list[str], namespace: Mapping[str, object]) -> None:
-        name, line, body = [*parts, "", "", ""][:3]
+    def _read_magic(self, namespace: Mapping[str, object], name: str, line: str, body: str = "") -> None:
         if name in magic_syntax.WRAPPERS and self._is_new((line, body)):
             self.read_python(magic_syntax.WRAPPER_OPTIONS.sub("", line, count=1), namespace)
             self.read_python(body, namespace)

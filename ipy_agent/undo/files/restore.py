@@ -141,7 +141,8 @@ class RestorePlan:
             return ""
         above = os.path.dirname(path)
         has_folder = is_a("folder", self.targets[above]) if above in self.targets else is_real_folder(above)
-        if not has_folder and path not in self.now:  # A folder that still holds something is never removed.
+        # If `path` exists, so will its folder: undo removes only empty ones.
+        if not has_folder and path not in self.now:
             return warnings.NO_FOLDER
         if target.kind in ("folder", "link") or self.needs_no_copy(path):
             return ""
@@ -278,7 +279,7 @@ class _Restorer:
         self._plan, self._mirror, self._batch = plan, plan.mirror, plan.batch
         self._now = dict(plan.now)
         self._pending = set(plan.targets)
-        self._staged: dict[str, str] = {}  # for the path that a moving file comes from, where it waits
+        self._staged: dict[str, str] = {}  # the temporary name of each file that is being moved, by its last path
         self._outcome = Restored(left=plan.left)
 
     def run(self) -> Restored:

@@ -62,7 +62,7 @@ class Workspace:
     """The folder that undo scans, the paths that it must ignore, and how paths are shown to the user."""
 
     root: str
-    ignored: set[str] = field(default_factory=set)  # each with all that is under it
+    ignored: set[str] = field(default_factory=set)  # files, and folders with all that is in them
     home: str = field(default_factory=lambda: os.path.realpath(os.path.expanduser("~")))
 
     def ignores(self, path: str) -> bool:
@@ -245,6 +245,7 @@ class Listing:
             self.opaque[found] = _signature(found)
 
     def files(self) -> dict[str, Stamp]:
+        """The stamps of the regular files."""
         return _files_without({}, self.stamps)
 
 

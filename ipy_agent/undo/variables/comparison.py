@@ -28,6 +28,8 @@ class PossibleLoss:
 
 
 class StepComparison:
+    """Compares a snapshot with the variables after the step. The results are `found`, `earlier` and the losses."""
+
     def __init__(self, snapshot: VariableSnapshot, variables: dict[str, Any]) -> None:
         self.snapshot = snapshot
         self.now = Walker(snapshot.namespace, THOROUGH)

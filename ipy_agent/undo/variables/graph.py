@@ -123,6 +123,8 @@ UNKNOWN = Fingerprint(0, exact=False)
 
 @dataclass
 class Graph:
+    """The objects that a walk reached."""
+
     states: dict[int, ObjectState] = field(default_factory=dict)  # by the id of the object
     complete: bool = True
     size: int = 0  # in bytes. If the graph is not complete, this and the two counts are estimates.
@@ -132,7 +134,7 @@ class Graph:
 
 
 class Walker:
-    """Caches the states that it has read. Make a new one after any code runs."""
+    """Walks graphs of objects, and caches the states that it reads. Make a new one after any code runs."""
 
     def __init__(
         self, namespace: dict[str, Any], limits: WalkLimits, states: dict[int, ObjectState] | None = None

@@ -113,7 +113,7 @@ class VariableRecord:
                     if snapshot:
                         self._finish_step(snapshot, changes)
             finally:
-                del snapshot  # The step's traceback may keep this frame alive.
+                del snapshot  # The step's traceback may keep this frame alive, and with it all that was saved.
 
     @contextmanager
     def _noting_failure(self, *, interrupts_too: bool = False) -> Iterator[None]:
@@ -131,7 +131,7 @@ class VariableRecord:
                 raise
 
     def _snapshot(self, code: str, scratch: Mapping[str, object]) -> VariableSnapshot | None:
-        """None if the code plainly changes nothing."""
+        """Save what the code may change. None if it plainly changes nothing."""
         effects = effects_of(code, {**self._namespace, **scratch} if scratch else self._namespace)
         if effects.plain and not (effects.binds or effects.shallow or effects.deep):
             return None
@@ -206,7 +206,8 @@ class VariableRecord:
             present, former = graphs[alike]
             change.after, self.reachable[name] = present.fingerprint, set(present.states)
             change.weigh(former, self._earlier)
-            if open_things(former) - present.states.keys():  # Only this record would keep them open.
+            # The old value holds open files or the like, which only this record would keep open.
+            if open_things(former) - present.states.keys():
                 change.give_up(LET_GO)
         self._keeper.enforce_budget()
 

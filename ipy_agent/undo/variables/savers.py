@@ -21,7 +21,7 @@ from typing import Any
 
 from ipy_agent.core.introspection import ABSENT, ancestry, class_attribute, instance_dict, members, module_name
 
-SAMPLE = 100  # items that stand for a container too long to read
+SAMPLE = 100  # the number of items that are read from a container too long to read whole
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 
 
@@ -289,7 +289,7 @@ class FieldsSaver(Saver):
     names: tuple[str, ...] = ()
 
     def read(self, state: ObjectState, max_items: int) -> None:
-        with contextlib.suppress(ValueError):  # an empty cell
+        with contextlib.suppress(ValueError):  # A closure's cell may be empty.
             state.items = tuple(vars(self.base)[name].__get__(state.obj) for name in self.names)
 
     def write(self, state: ObjectState) -> None:
@@ -393,7 +393,7 @@ class WrapperSaver(Saver):
         if self.base is CACHED_FUNCTION:
             state.referents = [vars(obj).get("__wrapped__")]
         elif self.base is memoryview:
-            with contextlib.suppress(ValueError):  # released
+            with contextlib.suppress(ValueError):  # The view has been released.
                 state.referents = [obj.obj]
         else:
             state.referents = gc.get_referents(obj)
@@ -446,7 +446,7 @@ class FileSaver(OpaqueSaver):
     def is_closed(self, obj: Any) -> bool:
         try:
             return module_name(self.cls) == "_io" and bool(obj.closed)
-        except ValueError:  # detached
+        except ValueError:  # Its buffer has been detached.
             return True
 
 

@@ -69,6 +69,8 @@ class SavedVariable:
 
 
 class VariableSnapshot:
+    """The variables before one step: the saved states of their objects, or else their fingerprints."""
+
     def __init__(
         self,
         effects: Effects,

@@ -58,16 +58,16 @@ def test_only_the_part_of_an_array_that_changed_is_kept(notebook):
     assert (notebook.undo().restored, notebook["a.any() or b.any() or c.any()"]) == (["a", "b", "c"], False)
 
 
-@pytest.mark.parametrize("step", ["box['data'][0] = 1", "box['note'] = 1"])
-@pytest.mark.parametrize("mine", ["del box", "del box['data']", "box = None"])
+@pytest.mark.parametrize("step", ["{box}['data'][0] = 1", "{box}['note'] = 1"])
+@pytest.mark.parametrize("mine", ["del {box}", "del {box}['data']", "{box} = None"])
 def test_what_the_user_deletes_stays_within_the_budget(step, mine, notebook):
     notebook.agent.undo_memory_mb = 10  # room for one of the arrays
     notebook.run(PANDAS)
     arrays = []
-    for _ in range(3):
-        arrays.append(weakref.ref(notebook.run("box = {'data': np.ones(1_000_000)}")["box['data']"]))
-        notebook.turn(step)
-        notebook.run(mine)
+    for box in ("one", "two", "three"):
+        arrays.append(weakref.ref(notebook.run(f"{box} = {{'data': np.ones(1_000_000)}}")[f"{box}['data']"]))
+        notebook.turn(step.format(box=box))
+        notebook.run(mine.format(box=box))
     assert alive(arrays) <= 1
 
 
