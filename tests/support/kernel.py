@@ -44,7 +44,7 @@ class Ran:
         kind, content = message["msg_type"], message["content"]
         if kind == "update_display_data":
             for output in self.outputs:
-                if output.get("transient") == content["transient"]:
+                if output.get("transient", {}).get("display_id") == content["transient"]["display_id"]:
                     output["data"] = content["data"]
         elif kind in ("stream", "display_data", "execute_result", "error"):
             self.outputs.append({"output_type": kind, **content})
