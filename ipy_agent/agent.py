@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import random
+import threading
 from typing import TYPE_CHECKING, Any
 
 from ipy_agent.core import log_filter
@@ -31,6 +32,7 @@ class Agent(Settings):
     def __init__(self, **settings: Any) -> None:
         super().__init__(find_shell(), **settings)
         self._panel: Panel | None = None
+        self._opening = threading.Lock()
 
     def ask(
         self, prompt: str, *, model: str | None = None, mode: str | None = None, max_steps: int | None = None
@@ -39,7 +41,8 @@ class Agent(Settings):
 
         Raises AgentError.
         """
-        return self.submit(prompt, default_view(self.parent), Options(model, mode, max_steps))
+        with default_view(self.parent) as view:
+            return self.submit(prompt, view, Options(model, mode, max_steps))
 
     def submit(self, text: str, frontend: Host, options: Options) -> Turn:
         """Run a prompt or a /command on this thread, and show it in `frontend`. `queue` does so on another thread."""
@@ -58,12 +61,16 @@ class Agent(Settings):
         if not in_kernel(self.parent):
             raise AgentError("The panel needs a notebook. In a terminal, use %agent, or run `ipy-agent` for a chat.")
         with log_filter.our_work():
-            from ipy_agent.ui.panel import Panel
+            self.chat().display()
 
-            if self._panel and self._panel.closed:  # as by ipywidgets.Widget.close_all()
-                self._close_panel()
-            self._panel = self._panel or Panel(self.session, self.queue)
-            self._panel.display()
+    def chat(self) -> Panel:
+        """The panel, whether or not a cell shows it. The page's Agent button asks for it from another thread."""
+        from ipy_agent.ui.panel import Panel
+
+        with self._opening:
+            is_default = bool(current.cache_info().currsize) and self is current()
+            self._panel = self._panel or Panel(self.session, self.queue, is_default=is_default)
+            return self._panel
 
     @property
     def history(self) -> list[Message]:
@@ -72,7 +79,11 @@ class Agent(Settings):
 
     def close(self) -> None:
         """End this agent's threads and processes. The conversation stays, and the next turn starts what it needs."""
-        self._close_panel()
+        if queue := vars(self).pop("queue", None):
+            queue.close()
+        if self._panel:
+            self._panel.close()
+        self._panel = None
         if "session" in vars(self):
             self.session.disconnect()
 
@@ -81,7 +92,9 @@ class Agent(Settings):
         """All that lasts from one turn to the next."""
         from ipy_agent.session import Session
 
-        return Session(self, self.parent, self.secrets)
+        # Two threads may get here at once, and must get the same one.
+        session: Session = vars(self).setdefault("session", Session(self, self.parent, self.secrets))
+        return session
 
     @functools.cached_property
     def queue(self) -> MessageQueue:
@@ -97,13 +110,6 @@ class Agent(Settings):
 
         return Secrets()
 
-    def _close_panel(self) -> None:
-        if queue := vars(self).pop("queue", None):
-            queue.close()
-        if self._panel:
-            self._panel.close()
-        self._panel = None
-
 
 @functools.cache
 def current() -> Agent:
@@ -114,8 +120,12 @@ def current() -> Agent:
 def default_view(shell: Shell, *, runs_tasks: bool = False) -> View:
     """A view that draws in the running cell's output or, outside a kernel, in the terminal."""
     if in_kernel(shell):
+        from ipy_agent.notebook.frontends import frontend_of_request
         from ipy_agent.ui.cell_output import CellOutputView
+        from ipy_agent.ui.live_prompt import LivePromptView
 
+        if (info := frontend_of_request(shell)).is_live:
+            return LivePromptView(shell, info, runs_tasks=runs_tasks)
         return CellOutputView(shell, runs_tasks=runs_tasks)
     random_state = random.getstate()  # Importing rich draws a random number, which would shift the user's sequence.
     from ipy_agent.ui.terminal import TerminalView

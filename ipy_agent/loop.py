@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ipy_agent.core.errors import AgentError
@@ -49,7 +49,7 @@ class History:
 def run_loop(
     history: History,
     next_reply: Callable[[], Reply],
-    run_call: Callable[[ToolCall], FinishedCall],
+    run_calls: Callable[[Sequence[ToolCall]], Iterable[FinishedCall]],
     queued_prompts: Callable[[], list[Prompt]],
     max_steps: int,
 ) -> str:
@@ -72,9 +72,9 @@ def run_loop(
                 continue
             history.add(reply)
             finished = []
-            for call in reply.calls:
-                finished.append(run_call(call))
-                history.add(finished[-1].result)
+            for each in run_calls(reply.calls):
+                finished.append(each)
+                history.add(each.result)
             limits.count_step(finished)
             queued = queued_prompts()
             for prompt in queued:
@@ -91,7 +91,7 @@ def run_loop(
 
 
 class RepeatLimits:
-    """Raises AgentError when the model repeats itself or keeps failing. A declined call counts toward no limit."""
+    """Raises AgentError when the model repeats itself or keeps failing. A call that did not run is not counted."""
 
     def __init__(self) -> None:
         self._failures: Counter[int] = Counter()
@@ -108,7 +108,7 @@ class RepeatLimits:
 
     def count_step(self, calls: Sequence[FinishedCall]) -> None:
         self._cut_offs = 0
-        tried = [each for each in calls if each.result.status != "declined"]
+        tried = [each for each in calls if each.result.status not in ("declined", "skipped")]
         if not tried:
             return
         for each in tried:

@@ -14,6 +14,7 @@ from pathlib import Path
 from ipy_agent import data
 from ipy_agent.conversation import SentToModel
 from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.magic_syntax import CELL_MENTION
 from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.core.text import clip, shorten, size
 from ipy_agent.kernel.cell_history import CellRun, cell_history
@@ -74,9 +75,11 @@ def build_prompt(text: str, executor: Executor, notes: Sequence[str] = ()) -> Pr
     Each @name is read by the tool that the model would use, and so needs the same permission.
     """
     calls: dict[str, ToolCall] = {}
-    for quoted, unquoted in _MENTION.findall(text)[:_MAX_MENTIONS]:
+    if cell_ids := list(dict.fromkeys(CELL_MENTION.findall(text))):
+        calls["cells"] = ToolCall("", "read_notebook", {"cell_ids": cell_ids})
+    for quoted, unquoted in _MENTION.findall(CELL_MENTION.sub("", text))[:_MAX_MENTIONS]:
         names = [quoted] if quoted else _possible_names(unquoted)
-        if len(calls) < MAX_ATTACHMENTS and (found := _call_that_reads(names, executor.context.shell)):
+        if len(calls) < MAX_ATTACHMENTS + bool(cell_ids) and (found := _call_that_reads(names, executor.context.shell)):
             calls[found[0]] = found[1]
     results = {name: executor.run(call, built_in_tools()).result for name, call in calls.items()}
     attachments = [f"<attached @{name}>\n{result.text}\n</attached>" for name, result in results.items()]

@@ -32,10 +32,7 @@ class _Match(IntEnum):
 
 def resume(session: Session, which: str, caller: Caller) -> str:
     with session.exclusively():
-        notebook = session.notebook(caller)
-        here, cell_ids = session.origin(notebook), {cell.id for cell in notebook.live_cells()}
-        logs = {file: origins_in(file) for file in saved_logs() if file != session.conversation.log.file}
-        matches = {file: max(_match(o, here, cell_ids) for o in origins) for file, origins in logs.items() if origins}
+        here, logs, matches = _candidates(session, caller)
         listed = [file for file, match in matches.items() if match][:_MAX_LISTED]
         if which == "list":
             return "\n".join(f"{n}. {_label(file, logs[file])}" for n, file in enumerate(listed, 1)) or _none(session)
@@ -56,6 +53,22 @@ def resume(session: Session, which: str, caller: Caller) -> str:
         prompts = count(_bring_back(session, file, logs[file]), "prompt")
     caller.frontend.show(ConversationChanged())
     return f"Brought back {prompts}: {_label(file, logs[file])}. Variables are not restored.{sharing}"
+
+
+def earlier_conversation(session: Session, caller: Caller) -> str:
+    """Words for the conversation that `/resume` would bring back, or "" if there is none."""
+    _, logs, matches = _candidates(session, caller)
+    file = max(matches, key=matches.__getitem__, default=None)
+    return _label(file, logs[file]) if file and matches[file] >= _Match.PATH else ""
+
+
+def _candidates(session: Session, caller: Caller) -> tuple[Origin, dict[Path, list[Origin]], dict[Path, _Match]]:
+    """Where we are, where each saved conversation was held, and how well those agree. The newest comes first."""
+    notebook = session.notebook(caller)
+    here, cell_ids = session.origin(notebook), {cell.id for cell in notebook.live_cells()}
+    logs = {file: origins_in(file) for file in saved_logs() if file != session.conversation.log.file}
+    matches = {file: max(_match(o, here, cell_ids) for o in origins) for file, origins in logs.items() if origins}
+    return here, logs, matches
 
 
 def _match(origin: Origin, here: Origin, cell_ids: set[str]) -> _Match:

@@ -39,7 +39,7 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
         done, undone = session.undo_history.journal.done, session.undo_history.journal.undone
         if not done and not undone:
             raise AgentError("There is no turn to retry.")
-        is_undone = undone and not (done and done[-1].turn is undone[-1].turn)
+        is_undone = undone and not (done and done[-1].turn == undone[-1].turn)
         last = undone[-1] if is_undone else done[-1]
         given = {name: value for name, value in asdict(caller.options).items() if value is not None}
         caller = replace(caller, options=Options(**last.options | given))
@@ -100,7 +100,7 @@ def _start_again(session: Session, caller: Caller, last: Entry | None, cell_id: 
         if isinstance(record := last.records.get("cells"), CellRecord):
             record.forget(cell_id)  # The user may just have rewritten the prompt, which undo must not take back.
         frontend.show(Report(session.undo(caller, 1)))
-        if done and done[-1].turn is last.turn:
+        if done and done[-1].turn == last.turn:
             raise AgentError("The first attempt could not be undone in full, so nothing was asked again.")
         if not (cell_id and done and done[-1].cell_id == cell_id and done[-1].failed):
             break

@@ -57,7 +57,7 @@ class SessionStatus:
     models: list[str]
     context_used: float | None  # a share of the model's context window, if that is known
     cost: float | None
-    can_undo: bool
+    undoable: str  # the id of the turn that /undo would take back, or ""
     problem: str  # why no turn can be taken, or ""
 
 
@@ -191,8 +191,8 @@ class Session:
         window = self.context_windows.get(model)
         room = window.characters if window else None
         used = min(size_of(conversation.history.messages) / room, 1.0) if room else None
-        can_undo = bool(self.undo_history.journal.done)
-        return SessionStatus(model, models, used, conversation.usage.cost, can_undo, problem)
+        undoable = "".join(entry.turn for entry in self.undo_history.journal.done[-1:])
+        return SessionStatus(model, models, used, conversation.usage.cost, undoable, problem)
 
 
 def _release(model: OpenModel, mcp: McpServers, lease: Lease) -> None:

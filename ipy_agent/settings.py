@@ -2,6 +2,7 @@
 
 import ast
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,19 +87,28 @@ class Settings(Configurable):
             raise TypeError(f"There is no setting called {unknown[0]}. The settings are: {', '.join(known)}.")
         if isinstance(settings.get("workspace"), Path):
             settings["workspace"] = str(settings["workspace"])
-        # Environment variables are read once, so that a later load_dotenv() in a cloned folder cannot loosen anything.
-        for name, trait in known.items():
-            if text := os.environ.get(variable := f"IPY_AGENT_{name.upper()}"):
-                try:
-                    setattr(self, name, _parse(trait, text))
-                except (TraitError, ValueError, SyntaxError):
-                    raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
-                if name in _GRANTING or (name == "mode" and self.mode in ("edits", "auto")):
-                    _refuse_if_from_dotenv(variable)
+        self.read_environment()
         super().__init__(parent=parent, **settings)
         self.workspace = self.workspace  # The default is fixed now, whatever `%cd` does later.
         if "share" not in settings and keeps_to_schema(Path(self.workspace)):
             self.share = "schema"
+
+    def read_environment(self, seen: Mapping[str, str] | None = None) -> None:
+        """Take the IPY_AGENT_ variables, except those that are as in `seen`.
+
+        This happens only at loading, so that a later load_dotenv() in a cloned folder cannot loosen anything.
+        """
+        for name, trait in self.class_traits(config=True).items():
+            text = os.environ.get(variable := f"IPY_AGENT_{name.upper()}")
+            if not text or text == (seen or {}).get(variable):
+                continue
+            try:
+                value = _parse(trait, text)
+                if name in _GRANTING or (name == "mode" and value in ("edits", "auto")):
+                    _refuse_if_from_dotenv(variable)
+                setattr(self, name, value)
+            except (TraitError, ValueError, SyntaxError):
+                raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
 
     @default("workspace")
     def _enclosing_repository(self) -> str:

@@ -22,7 +22,7 @@ from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.model_choice import connection_of
 from ipy_agent.notebook.base import FrontendInfo
 from ipy_agent.notebook.markdown import inert
-from ipy_agent.notebook.markers import comment_out
+from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
 from ipy_agent.retry import retry
@@ -33,7 +33,7 @@ from ipy_agent.session import Caller, Session
 from ipy_agent.settings import Options
 from ipy_agent.tools import tasks as task_file
 from ipy_agent.tools.base import Context, Steps, tool_from
-from ipy_agent.tools.verify import verify_notebook
+from ipy_agent.tools.verify import RUNS_FROM_THE_TOP, verify_notebook
 from ipy_agent.turn import TurnRunner, require_sendable, take_turn
 
 _HISTORY_HEADING = "# A conversation with ipy_agent"
@@ -44,12 +44,17 @@ _SHARING_LEVELS = {
 }
 
 
+class _Unfinished(str):
+    """The report of a command that did not get its job done, and so stays in its cell to be run again."""
+
+
 @dataclass(frozen=True)
 class Command:
     arguments: str
     help: str
     run: Callable[[Session, str, Caller], str | Turn]  # returns its report in Markdown, or the turn that it took
-    once: bool = False  # True if Run All must not repeat it, so it is commented out of its cell
+    once: bool = False  # True if Run All must not repeat it, so it is commented out of its cell once it has worked
+    even_if_failed: bool = False  # True if it must not run later either, as it would then take back another turn
     lists: str | None = None  # the arguments with which it only shows something, and so may be repeated
 
 
@@ -77,13 +82,15 @@ def run_command(session: Session, name: str, arguments: str, caller: Caller) -> 
     command = COMMANDS[name]
     if arguments and not command.arguments:
         raise AgentError(f"/{name} takes nothing after it. To send this as a prompt, leave out the slash.")
-    # This comes first, so it holds even if the command fails: an /undo that found nothing must not run later.
-    if command.once and arguments != command.lists and caller.info.cell_id:
-        comment_out(session.notebook(caller), name)
+    once = command.once and arguments != command.lists and bool(caller.info.cell_id)
+    if once and (command.even_if_failed or name == "setkey"):
+        rewrite_command(session.notebook(caller), name, comment=command.even_if_failed)
     try:
         outcome = command.run(session, arguments, caller)
     except ToolError as error:  # from the page, or a notebook's file
         raise AgentError(str(error)) from None
+    if once and not command.even_if_failed and not isinstance(outcome, _Unfinished):
+        rewrite_command(session.notebook(caller), name, comment=True)
     if isinstance(outcome, Turn):
         return outcome
     if outcome:
@@ -108,19 +115,21 @@ def _panel(_session: Session, _arguments: str, _caller: Caller) -> str:
 
 
 def _fix(session: Session, hint: str, caller: Caller) -> Turn:
-    if not (failure := cell_history.last_failure):
+    failure, named = cell_history.last_failure, magic_syntax.CELL_MENTION.match(hint)
+    if not (failure or named):
         raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
-    if caller.info.is_live and failure.cell_id:
+    if cell_id := named[1] if named else failure and caller.info.is_live and failure.cell_id:
         task = (
-            f"Cell {failure.cell_id} failed. Read it, find the cause, and mend it in place with the smallest change "
+            f"Cell {cell_id} failed. Read it, find the cause, and mend it in place with the smallest change "
             "that keeps its intent. Then name the later cells that are now stale, without running them."
         )
     else:
         task = "My last cell failed. Find the cause, and give me the mended cell, with the smallest change."
     require_sendable(prompt := f"{task}\n{hint}".strip())
     with session.exclusively():
-        sent = session.conversation.sent_to_model
-        sent.last_cell = min(sent.last_cell, failure.number - 1)  # Send the error, even if an earlier prompt did.
+        if failure and not named:  # A named cell is attached, with its error.
+            sent = session.conversation.sent_to_model
+            sent.last_cell = min(sent.last_cell, failure.number - 1)  # Send the error, even if an earlier prompt did.
         return take_turn(session, prompt, caller)
 
 
@@ -320,11 +329,11 @@ def _tasks(session: Session, _arguments: str, _caller: Caller) -> str:
 
 
 def _verify(session: Session, _arguments: str, caller: Caller) -> str:
-    reports = []
+    reports: list[str] = []
 
     def verify(context: Context, /) -> Steps:
         output = yield from verify_notebook(context)
-        reports.append(output.text)
+        reports.append(output.text if output.summary == RUNS_FROM_THE_TOP else _Unfinished(output.text))
         return replace(output, text="")  # The report is shown below the call, and not inside it too.
 
     # The modes that forbid running code limit the agent. This is the user's own wish, so there it asks.
@@ -352,7 +361,7 @@ def _setkey(session: Session, arguments: str, caller: Caller) -> str:
     if answer.choice == "nobody":
         raise AgentError("Nobody can type a key here. Set the provider's variable, such as ANTHROPIC_API_KEY.")
     if not answer.text:
-        return "No key was entered, so nothing changed."
+        return _Unfinished("No key was entered, so nothing changed.")
     file = providers.save_key(provider, answer.text)
     session.secrets.learn([answer.text])
     if words and (caller.info.source or caller.info.kind == "terminal"):  # The panel does not keep the line.
@@ -383,9 +392,15 @@ COMMANDS = {
     "help": Command("", "Show this list.", _help),
     "panel": Command("", "Show the chat panel.", _panel),
     "fix": Command("[HINT]", "Mend the cell that last failed.", _fix, once=True),
-    "undo": Command("[N]", "Take back the last turn: files, cells, variables and conversation.", _undo, once=True),
-    "redo": Command("[N]", "Bring back what /undo took.", _redo, once=True),
-    "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", retry, once=True),
+    "undo": Command(
+        "[N]",
+        "Take back the last turn: files, cells, variables and conversation.",
+        _undo,
+        once=True,
+        even_if_failed=True,
+    ),
+    "redo": Command("[N]", "Bring back what /undo took.", _redo, once=True, even_if_failed=True),
+    "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", retry, once=True, even_if_failed=True),
     "history": Command(
         "[FILE.md]", "Show the conversation so far, or save it as Markdown.", _history, once=True, lists=""
     ),

@@ -53,7 +53,7 @@ class Subagent:
             report = run_loop(
                 history,
                 next_reply=lambda: self.requests.reply(history, request, frontend),
-                run_call=lambda call: executor.run(call, tools),
+                run_calls=lambda calls: executor.run_all(calls, tools),
                 queued_prompts=list,
                 max_steps=min(MAX_STEPS, self.max_steps),
             )
@@ -86,7 +86,7 @@ class _LinesInTheCall(Forwarding):
     def show(self, event: Event) -> None:
         match event:
             case ToolStarted(call, action):
-                self._title = action.title if action else call.name
+                self._title = action.title if action else call.title
             case ToolFinished(result, summary):
                 self._add(f"{GLYPHS[result.status]} {self._title}  {summary}".rstrip())
             case Notice(text):

@@ -7,6 +7,7 @@ from ipy_agent.core import interrupts, log_filter
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Answer, Event, Frontend, Host, Notice, Question, T, Turn
 from ipy_agent.notebook import markers
+from ipy_agent.notebook.page_link import page_link
 from ipy_agent.retry import undo_earlier_attempt
 from ipy_agent.safety.redaction import ScreenMask
 from ipy_agent.session import Caller, Session
@@ -22,9 +23,14 @@ def submit(session: Session, text: str, caller: Caller, sender: Frontend | None 
         caller = replace(caller, frontend=_Relay(caller.frontend, onlookers, ScreenMask(session.secrets)))
         if not session.busy:
             session.apply_sharing(caller.frontend)
-        if command := command_in(text):
-            return run_command(session, *command, caller)
-        return _prompt(session, text, caller)
+        try:
+            if command := command_in(text):
+                return run_command(session, *command, caller)
+            return _prompt(session, text, caller)
+        finally:
+            if caller.info.is_live and not session.busy:
+                page_link.page(caller.info.client).settle()
+                page_link.set_state(undoable=[entry.turn for entry in session.undo_history.journal.done])
 
 
 def _prompt(session: Session, text: str, caller: Caller) -> Turn:

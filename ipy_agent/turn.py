@@ -116,7 +116,7 @@ class TurnRunner:
             text = run_loop(
                 history,
                 next_reply=lambda: self.requests.reply(history, self.request, frontend),
-                run_call=lambda call: executor.run(call, self._tools),
+                run_calls=lambda calls: executor.run_all(calls, self._tools),
                 queued_prompts=lambda: [build_prompt(text, executor) for text in frontend.take_queued()],
                 max_steps=self._max_steps,
             )

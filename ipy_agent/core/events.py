@@ -29,11 +29,26 @@ class Action:
     command: str = ""  # the shell command that will run
     scope: str = ""  # what "always" covers, where that is narrower than the effect
     also: Effect | None = None  # a second effect, which must be allowed as well
+    editable: str = ""  # the name of the argument that the user may edit before they approve
+    cell_id: str = ""  # the cell of the kernel's own notebook that it changes
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One call in a question. With a `remark`, it is listed only to show the order, and is not asked about."""
+
+    title: str
+    detail: str = ""
+    language: str = "text"
+    warning: str = ""
+    remark: str = ""
+    editable: str | None = None  # the code, if the user may edit it
+    cell_id: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
 class Question:
-    """A yes-or-no question for the user. If `always` is set, they may also allow that from now on."""
+    """A yes-or-no question for the user. If `always` is set, they may also allow that for the turn, or for good."""
 
     title: str
     detail: str = ""
@@ -42,19 +57,31 @@ class Question:
     always: str = ""
     secret: bool = False  # True if it asks for a key instead, which must not be echoed
     takes_advice: bool = False  # True if the user may decline with a sentence for the model
+    calls: tuple[Proposal, ...] = ()  # if it is about the calls of a reply
     id: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)  # what a page answers to
+
+    @property
+    def rows(self) -> tuple[Proposal, ...]:
+        """What to show, in order."""
+        return self.calls or (Proposal(self.title, self.detail, self.language, self.warning),)
+
+    @property
+    def is_several(self) -> bool:
+        return sum(not row.remark for row in self.rows) > 1
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The reply to one `Question`. "dismiss" is an empty line or a closed page; "nobody" means no one can answer."""
+    """The reply to one `Question`. "dismiss" is an empty line, and "nobody" means that no one can answer."""
 
-    choice: Literal["approve", "always", "decline", "dismiss", "nobody"]
+    choice: Literal["approve", "turn", "always", "decline", "dismiss", "nobody"]
     text: str = ""  # the key for a secret question, or what the user wants done instead
+    left_out: frozenset[int] = frozenset()  # the rows that an approval does not cover, from 0
+    amended: dict[int, str] = field(default_factory=dict)  # the code that the user edited, by row
 
     @property
     def approved(self) -> bool:
-        return self.choice in ("approve", "always")
+        return self.choice in ("approve", "turn", "always")
 
 
 @dataclass(frozen=True)
@@ -76,6 +103,7 @@ class Difference:
     what: str  # such as "created", "+3 −1" or "changed in place"
     diff: str = ""
     kind: Literal["added", "changed", "removed"] = "changed"
+    cell_id: str = field(default="", repr=False)  # of an edited cell in the kernel's own notebook
 
 
 @dataclass(frozen=True)
@@ -125,7 +153,7 @@ class Report:
 
 @dataclass(frozen=True)
 class ToolStarted:
-    """`action` is None when the call failed before it could say what it would do."""
+    """`action` is None if the call failed before it could say what it would do. An amended call starts again."""
 
     call: ToolCall
     action: Action | None
@@ -157,6 +185,11 @@ class Checklist:
 class TurnChanged:
     summary: str
     differences: tuple[Difference, ...]
+    undo_id: str = field(default="", repr=False)  # the turn's id in undo's journal, where /undo is offered
+
+    @property
+    def line(self) -> str:
+        return f"{self.summary} /undo takes this turn back." if self.undo_id else self.summary
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ ABOVE = r"(?:\s*+#[^\n]*+\n)*+\s*+"  # the comments and blank lines that may sta
 CELL = re.compile(rf"{ABOVE}%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
 LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
 OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
+CELL_MENTION = re.compile(r"(?<!\S)@cell:([\w-]{1,64})")
 
 # The magics whose line, after any options, is Python, as is the body of their cell.
 WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ipy_agent.core.text import shorten
+
 Stop = Literal["done", "cut_off", "refused"]
 Status = Literal["ok", "failed", "declined", "interrupted", "skipped"]
 INTERRUPTED = "The turn was interrupted during this call. It may have done part of its work."
@@ -53,6 +55,12 @@ class ToolCall:
     name: str
     arguments: dict[str, Any]
     problem: str = ""
+
+    @property
+    def title(self) -> str:
+        """Words for a call whose tool has not said what it would do, such as "Read file a.csv"."""
+        subject = next((value for value in self.arguments.values() if isinstance(value, str)), "")
+        return f"{self.name.replace('__', ': ').replace('_', ' ').capitalize()} {shorten(subject, 60)}".strip()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 import IPython
 from IPython.core.async_helpers import get_asyncio_loop
@@ -77,16 +77,7 @@ def running_request(shell: Shell) -> dict[str, Any]:
 def tell_pages(shell: Shell, channel: str, data: dict[str, Any]) -> None:
     """Send a comm message without opening a comm, so a page reload loses nothing. Other front ends ignore it."""
     kernel = shell.kernel
-    kernel.session.send(kernel.iopub_socket, "comm_msg", {"comm_id": channel, "data": data}, running_request(shell))
-
-
-def receive_input(shell: Shell, wait: float) -> tuple[Any, str] | None:
-    """The next reply on the stdin channel, with its sender's address. Main thread only."""
-    kernel = shell.kernel
-    if not kernel.stdin_socket.poll(wait * 1000):
-        return None
-    address, message = kernel.session.recv(kernel.stdin_socket)
-    return (address, str(message["content"].get("value"))) if message else None
+    kernel.session.send(kernel.iopub_socket, "comm_msg", {"comm_id": channel, "data": data})
 
 
 @contextmanager
@@ -237,13 +228,28 @@ def has_ready_callbacks() -> bool:
     return bool(getattr(asyncio.get_running_loop(), "_ready", True))
 
 
-def handle_requests(
-    shell: Shell, channel: Literal["shell", "control"], kind: str, handle: Callable[[dict[str, Any]], None]
+def handle_shell_requests(shell: Shell, kind: str, handle: Callable[[dict[str, Any]], None]) -> Callable[[], None]:
+    """Serve a new kind of message between cells, until the function returned is called."""
+    shell.kernel.shell_handlers[kind] = lambda _stream, _address, message: handle(message)
+    return lambda: shell.kernel.shell_handlers.pop(kind, None)
+
+
+def handle_control_requests(
+    shell: Shell, kind: str, handle: Callable[[dict[str, Any], Any], None]
 ) -> Callable[[], None]:
-    """Serve a new kind of message, until the function returned is called. `control` is read while cells run."""
-    handlers = getattr(shell.kernel, f"{channel}_handlers")
-    handlers[kind] = lambda _stream, _address, message: handle(message)
-    return lambda: handlers.pop(kind, None)
+    """The same, also while a cell runs. `handle` takes the message's content and its sender's address."""
+    kernel, stack = shell.kernel, ExitStack()
+    publish_status = kernel._publish_status
+
+    def unless_ours(status: str, channel: str, *rest: Any, **named: Any) -> None:
+        # The "idle" that follows each message would tell Jupyter that the running cell has ended.
+        if channel != "control" or kernel.get_parent("control").get("msg_type") != kind:
+            publish_status(status, channel, *rest, **named)
+
+    stack.enter_context(patched(kernel, "_publish_status", unless_ours))
+    kernel.control_handlers[kind] = lambda _stream, address, message: handle(message["content"], address)
+    stack.callback(kernel.control_handlers.pop, kind, None)
+    return stack.close
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class MainThread:
         self._lock = threading.Lock()
         self._connection = compat.LineToSelf(shell)
         self._closed = False
-        self._unregister = compat.handle_requests(shell, "shell", self._message_type, self._serve)
+        self._unregister = compat.handle_shell_requests(shell, self._message_type, self._serve)
 
     @property
     def in_job(self) -> bool:

@@ -10,7 +10,8 @@ from ipy_agent.kernel import compat
 from ipy_agent.kernel.shell import Shell, in_kernel
 from ipy_agent.notebook.base import Cell, FrontendInfo, FrontendKind, KernelNotebook
 from ipy_agent.notebook.detached import ColabNotebook, DetachedNotebook
-from ipy_agent.notebook.jupyterlab import PROTOCOL, JupyterLabNotebook, Page
+from ipy_agent.notebook.jupyterlab import JupyterLabNotebook
+from ipy_agent.notebook.page_link import PROTOCOL
 
 _SETUP = "Run `ipy-agent setup` in a terminal (or `!ipy-agent setup` in a cell), then reload the page."
 _HANDED_OVER = "code runs under the prompt, and what worked is handed over as one new cell."
@@ -50,7 +51,7 @@ def connect(shell: Shell, frontend: Host, info: FrontendInfo, loose_cells: dict[
     """`loose_cells` holds the agent's cells if there turns out to be no page to put them in."""
     if info.is_live:
         with suppress(ToolError):
-            return JupyterLabNotebook(shell, Page(shell, frontend, info.client), info)
+            return JupyterLabNotebook(shell, info, frontend.tick)
     kind = "no page" if info.is_live else info.kind
     notebook_class = ColabNotebook if kind == "Colab" else DetachedNotebook
     notebook = notebook_class(shell, info, loose_cells, offers_cell=kind not in ("no page", "terminal"))

@@ -75,27 +75,31 @@ def unmark(notebook: KernelNotebook) -> None:
             notebook.rewrite(notebook.prompt_id, notebook.prompt_source, source)
 
 
-def comment_out(notebook: KernelNotebook, command: str) -> None:
-    """Comment a command out of the cell that is running it, together with any key that follows /setkey."""
+def rewrite_command(notebook: KernelNotebook, command: str, *, comment: bool) -> None:
+    """Take any key after /setkey out of the cell that is running the command and, with `comment`, the command too."""
     with suppress(ToolError):
         for cell in notebook.live_cells():
             if cell.id == notebook.prompt_id:
-                notebook.rewrite(cell.id, cell.source, commented(cell.source, command))
+                notebook.rewrite(cell.id, cell.source, commented(cell.source, command, "# " if comment else ""))
 
 
-def commented(source: str, command: str) -> str:
+def commented(source: str, command: str, sign: str = "# ") -> str:
     def without_key(text: str) -> str:
-        return "".join(text.partition("/setkey")[:2]) if command == "setkey" else text
+        if command != "setkey":
+            return text
+        start, name, rest = text.partition("/setkey")
+        provider = [word for word in rest.split()[:1] if word.isalpha() and len(word) < 16 and not sign]
+        return " ".join([start + name, *provider])
 
     def comment(line: re.Match[str]) -> str:
         indent, magic, arguments = line.groups()
         if magic_syntax.leading_options(arguments)[1].split()[:1] != [f"/{command}"]:
             return line[0]
-        statement = f"{indent}pass  " if indent else ""  # An indented block must not be left empty.
-        return f"{statement}# {without_key(magic)}"
+        statement = f"{indent}pass  " if indent and sign else indent  # An indented block must not be left empty.
+        return f"{statement}{sign}{without_key(magic)}"
 
     if magic_syntax.CELL.match(source):
-        return "\n".join(f"# {line}" for line in without_key(source).strip().split("\n"))
+        return "\n".join(f"{sign}{line}" for line in without_key(source).strip().split("\n"))
     return re.sub(r"^([ \t]*)(%agent[ \t](.*))", comment, source, flags=re.MULTILINE)
 
 

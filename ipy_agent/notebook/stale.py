@@ -1,4 +1,4 @@
-"""Which later cells an edit leaves out of date, told from their source alone."""
+"""Which cells depend on which, told from their source alone: those that an edit leaves stale, or that a cell needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -38,6 +38,21 @@ def orphaned(cells: Sequence[Cell], old_source: str) -> list[str]:
             needed |= lost & (names.uses - names.deferred)
             lost -= names.defines
     return sorted(needed)
+
+
+def last_needed(cells: Sequence[Cell], anchors: Sequence[str], source: str) -> list[str]:
+    """If `source` reads names that only cells below the last anchor define: the id of the last cell to change one."""
+    positions = {cell.id: position for position, cell in enumerate(cells)}
+    start = next((positions[anchor] + 1 for anchor in reversed(anchors) if anchor in positions), len(cells))
+    missing, found = set(names_in(source).uses), list[str]()
+    for position, cell in enumerate(cells if start < len(cells) else ()):
+        if cell.cell_type == "code" and any(name in cell.source for name in missing):
+            names = names_in(cell.source)
+            if position < start:
+                missing -= names.defines
+            elif missing & (names.defines | names.mutates):
+                found = [cell.id]
+    return found
 
 
 def _through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:

@@ -1,7 +1,7 @@
 """The cell tools: read_notebook, insert_cell, edit_cell, delete_cell and run_cell. They work on any `Notebook`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -25,6 +25,7 @@ from ipy_agent.tools.text_files import locate
 _OUTLINE_WIDTHS = (2000, 600, 200, 80, 30)  # characters of each cell, tried in turn until the outline fits
 _MAX_OUTPUT = 6000  # characters of one cell's output
 _MAX_NAMED = 20
+_SHORTEST_PREFIX = 4
 _WITHHELD_TEXT = "[Text that only the user can see.]"
 _IN_ORDER = "Run All has queued it, and runs it in its order after this turn."
 
@@ -75,12 +76,12 @@ def insert_cell(
     notebook = _notebook(context, path)
     source = _prepared(unmasked(source, "", context.mask), cell_type)
     if after not in ("", TOP) and not notebook.files:
-        _find(notebook.cells_around(after), after)
+        after = _find(notebook.cells_around(after), after).id
     runs = run and _can_run(context, notebook, cell_type)
     effect: Effect = "code" if runs else "edit" if notebook.files else "add_cell"
-    yield _action(
-        context, notebook, effect, f"Cell: {_title_of(source)}", source, _language(cell_type), source if runs else ""
-    )
+    title = f"Cell: {_title_of(source)}"
+    action = _action(context, notebook, effect, title, source, _language(cell_type), source if runs else "")
+    yield replace(action, editable="source")
     cell_id = notebook.insert(source, cell_type, after or None)
     context.seen_cells[notebook.files, cell_id] = source
     if runs:
@@ -102,7 +103,8 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
     action = _action(
         context, notebook, "code" if will_run else "edit", title, changes, "diff", source if will_run else ""
     )
-    yield replace(action, also="edit") if will_run and not cell.by_agent else action
+    also: Effect | None = "edit" if will_run and not cell.by_agent else None
+    yield replace(action, also=also, editable="source", cell_id=cell.id if notebook is context.notebook else "")
     cell_id = notebook.edit(cell, source)
     context.seen_cells[notebook.files, cell_id] = source
     if not runs:
@@ -122,7 +124,7 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
     notebook = _notebook(context, path)
     _, cell = _cell_to_change(context, notebook, cell_id)
     action = _action(context, notebook, "edit", f"Delete cell: {_title_of(cell.source)}", diff(cell.source, ""), "diff")
-    yield replace(action, also="delete")
+    yield replace(action, also="delete", cell_id=cell.id if notebook is context.notebook else "")
     notebook.delete(cell)
     return _with_jupytext_note(
         notebook, Output.plain(f"Deleted cell {cell_id}. Any variables that it made are still in the kernel.")
@@ -156,13 +158,21 @@ def _with_jupytext_note(notebook: Notebook, output: Output) -> Output:
 
 
 def _find(cells: list[Cell], cell_id: str) -> Cell:
-    if cell := next((cell for cell in cells if cell.id == cell_id), None):
+    by_id = {cell.id: cell for cell in reversed(cells)}
+    if cell := by_id.get(_whole_id(cell_id, by_id)):
         return cell
     raise ToolError(f"There is no cell with the id {shorten(cell_id)}. read_notebook lists the ids.")
 
 
+def _whole_id(given: str, ids: Collection[str]) -> str:
+    """The start of a long id is enough, if no other starts so. Short ids count only whole: `c1` is not `c12`."""
+    fitting = [whole for whole in ids if len(given) >= _SHORTEST_PREFIX and whole.startswith(given)]
+    return fitting[0] if len(fitting) == 1 and given not in ids else given
+
+
 def _cell_to_change(context: Context, notebook: Notebook, cell_id: str) -> tuple[list[Cell], Cell]:
     """All the cells, and the one to change."""
+    cell_id = _whole_id(cell_id, [seen for files, seen in context.seen_cells if files == notebook.files])
     # This check comes first, since reading a notebook that the model has not seen may need the user's approval.
     if (notebook.files, cell_id) not in context.seen_cells:
         raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")

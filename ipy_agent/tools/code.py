@@ -22,7 +22,7 @@ _NO_SUCH_COLUMN = ("KeyError", "ColumnNotFoundError")
 def run_python(context: Context, /, code: str) -> Steps:
     """Run Python that sees the user's variables, and get its output and last expression.
     For looking and trying: it adds no cell, and the names it binds are gone after this turn."""
-    yield Action("code", f"Python: {shorten(code)}", code, "python", code=code)
+    yield Action("code", f"Python: {shorten(code)}", code, "python", code=code, editable="code")
 
     def run() -> Execution:
         return Execution(None, context.scratch.run(code, lambda text: context.frontend.show(ToolOutput(text))), False)

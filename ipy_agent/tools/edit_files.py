@@ -40,7 +40,7 @@ def write_file(context: Context, /, path: str, content: str, encoding: str = "")
     target = locate(path)
     seen, file = _open_for_change(context, target, encoding)
     text = unmasked(content.replace("\r\n", "\n"), file.text, context.mask) if MASK in content else content
-    return (yield from _save(context, target, seen, file, text))
+    return (yield from _save(context, target, seen, file, text, "content"))
 
 
 def edit_file(
@@ -60,7 +60,7 @@ def edit_file(
         text = new_str
     if MASK in text:
         text = unmasked(text.replace("\r\n", "\n"), file.text, mask)
-    return (yield from _save(context, target, seen, file, text))
+    return (yield from _save(context, target, seen, file, text, "new_str"))
 
 
 def _require_readable(context: Context, target: Path) -> None:
@@ -101,13 +101,13 @@ def _open_for_change(context: Context, target: Path, encoding: str) -> tuple[obj
     return context.seen_files.require_unchanged(target), TextFile.load(target, encoding)
 
 
-def _save(context: Context, target: Path, seen: object, file: TextFile, text: str) -> Steps:
+def _save(context: Context, target: Path, seen: object, file: TextFile, text: str, editable: str) -> Steps:
     data = file.bytes_for(text)
     if target.suffix == ".ipynb" and not _is_faulty_notebook(file):
         require_valid(data, target.name)
     changes = diff(file.text, text.removeprefix("\ufeff").replace("\r\n", "\n"))
     verb = "Create" if seen is None else "Edit"
-    yield Action("edit", f"{verb} {shown(target)}", encodable(changes), "diff", (target,))
+    yield Action("edit", f"{verb} {shown(target)}", encodable(changes), "diff", (target,), editable=editable)
     if fingerprint(target) != seen or locate(str(target)) != target:
         raise ToolError(f"{shown(target)} changed while the user was deciding. Read it again.")
     write_atomically(target, data)

@@ -24,7 +24,7 @@ def run_command(
     context: Context, /, command: str, timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT)] = 120
 ) -> Steps:
     """Run a shell command, such as `python script.py`. It gets no input, and is killed after `timeout` seconds."""
-    yield Action("command", f"Run {shorten(command)}", command, "bash", command=command)
+    yield Action("command", f"Run {shorten(command)}", command, "bash", command=command, editable="command")
     return _run(context, command, timeout)
 
 

@@ -10,6 +10,8 @@ from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.undo.files.named_paths import named_in_notebook
 from ipy_agent.undo.files.rerun import files_put_back
 
+RUNS_FROM_THE_TOP = "runs from the top"  # the summary of a run that found no fault
+
 
 def verify_notebook(context: Context, /) -> Steps:
     """Run the whole notebook in a fresh kernel, and report what fails, differs or leans on hidden state."""
@@ -50,7 +52,7 @@ def verify_notebook(context: Context, /) -> Steps:
             )
     except AgentError as error:
         raise ToolError(str(error)) from None
-    summary = "runs from the top" if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
+    summary = RUNS_FROM_THE_TOP if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
     text, schema_text = (verdict.report(values=values) + report.markdown() for values in (True, False))
     return Output(text, summary, failed=not verdict.ran, schema_text=schema_text, findings=tuple(report.notes))
 

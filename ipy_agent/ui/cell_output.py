@@ -11,7 +11,7 @@ from ipy_agent.kernel import compat
 from ipy_agent.kernel.execute import run_pending
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui.html import IN_CELL
-from ipy_agent.ui.view import Block, Call, Text, Thinking, View, answer_buttons, input_answer, input_prompt, plain_text
+from ipy_agent.ui.view import Block, Text, Thinking, View, input_answer, plain_text
 
 
 class CellOutputView(View):
@@ -47,26 +47,25 @@ class CellOutputView(View):
         data = {"text/html": IN_CELL.render(block, final=final), "text/plain": "…" if growing else plain_text(block)}
         update = self._open_display is not None
         display_id = self._open_display or secrets.token_hex(8)
-        transient: dict[str, Any] = {"display_id": display_id}  # Jupyter never saves this part of a display.
-        if isinstance(question := block.question if isinstance(block, Call) else block, Question):
-            # labextension/static/approval.js puts these buttons beside the input box that has this prompt.
-            transient["ipy_agent_question"] = {"prompt": input_prompt(question), "buttons": answer_buttons(question)}
         # The id is cleared before sending and set after it. Whenever an interrupt lands, the next drawing then neither
         # overwrites a final block nor updates a display that was never sent.
         if final:
             self._open_display = None
         with compat.publishing_at_once(self._shell):
-            self._shell.display_pub.publish(data, transient=transient, update=update)
+            self.publish(display_id, block, data, update=update, final=final)
         if final:
             self._answer_displays = [*self._answer_displays, display_id] if isinstance(block, Text) else []
         else:
             self._open_display = display_id
 
+    def publish(self, display_id: str, block: Block | None, data: dict[str, Any], *, update: bool, final: bool) -> None:
+        self._shell.display_pub.publish(data, transient={"display_id": display_id}, update=update)
+
     def retract_answer(self) -> None:
         if self._answer_displays:
             self._open_display = self._answer_displays[0]  # The next block overwrites this one. The rest are blanked.
         for display_id in self._answer_displays[1:]:
-            self._shell.display_pub.publish({"text/plain": ""}, transient={"display_id": display_id}, update=True)
+            self.publish(display_id, None, {"text/plain": ""}, update=True, final=True)
         self._answer_displays = []
 
     def read(self, question: Question) -> Answer:

@@ -1,17 +1,18 @@
 """Blocks as HTML, for a cell's output and for the chat panel.
 
-Both get the same elements. In the panel these carry classes, which panel/static/conversation.css styles. In a cell they
+Both get the same elements. In the panel these carry classes, which chat/conversation.css styles. In a cell they
 carry inline styles instead, because a reopened notebook or GitHub drops style sheets. Where inline styles are dropped
 too, the glyphs and the + and - signs still carry the meaning.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 from ipy_agent.core.events import Checklist, Question, Todo, TurnChanged, Waiting
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
 from ipy_agent.ui.markdown import CODE_STYLE, code_block, highlight, to_html
-from ipy_agent.ui.view import Block, Call, ErrorMessage, Note, Text, Thinking, UserMessage
+from ipy_agent.ui.view import Block, Call, ErrorMessage, Note, Text, Thinking, UserMessage, numbered
 
 _MAX_SHOWN = 20_000  # characters of a prompt, of a call's code or of a diff; a question always shows the whole
 
@@ -32,6 +33,7 @@ _INLINE_STYLES = {  # by class
     "changes": f"color:{_GREY}",
     "difference": "color:inherit;margin-left:16px",
     "asking": f"border-left:3px solid {_AMBER};padding:2px 0 2px 10px",
+    "log": "margin:6px 0 0 16px",
     "todo": "margin-left:30px",
     "todo-in_progress": "font-weight:600",
     "todo-done": f"color:{_GREY}",
@@ -87,6 +89,13 @@ class HtmlRenderer:
                 classes, body = "call changed", self._changes(block)
         return self._element(tag, classes, body, plain_classes=_NO_MATHS)
 
+    def finished_turn(self, outcome: str, summary: str, totals: str, log: Sequence[Block]) -> str:
+        """One line, which opens to the turn's log."""
+        glyph = self._glyph({"answered": "ok"}.get(outcome, outcome))
+        line = f"{glyph} {_text(summary)} {self._element('small', 'info', _text(totals))}"
+        body = self._element("div", "log", "".join(map(self.render, log)))
+        return self._element("div", "turn", _folded(line, body) if log else line, plain_classes=_NO_MATHS)
+
     def _thinking(self, text: str, final: bool) -> str:
         text = text.replace("**", "").strip()
         if not final:
@@ -98,7 +107,7 @@ class HtmlRenderer:
     def _call(self, call: Call) -> str:
         title = self._element("span", "title", _text(call.title))
         summary = f"{self._glyph(call.status)} {title} {self._element('small', 'outcome', _text(call.summary))}"
-        body = _code(clip(call.detail, _MAX_SHOWN), call.language)
+        body = code_html(call.detail, call.language, _MAX_SHOWN)
         if call.output:
             body += self._element("pre", "output", _text(as_on_screen(call.output)), ' tabindex="0"')
         streaming = call.status == "running" and bool(call.output)
@@ -110,18 +119,22 @@ class HtmlRenderer:
         return "".join(parts)
 
     def _question(self, question: Question) -> str:
-        parts = [self._element("div", "asked", f"<b>{_text(question.title)}</b>")]
-        if question.warning:
-            parts.append(self._element("div", "warning", f"⚠ {_text(question.warning)}"))
-        return "".join(parts) + _code(question.detail, question.language)
+        parts = []
+        for title, row in numbered(question):
+            parts.append(
+                self._element("div", "info", _text(title)) if row.remark else f"<div><b>{_text(title)}</b></div>"
+            )
+            parts.append(row.warning and self._element("div", "warning", f"⚠ {_text(row.warning)}"))
+            parts.append(code_html(row.detail, row.language))
+        return "".join(parts)
 
     def _changes(self, changed: TurnChanged) -> str:
         rows = []
         for difference in changed.differences:
             line = f"{_text(difference.name)} {self._element('small', 'outcome', _text(difference.what))}"
-            rows += [self._element("div", "finding difference", line), _code(clip(difference.diff, _MAX_SHOWN), "diff")]
+            rows += [self._element("div", "finding difference", line), code_html(difference.diff, "diff", _MAX_SHOWN)]
         glyph = self._element("b", "glyph changes", "±", ' aria-hidden="true"')
-        return _folded(f"{glyph} {self._element('span', 'changes', _text(changed.summary))}", "".join(rows))
+        return _folded(f"{glyph} {self._element('span', 'changes', _text(changed.line))}", "".join(rows))
 
     def _todo(self, todo: Todo) -> str:
         tooltip = f' title="{todo.status.replace("_", " ")}"'
@@ -154,11 +167,11 @@ def _folded(summary: str, body: str, *, unfolded: bool = False) -> str:
     return f'{start}<summary style="cursor:pointer">{summary}</summary>{body}</details>'
 
 
-def _code(text: str, language: str) -> str:
+def code_html(text: str, language: str, limit: int = 0) -> str:
     """Code or a diff. Its styles are always inline, so that the panel's saved transcript has them too."""
     if not text:
         return ""
-    text = visible(text.removesuffix("\n"))
+    text = visible((clip(text, limit) if limit else text).removesuffix("\n"))
     if language != "diff":
         return code_block(highlight(text, language))
     rows = [

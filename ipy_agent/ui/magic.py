@@ -3,6 +3,8 @@
 `%load_ext` imports this file, so it imports nothing heavy.
 """
 
+import os
+import threading
 import tokenize
 from typing import Any
 
@@ -13,10 +15,14 @@ from traitlets import Integer
 
 from ipy_agent.agent import current, default_view
 from ipy_agent.core import interrupts, log_filter, magic_syntax
+from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.cell_history import cell_history
-from ipy_agent.kernel.shell import Shell, find_shell
+from ipy_agent.kernel.shell import Shell, find_shell, in_kernel
 from ipy_agent.notebook import run_all
+from ipy_agent.notebook.page_link import PROTOCOL, page_link
 from ipy_agent.settings import split_options
+
+_read_by_the_page: list[dict[str, str]] = []  # our variables as the Agent button found them, until `%load_ext` runs
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,13 +48,9 @@ def agent(line: str, cell: str = "") -> None:
     """
     options, start = split_options(line)
     text = "\n".join(filter(None, [start, cell.strip("\r\n")]))
-    view = default_view(find_shell(), runs_tasks=True)
     try:
-        with interrupts.held():
-            try:
-                current().submit(text, view, options)
-            finally:
-                view.end_waiting()
+        with interrupts.held(), default_view(find_shell(), runs_tasks=True) as view:
+            current().submit(text, view, options)
     except KeyboardInterrupt:
         raise Interrupted from None
 
@@ -65,6 +67,8 @@ def load(shell: Shell) -> None:
     """`%load_ext ipy_agent`. A second call does nothing."""
     transformers = shell.input_transformer_manager
     if _transform_cell_magic in transformers.cleanup_transforms:
+        if _read_by_the_page:  # The notebook's own set-up, such as `%env IPY_AGENT_SHARE=schema`, must still count.
+            current().read_environment(seen=_read_by_the_page.pop())
         return
     shell.configurables.append(current())
     transformers.cleanup_transforms.insert(0, _transform_cell_magic)
@@ -75,6 +79,38 @@ def load(shell: Shell) -> None:
     # Creating a prefilter checker also registers it.
     _NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
     shell.register_magic_function(agent, "line_cell")
+    if in_kernel(shell):
+        page_link.listen("agent", _open_chat)
+        page_link.start(shell)
+
+
+def load_for_page(protocol: int) -> None:
+    """What the page's Agent button runs, in a kernel that it has not heard from. It adds no cell."""
+    if protocol != PROTOCOL:
+        raise AgentError(
+            "This page and its kernel have different versions of ipy-agent. "
+            "Run `ipy-agent setup` in the kernel's environment, then reload the page."
+        )
+    shell = find_shell()
+    if _transform_cell_magic not in shell.input_transformer_manager.cleanup_transforms:
+        load(shell)
+        _read_by_the_page[:] = [{name: text for name, text in os.environ.items() if name.startswith("IPY_AGENT_")}]
+    _open_chat({}, "")
+
+
+def _open_chat(_message: object, _client: str) -> None:
+    """On a thread, so that the chat opens while a cell runs, and its imports hold up no other message."""
+
+    def open_it() -> None:
+        try:
+            with log_filter.our_work():
+                current().chat()
+        except Exception as error:
+            page_link.send(
+                "agent", kind="failed", text=f"The chat could not be opened. {type(error).__name__}: {error}"
+            )
+
+    threading.Thread(target=open_it, name="ipy_agent panel", daemon=True).start()
 
 
 def unload(shell: Shell) -> None:
@@ -95,6 +131,8 @@ def unload(shell: Shell) -> None:
         magics.pop("agent", None)
     vars(shell.magics_manager.user_magics).pop("agent", None)
     current().close()
+    page_link.listen("agent", None)
+    page_link.stop()
     log_filter.uninstall()
 
 

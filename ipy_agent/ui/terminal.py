@@ -32,6 +32,7 @@ from ipy_agent.ui.view import (
     View,
     input_answer,
     input_prompt,
+    numbered,
     plain_text,
     typed_answer,
 )
@@ -62,7 +63,7 @@ class TerminalView(View):
 
     def draw(self, block: Block, *, final: bool) -> None:
         if isinstance(block, Call) and block.question:
-            self._print(_question(block.question, with_detail=self._detail_shown_for is not block))
+            self._print(_question(block.question, block.detail if self._detail_shown_for is block else ""))
             self._detail_shown_for = block
         elif isinstance(block, Call) and block.in_place and not final:
             # The cell is about to print, and redrawing a live area would overwrite that output.
@@ -242,13 +243,17 @@ def _detail(text: str, language: str) -> RenderableType:
     return _indented(styled)
 
 
-def _question(question: Question, *, with_detail: bool = True) -> RenderableType:
-    parts: list[RenderableType] = [Styled(f"? {visible(question.title)}", "bold yellow")]
-    if question.warning:
-        parts.append(Styled(f"  {visible(question.warning)}", "yellow"))
-    # The title of a short command already holds all of it.
-    if with_detail and question.detail and not question.title.endswith(f" {question.detail}"):
-        parts.append(_detail(question.detail, question.language))
+def _question(question: Question, already_shown: str = "") -> RenderableType:
+    parts: list[RenderableType] = []
+    for title, row in numbered(question):
+        parts.append(
+            Styled(f"  {visible(title)}", "dim") if row.remark else Styled(f"? {visible(title)}", "bold yellow")
+        )
+        if row.warning:
+            parts.append(Styled(f"  {visible(row.warning)}", "yellow"))
+        # The title of a short command already holds all of it.
+        if row.detail and row.detail != already_shown and not row.title.endswith(f" {row.detail}"):
+            parts.append(_detail(row.detail, row.language))
     return Group(*parts)
 
 

@@ -4,15 +4,15 @@ A front end subclasses `View`. Blocks are drawn as plain text here, as HTML in h
 """
 
 import getpass
-import json
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from ipy_agent.core import events
-from ipy_agent.core.events import Answer, Checklist, Event, Question, T, TurnChanged, Waiting
+from ipy_agent.core.events import Answer, Checklist, Event, Proposal, Question, T, TurnChanged, Waiting
 from ipy_agent.core.messages import Image, Status
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, count, dollars, shorten, visible
 from ipy_agent.ui.markdown import split_finished
@@ -89,6 +89,12 @@ class View(ABC):
         self._drawn_at = self._changed_at = time.monotonic()
         self._drawn_size = 0
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.end_waiting()
+
     @abstractmethod
     def draw(self, block: Block, *, final: bool) -> None:
         """Draw `block` in place of the last one, or below it if that one was final."""
@@ -130,6 +136,8 @@ class View(ABC):
             case events.Report(markdown):
                 self.add(Text(markdown))
             case events.ToolStarted():
+                if isinstance(block, Call):  # the same call, as the user has amended it
+                    self._open = None
                 # Code or a command may run without a tick, and the call must be on the screen before its output.
                 self._begin(_call_block(event), at_once=bool(event.action and event.action.effect != "read"))
             case events.ToolOutput(text) if text and isinstance(block, Call):
@@ -144,7 +152,7 @@ class View(ABC):
                 self._close()
                 self.retract_answer()
             case events.TurnEnded():
-                self.add(_footer(event))
+                self.add(footer(event))
 
     def add(self, block: Block) -> None:
         """Close the open block, and draw a finished one below it."""
@@ -215,9 +223,8 @@ class View(ABC):
 def _call_block(started: events.ToolStarted) -> Call:
     if action := started.action:
         return Call(action.title, action.detail, action.language, action.in_place)
-    arguments = json.dumps(started.call.arguments, ensure_ascii=False, indent=1)
-    subject = next((value for value in started.call.arguments.values() if isinstance(value, str)), "")
-    return Call(f"{started.call.name} {shorten(subject, 60)}".strip(), clip(arguments, _KEPT_OUTPUT))
+    arguments = [f"{name}: {value}" for name, value in started.call.arguments.items()]
+    return Call(started.call.title, clip("\n".join(arguments), _KEPT_OUTPUT))
 
 
 def _fill_in_result(call: Call, finished: events.ToolFinished) -> None:
@@ -232,7 +239,7 @@ def _fill_in_result(call: Call, finished: events.ToolFinished) -> None:
         call.output = clip(result.text, _KEPT_OUTPUT) if needs_reason or not call.in_place else ""
 
 
-def _footer(ended: events.TurnEnded) -> Note:
+def footer(ended: events.TurnEnded) -> Note:
     turn, usage = ended.turn, ended.turn.usage
     minutes, seconds = divmod(round(turn.seconds), 60)
     duration = f"{minutes} min {seconds} s" if minutes else f"{turn.seconds:.1f} s"
@@ -262,15 +269,22 @@ def plain_text(block: Block) -> str:
                 block.detail if block.in_place else "",
                 *(f"  {line}" for line in block.findings),
             ]
-        case UserMessage(text) | Note(text) | ErrorMessage(text) | TurnChanged(summary=text):
+        case UserMessage(text) | Note(text) | ErrorMessage(text) | TurnChanged(line=text):
             lines = [text]
         case Waiting(label, done, total):
             lines = [f"{label}… {done / total:.0%}" if total else f"{label}…"]
         case Question():
-            lines = [block.title, block.warning, block.detail]
+            lines = [part for title, row in numbered(block) for part in (title, row.warning, row.detail)]
         case Checklist(items):
             lines = [f"  {TODO_GLYPHS[todo.status]} {todo.text}" for todo in items]
     return visible("\n".join(filter(None, lines)))
+
+
+def numbered(question: Question) -> list[tuple[str, Proposal]]:
+    """Each row with its heading, which has the number by which it can be left out."""
+    rows = question.rows
+    titles = [f"{row.title} ({row.remark})" if row.remark else row.title for row in rows]
+    return [(f"{n}. {title}" if len(rows) > 1 else title, rows[n - 1]) for n, title in enumerate(titles, 1)]
 
 
 def respell_commands(message: str, where: Literal["chat", "shell"]) -> str:
@@ -284,14 +298,10 @@ def input_prompt(question: Question) -> str:
     """The words in front of the place where the user types an answer."""
     if question.secret:
         return visible(f"{question.title}: ")
-    always = f", [a]lways for {question.always}" if question.always else ""
-    instead = ", or say what to do instead" if question.takes_advice else ""
-    return visible(f"Allow? [y]es, [n]o{always}{instead}: ")
-
-
-def answer_buttons(question: Question) -> dict[str, str]:
-    """The label of each button that a page may show beside `input_prompt`, and the line that it types."""
-    return {"Approve": "y", "Always": "a", "Decline": "n"} if question.always else {"Approve": "y", "Decline": "n"}
+    choices = ["[y]es to all", "[n]o", "[s]kip 2 3"] if question.is_several else ["[y]es", "[n]o"]
+    choices += [f"this [t]urn or [a]lways for {question.always}"] if question.always else []
+    choices += ["or say what to do instead"] if question.takes_advice else []
+    return visible(f"Allow? {', '.join(choices)}: ")
 
 
 def typed_answer(question: Question, line: str | None) -> Answer:
@@ -305,10 +315,17 @@ def typed_answer(question: Question, line: str | None) -> Answer:
     match text.lower():
         case "y" | "yes":
             return Answer("approve")
+        case "t" | "turn" | "this turn":
+            return Answer("turn")
         case "a" | "always":
             return Answer("always")
         case "n" | "no":
             return Answer("decline")
+    if question.is_several and re.fullmatch(r"s(kip)?([\s,]*\d{1,3}\b)+", text.lower()):
+        rows = frozenset(int(number) - 1 for number in re.findall(r"\d+", text))
+        # A slip of the finger must not run the call that was to be left out.
+        if all(0 <= row < len(question.rows) and not question.rows[row].remark for row in rows):
+            return Answer("approve", left_out=rows)
     return Answer("decline", text)
 
 

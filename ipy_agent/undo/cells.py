@@ -42,7 +42,7 @@ class CellRecord:
             elif after is None:
                 found.append(Difference(name, "deleted", lines, "removed"))
             else:
-                found.append(Difference(name, "edited", lines))
+                found.append(Difference(name, "edited", lines, cell_id="" if before.notebook else before.id))
         return found
 
     def uncertain(self) -> list[Difference]:

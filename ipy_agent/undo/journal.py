@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -52,7 +53,7 @@ class Entry:
     ended: float = 0  # by `time.monotonic`
     cells: set[str] = field(default_factory=set)  # the ids of those that it added or edited
     unfinished: bool = False  # An undo or redo failed in part, and this is the part that is still to do.
-    turn: object = field(default_factory=object)  # the same object in both halves of a turn that was undone in part
+    turn: str = field(default_factory=lambda: os.urandom(8).hex())  # the same in both halves of a turn undone in part
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Journal:
     def _move(self, source: list[Entry], target: list[Entry], uncertain: bool) -> Outcome:
         entry = source.pop()
         outcome = Outcome(entry.prompt)
-        continues = target and target[-1].turn is entry.turn
+        continues = target and target[-1].turn == entry.turn
         inverse = replace(target.pop(), unfinished=False) if continues else replace(entry, records={}, unfinished=False)
         # While we undo, no undone turn may be dropped for room: its copies are all that is left of what we overwrite.
         usual, self._expendable = self._expendable, [self.done]

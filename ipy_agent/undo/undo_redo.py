@@ -60,9 +60,8 @@ class UndoHistory:
             replace(item, what=f"{item.what}, perhaps not by the agent") for item in recorder.files.uncertain()
         ]
         if summary := _turn_summary(found):
-            hint = " /undo takes this turn back." if self.offers_undo else ""
             listed = tuple(item for kind in found for item in found[kind][:_MAX_DIFFERENCES])
-            recorder.frontend.show(TurnChanged(summary + hint, listed))
+            recorder.frontend.show(TurnChanged(summary, listed, entry.turn if self.offers_undo else ""))
         for note in [*recorder.files.notes(), *recorder.variables.notes()][:_MAX_NAMED]:
             recorder.frontend.show(Notice(note, "warning"))
         # The recorder may live until the next garbage collection. It must not keep copies that the journal drops.

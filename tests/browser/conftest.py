@@ -15,7 +15,7 @@ def browser():
     """One profile for all tabs, so that JupyterLab's files are fetched and compiled once."""
     with sync_playwright() as playwright:
         chromium = launch_chromium(playwright)
-        yield chromium.new_context(viewport={"width": 1200, "height": 900})
+        yield chromium.new_context(viewport={"width": 1280, "height": 800})
         chromium.close()
 
 
@@ -23,14 +23,17 @@ def browser():
 def open_notebook(jupyter, browser, server):
     """Opens a notebook with the given cells (ids c0, c1, …), in a fresh kernel that talks to `server`."""
 
-    def open_it(*sources, app="lab", mode="auto"):
+    tabs = []
+
+    def open_it(*sources, app="lab", mode="auto", load=True):
         file = jupyter.new_folder() / "analysis.ipynb"
         write_notebook(file, sources)
-        tab = Tab(browser, jupyter, file, app)
-        tab.use_model(server, mode)
+        tabs.append(tab := Tab(browser, jupyter, file, app))
+        tab.use_model(server, mode, load)
         return tab
 
     yield open_it
     for page in browser.pages:
         page.close()
     jupyter.end_kernels()
+    assert not [error for tab in tabs for error in tab.errors]

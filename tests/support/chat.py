@@ -14,6 +14,12 @@ class Chat:
         self.box = self.root.get_by_role("textbox", name="Message")
         self.log = self.root.get_by_role("log")
 
+    def open(self):
+        """With the notebook's toolbar button."""
+        self.tab.button("Agent").click()
+        expect(self.root.get_by_label("Mode", exact=True)).to_be_enabled()
+        return self
+
     def button(self, name):
         return self.root.get_by_role("button", name=name, exact=True)
 

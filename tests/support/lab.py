@@ -17,6 +17,7 @@ import nbformat
 from tests.support.kernel import eventually
 
 PATIENCE = 90  # seconds to wait for anything in the browser or the server
+TURN = "application/vnd.ipy-agent.turn+json"
 _CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -127,6 +128,8 @@ class Tab:
         self.page = context.new_page()
         self.page.set_default_timeout(PATIENCE * 1000)
         self.page.on("dialog", lambda dialog: dialog.accept())
+        self.errors = []  # those that our JavaScript did not catch
+        self.page.on("pageerror", lambda error: "ipy-agent" in str(error.stack) and self.errors.append(error.stack))
         self.requested = []  # every URL that the page asks for
         self.page.on("request", lambda request: self.requested.append(request.url))
         path = file.relative_to(jupyter.root).as_posix()
@@ -213,11 +216,52 @@ class Tab:
             code,
         )
 
-    def use_model(self, server, mode="auto"):
+    def use_model(self, server, mode="auto", load=True):
         """Point the kernel at a `ModelServer` and load the extension, without adding a cell."""
-        variables = server.env() | {"IPY_AGENT_MODE": mode}
-        printed = self.quietly(f"__import__('os').environ.update({variables!r})\n%load_ext ipy_agent")
+        variables = server.env() | ({} if mode == "ask" else {"IPY_AGENT_MODE": mode})
+        printed = self.quietly(f"__import__('os').environ.update({variables!r})\n{'%load_ext ipy_agent' * load}")
         assert not printed, printed
+
+    @property
+    def card(self):
+        """The open question."""
+        return self.page.get_by_role("group", name="The agent asks")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True).locator("visible=true")
+
+    def node(self, cell_id):
+        """A cell as it is drawn."""
+        self.js(
+            """const index = panel.content.widgets.findIndex((cell) => cell.model.id === arg);
+            panel.content.widgets[index].node.dataset.cell = arg;
+            await panel.content.scrollToItem(index);""",
+            cell_id,
+        )
+        return self.page.locator(f'[data-cell="{cell_id}"]').locator("visible=true")
+
+    def answered(self, cell_id):
+        """Wait until a prompt has its marker and its folded log, whichever page ran it."""
+
+        def is_done():
+            cell = next((cell for cell in self.cells() if cell["id"] == cell_id), None)
+            return cell and "--answered" in cell["source"] and TURN in str(cell["outputs"]) and "*" not in cell["prompt"]
+
+        self.until(is_done, f"the answer to {cell_id}")
+
+    def open_beside(self, name):
+        """Open another notebook of the same folder in this page, and bring it to the front."""
+        self.js(
+            """const path = panel.context.path.replace(/[^/]*$/, arg);
+            await jupyterapp.commands.execute("docmanager:open", { path });""",
+            name,
+        )
+        self.until(lambda: self.js("return panel.context.path").endswith(name))
+        self.await_kernel()
+
+    def switch_to(self, name):
+        self.page.get_by_role("tab", name=name).first.click()
+        self.until(lambda: self.js("return panel.context.path").endswith(name))
 
     def interrupt(self):
         self.js("await kernel.interrupt()")

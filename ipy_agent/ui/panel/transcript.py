@@ -1,6 +1,7 @@
 """What the chat panel shows: the transcript that pages mirror, and the view that draws a turn into it."""
 
 import itertools
+import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -11,14 +12,13 @@ from typing import Any
 from ipy_agent.core import events
 from ipy_agent.core.events import TICK, Answer, Event, Question, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
-from ipy_agent.core.text import visible
+from ipy_agent.notebook.page_link import Json, Page, PageSilent, page_link
 from ipy_agent.ui.html import IN_PANEL
+from ipy_agent.ui.question_card import ask_with_card
 from ipy_agent.ui.view import Block, Call, ErrorMessage, Text, UserMessage, View, plain_text, respell_commands
 
 _MAX_ENTRIES = 3000
 _MAX_CHARACTERS = 20_000_000
-
-Json = dict[str, Any]
 
 
 class Transcript:
@@ -28,6 +28,7 @@ class Transcript:
     """
 
     def __init__(self, send_to_pages: Callable[[Json], None]) -> None:
+        self.id = secrets.token_hex(16)
         self.lock = threading.RLock()
         self.state: Json = {}
         self._send_to_pages = send_to_pages
@@ -95,7 +96,7 @@ class Transcript:
 
 
 class PanelView(View):
-    """Draws blocks as entries of the transcript, and asks questions through its state.
+    """Draws blocks as entries of the transcript, and asks questions with a card.
 
     The queue's thread ticks while the main thread shows the output of the agent's code, so both take the lock.
     """
@@ -104,7 +105,7 @@ class PanelView(View):
         super().__init__()
         self._transcript, self._raise_if_stopped = transcript, raise_if_stopped
         self._open_entry: int | None = None
-        self._questions: dict[str, tuple[Question, Future[Answer]]] = {}  # the open ones, by id
+        self.page: Page | None = None  # the one that sent the running message, if it has our extension
 
     def show(self, event: Event) -> None:
         with self._transcript.lock:
@@ -167,36 +168,22 @@ class PanelView(View):
         self._open_entry = None if final else entry
 
     def read(self, question: Question) -> Answer:
-        answer = Future[Answer]()
-        self._questions[question.id] = question, answer
-        self._transcript.set_state(
-            question={
-                "id": question.id,
-                "html": IN_PANEL.render(question),
-                "always": visible(question.always),
-                "secret": question.secret,
-                "takes_advice": question.takes_advice,
-            }
-        )
+        # With our extension the question is the link's, so a page shows it even where the chat is out of view.
+        publish = page_link.set_state if self.page else self._transcript.set_state
         try:
-            while True:
-                answered = wait([answer], TICK).done
-                self.tick()
-                self._raise_if_stopped()  # This comes first, so that a Stop wins over an answer that followed it.
-                if answered:
-                    return answer.result()
-        finally:
-            self._questions.pop(question.id, None)
-            self._transcript.set_state(question=None)
+            answer = ask_with_card(question, publish, self._wait, chat=self._transcript.id)
+        except PageSilent:
+            return Answer("nobody")
+        self._raise_if_stopped()  # A Stop wins over an answer that followed it.
+        return answer
 
-    def answer(self, question_id: str, button: str, text: str) -> None:
-        """Take a page's answer. It names the question, so a click meant for an earlier one approves nothing."""
-        if not (asked := self._questions.pop(question_id, None)):
-            return
-        question, answer = asked
-        if button == "always" and question.always:
-            answer.set_result(Answer("always"))
-        elif button in ("approve", "always"):
-            answer.set_result(Answer("approve", text.strip() if question.secret else ""))
-        else:
-            answer.set_result(Answer("decline", "" if question.secret else text.strip()))
+    def _wait(self, answer: Future[Answer]) -> Answer:
+        def tick() -> None:
+            self.tick()
+            self._raise_if_stopped()
+
+        if self.page:
+            return self.page.wait(answer, tick)
+        while not wait([answer], TICK).done:
+            tick()
+        return answer.result()

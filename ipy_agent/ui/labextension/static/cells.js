@@ -1,34 +1,24 @@
 // Reading, changing and running a notebook's cells, as the kernel asks. `panel` is always JupyterLab's NotebookPanel.
 
-import { insertCell, scrollToCell } from "./scrolling.js";
+import { setRunning } from "./prompts.js";
+import { hasChosenACell, insertCell, scrollToCell } from "./scrolling.js";
 
 export const PANEL_MIME = "application/vnd.ipy-agent.panel+json";
 const MAX_IDS_ABOVE = 20;
+const SHORT_ID = 8; // characters of a cell's id in a mention
 
-const isAgents = (cell) => cell?.getMetadata("ipy_agent")?.author === "agent";
-
-/** Give the agent's cells the class by which style.css draws their violet edge. */
-export function markAgentCells(panel) {
-  const mark = () => {
-    for (const cell of panel.content.widgets) {
-      cell.toggleClass("ipy-agent-cell", isAgents(cell.model));
-    }
-  };
-  panel.context.ready.then(() => {
-    panel.model.cells.changed.connect(() => queueMicrotask(mark));
-    mark();
-  });
-}
+export const isAgents = (cell) => cell?.getMetadata("ipy_agent")?.author === "agent";
 
 /**
- * One function for each request that the kernel can make. `context` is the kernel's own notebook. With no `kernel` and
- * no `context`, `read` and `put` still work on a notebook that is named by its path, which is all that other tabs ask.
+ * One function for each request that the kernel can make. `own` is the kernel's own notebook, from notebooks.js. Without
+ * it, `read` and `put` still work on a notebook that is named by its path, which is all that other tabs ask.
  */
-export function operations(kernel, context, tracker, serverRoot) {
-  const queued = kernel ? watchQueue(kernel) : () => [];
+export function operations(tracker, own, serverRoot) {
+  const { link, prompts, context } = own ?? {};
+  const queued = link ? watchQueue(link) : () => [];
 
   function panelFor(path) {
-    const panel = tracker.find((open) => (path ? open.context.path === path : open.context === context));
+    const panel = path ? tracker.find((open) => open.context.path === path) : own.view;
     if (!panel?.context.isReady) throw new Error("The notebook is not open in the page any more.");
     return panel;
   }
@@ -42,31 +32,41 @@ export function operations(kernel, context, tracker, serverRoot) {
     return { index, before: { cell: cells[index]?.toJSON() ?? null, above: idsAbove(cells, id), queued: queued(id) } };
   }
 
-  return {
+  const offered = {
     /** Describe the page as a turn begins. `prompt` is the id of the cell that holds the prompt, if there is one. */
     hello({ prompt }) {
       const others = tracker.filter((open) => open.context !== context).map((open) => open.context.path);
       const active = insertionPoint(panelFor());
-      const above = idsAbove(panelFor().model.sharedModel.cells, prompt);
-      return { client: kernel.clientId, path: context.path, root: serverRoot, others, active, above };
+      const { cells } = panelFor().model.sharedModel;
+      const above = cells.some((cell) => cell.getId() === prompt) ? idsAbove(cells, prompt) : undefined;
+      return { path: context.path, root: serverRoot, others, active, above };
     },
+
+    ping() {},
 
     /** All cells. `outputs` is true, or lists the cells whose outputs are wanted whole. The rest are outlined. */
     read({ path, outputs }) {
       return panelFor(path).model.sharedModel.cells.map((cell) => {
         const json = { ...cell.toJSON(), id: cell.getId(), attachments: undefined, queued: queued(cell.getId()) };
-        return outputs === true || outputs.includes(json.id) ? json : { ...json, outputs: json.outputs?.map(outline) };
+        const isWanted = outputs === true || outputs.some((start) => json.id.startsWith(start));
+        return isWanted ? json : { ...json, outputs: json.outputs?.map(outline) };
       });
     },
 
     /**
      * Insert, change or (with no `cell`) delete a cell. A new cell goes below the first of `above` that exists.
-     * `again` marks a change that is repeated after a reload. It keeps any outputs that were saved from the same run.
+     * `again` marks a change that an earlier page may have made. It keeps any outputs that were saved from the same run.
      */
     put({ path, id, expected, cell, above, show, again }) {
       const panel = panelFor(path);
       const notebook = panel.model.sharedModel;
+      const found = notebook.cells.find((other) => other.getId() === id);
+      if (again && cell && !cell.outputs && found?.getSource() === cell.source && cell.source !== expected) {
+        const old = expected === null ? null : { ...found.toJSON(), source: expected };
+        return { cell: old, above: idsAbove(notebook.cells, id), queued: [] };
+      }
       let { index, before } = check(panel, id, expected);
+      if (own && !path) own.hasUnsavedTurn = true;
       if (index >= 0) {
         const present = notebook.cells[index];
         const guard = cell ? "editable" : "deletable";
@@ -99,36 +99,75 @@ export function operations(kernel, context, tracker, serverRoot) {
       cell.model.trusted = true;
       cell.outputHidden = false;
       setRunning(cell, true);
-      const future = kernel.requestExecute({ code: "", silent: true, stop_on_error: false }, false);
+      const future = link.kernel.requestExecute({ code: "", silent: true, stop_on_error: false }, false);
       future.done.catch(() => {});
       cell.outputArea.future = future;
+      prompts.begin(id, future.msg.header);
+      own.hasUnsavedTurn = true;
       scrollToCell(panel, id);
       return { ...before, header: future.msg.header };
     },
 
-    /** Mark a cell as finished. Returns whether its outputs reached it. */
-    end({ id, count }) {
+    /** Mark a cell as finished. `cell` has its outputs, if this page may have missed some. */
+    end({ id, count, cell }) {
       const panel = panelFor();
-      const cell = panel.content.widgets.find((other) => other.model.id === id);
-      if (!cell) return false;
-      cell.model.executionCount = count;
-      setRunning(cell, false);
+      const finished = panel.content.widgets.find((other) => other.model.id === id);
+      prompts.end(id);
+      if (!finished) return;
+      if (cell && finished.model.sharedModel.getSource() === cell.source) update(finished.model, cell);
+      finished.model.executionCount = count;
+      setRunning(finished, false);
       scrollToCell(panel, id);
-      return !cell.outputArea.future?.isDisposed;
+    },
+
+    log(request) {
+      own.hasUnsavedTurn = true;
+      prompts.replaceLog(request);
+    },
+
+    /** Bring this page up to date with a turn that is running, or that ended while no page was there. */
+    restore({ changes, running }) {
+      for (const change of changes) {
+        try {
+          offered.put({ ...change, again: true });
+        } catch {
+          // It was saved, or the user has changed the cell since.
+        }
+      }
+      running.forEach((run) => prompts.follow(run));
     },
   };
+  return offered;
 }
 
 /**
- * The id of the cell below which a turn from the chat panel adds cells: the selected cell, or the last of the agent's
- * cells under it. If the selected cell shows the chat panel, it is the last cell that is not empty.
+ * The id of the cell below which a turn from the chat adds cells: the last selected cell, or the last of the agent's
+ * cells under it. If the user has chosen none, or it shows the chat, it is the last cell that is not empty.
  */
 function insertionPoint(panel) {
   const cells = panel.content.widgets.map((cell) => cell.model);
-  let index = panel.content.activeCellIndex;
-  if (panelOutputs(cells[index]).length) index = cells.findLastIndex((cell) => cell.sharedModel.getSource().trim());
+  let index = panel.content.widgets.findLastIndex((cell) => panel.content.isSelectedOrActive(cell));
+  if (!hasChosenACell(panel) || panelOutputs(cells[index]).length) {
+    index = cells.findLastIndex((cell) => cell.sharedModel.getSource().trim());
+  }
   while (isAgents(cells[index + 1])) index += 1;
   return cells[index]?.id;
+}
+
+/** The selected cells as the chat attaches them. */
+export function selectedCells(panel) {
+  const { widgets } = panel.content;
+  return widgets.filter((cell) => panel.content.isSelectedOrActive(cell)).map((cell) => {
+    const start = cell.model.sharedModel.getSource().trim().split("\n", 1)[0].slice(0, 80);
+    return { name: `Cell ${widgets.indexOf(cell) + 1}: ${start}`, mention: mentionOf(panel, cell) };
+  });
+}
+
+/** The words that attach a cell to a prompt. */
+export function mentionOf(panel, cell) {
+  const start = cell.model.id.slice(0, SHORT_ID);
+  const isUnique = panel.content.widgets.filter((other) => other.model.id.startsWith(start)).length === 1;
+  return `@cell:${isUnique ? start : cell.model.id}`;
 }
 
 /** The outputs of a cell's model that show the chat panel. */
@@ -156,15 +195,14 @@ function update(model, cell) {
   const present = model.sharedModel;
   if (present.getSource() !== cell.source) present.setSource(cell.source);
   if (cell.outputs) {
+    if (!model.trusted) { // The outputs come from this kernel, or from this page before an undo.
+      model.outputs.clear();
+      model.trusted = cell.metadata?.trusted ?? !cell.metadata;
+    }
     // With the shared model's setOutputs, JupyterLab would join the new text to the stream that it has just removed.
     model.outputs.fromJSON(cell.outputs);
     present.execution_count = cell.execution_count;
   }
-}
-
-function setRunning(cell, running) {
-  if ("executionState" in cell.model) cell.model.executionState = running ? "running" : "idle";
-  else cell.setPrompt(running ? "*" : `${cell.model.executionCount ?? ""}`); // before JupyterLab 4.3
 }
 
 /** An output without its contents: only its kind, its error's name and its MIME types. */
@@ -172,17 +210,35 @@ function outline({ output_type, ename, data }) {
   return { output_type, ename, data: data && Object.fromEntries(Object.keys(data).map((kind) => [kind, ""])) };
 }
 
-/** Track the cells that are queued to run, as by Run All. Returns a function from a cell's id to its requests' ids. */
-function watchQueue(kernel) {
-  const waiting = new Set();
+/**
+ * Track the cells that are queued to run, as by Run All. Returns a function from a cell's id to its requests' ids.
+ * Also makes Jupyter's Interrupt stop a turn from the chat, unless one of the user's own cells is running.
+ */
+function watchQueue(link) {
+  const { kernel } = link;
+  const [waiting, unfinished] = [new Set(), new Set()]; // message ids
   const requests = new Map(); // message ids, by cell id
   const queued = (id) => requests.get(id)?.filter((request) => waiting.has(request)) ?? [];
   kernel.anyMessage.connect((_, { msg, direction }) => {
-    if (direction === "recv") waiting.delete(msg.parent_header.msg_id);
-    else if (msg.header.msg_type === "execute_request" && msg.metadata.cellId) {
+    if (direction === "recv") {
+      waiting.delete(msg.parent_header.msg_id);
+      if (msg.header.msg_type === "execute_reply") unfinished.delete(msg.parent_header.msg_id);
+    } else if (msg.header.msg_type === "execute_request" && msg.metadata.cellId) {
       waiting.add(msg.header.msg_id);
+      unfinished.add(msg.header.msg_id);
       requests.set(msg.metadata.cellId, [...queued(msg.metadata.cellId), msg.header.msg_id]);
     }
   });
+  kernel.statusChanged.connect((_, status) =>
+    status.endsWith("starting") && [waiting, unfinished].map((ids) => ids.clear())
+  );
+
+  const interrupt = kernel.interrupt.bind(kernel);
+  kernel.interrupt = () => {
+    const usersCellRuns = [...unfinished].some((request) => !waiting.has(request));
+    if (!link.state.stoppable_chat || usersCellRuns) return interrupt();
+    link.send(link.state.stoppable_chat, { kind: "stop", live: true });
+    return Promise.resolve();
+  };
   return queued;
 }

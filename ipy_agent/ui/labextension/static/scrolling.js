@@ -2,15 +2,25 @@
 
 const QUIET_MS = 5000; // how long the notebook stays put after the user has typed or scrolled
 const lastTouched = new WeakMap(); // that time, by notebook panel
+const entered = new WeakSet(); // the panels in whose cells the user has clicked or typed
+
+/** Whether the user has typed or scrolled in the notebook in the last few seconds. */
+export const isTyping = (panel) => performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS;
+
+/** A notebook that has just been opened has its first cell selected, which says nothing of where the user is. */
+export const hasChosenACell = (panel) => panel.content.activeCellIndex > 0 || entered.has(panel);
 
 export function watchUserActivity(panel) {
   const touched = (event) => {
+    const inCell = event.target.closest?.(".jp-Cell") && !event.ctrlKey && !event.metaKey;
+    if (inCell && (event.type === "mousedown" || event.key?.length === 1)) entered.add(panel);
+    if (event.type === "mousedown" || ["Shift", "Control", "Meta", "Alt"].includes(event.key)) return;
     const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
-    const answering = event.target.closest?.(".jp-Stdin");
+    const answering = event.target.closest?.(".jp-Stdin, .ipa-sheet");
     // Running a cell or answering a question hands the view back to the agent.
     lastTouched.set(panel, runsCell || answering ? -Infinity : performance.now());
   };
-  for (const kind of ["keydown", "wheel", "touchmove"]) {
+  for (const kind of ["keydown", "mousedown", "wheel", "touchmove"]) {
     // The listeners are on the window, because JupyterLab stops a shortcut's event before it reaches the notebook.
     const listener = (event) => panel.node.contains(event.target) && touched(event);
     window.addEventListener(kind, listener, { capture: true, passive: true });
@@ -39,10 +49,11 @@ function keepDrawn(notebook, cell) {
   cell.inViewportChanged.connect(redraw);
 }
 
-export function scrollToCell(panel, id) {
+/** With `insist`, the user has asked for it. */
+export function scrollToCell(panel, id, { insist = false } = {}) {
   requestAnimationFrame(() => {
-    if (performance.now() - (lastTouched.get(panel) ?? -Infinity) < QUIET_MS || !panel.isVisible) return;
-    if (panel.node.querySelector(".ipa-chat:focus-within")) return; // The user is in a panel that is not docked.
+    const inChat = panel.node.querySelector(".ipa-chat:focus-within"); // one that is not docked
+    if (!panel.isVisible || (!insist && (inChat || isTyping(panel)))) return;
     const index = panel.content.widgets.findIndex((cell) => cell.model.id === id);
     if (index >= 0) panel.content.scrollToItem(index, "auto").catch(() => {});
   });

@@ -1,24 +1,39 @@
-// The text box with its Send and Stop buttons, the queued messages above it, and the completions for `/` and `@`.
+// The text box with Send and Stop, what is queued or attached above it, and the completions for `/` and `@`.
 
-import { iconButton, make } from "./dom.js";
+import { button, iconButton, make } from "./dom.js";
 
 const SETS_KEY = /^(%agent )?(--\S+ \S+ )*\/set\W?k/; // /setkey, even misspelt. Such a line is never recalled.
 const MAX_RECALLED = 200;
+const IS_A_COMMAND = /^\/[a-z]+(\s|$)/;
 const COMMAND_BEGUN = /^\/[a-z]*$/;
 const MENTION_BEGUN = /(?<![\p{L}\p{N}_@/])@(?:"([^"\n]*)|([\p{L}\p{N}_~./-]*))$/u;
 const PAUSE_MS = 60; // in typing, before the kernel is asked for completions
 
-/** `send` passes any message to the kernel, and `say` sends a prompt or a command. */
-export function createComposer(state, send, say) {
+/** `send` passes any message to the kernel, and `say` sends a prompt or a command. The draft is kept at `draftKey()`. */
+export function createComposer(state, send, say, draftKey) {
   const box = make("textarea.box", { "aria-label": "Message", rows: "1" });
   const completer = createCompleter(box, send, () => state.commands ?? []);
   const queue = make("ul.queue", { "aria-label": "Queued" });
+  const chips = make("ul.chips", { "aria-label": "Attached" });
   const refusal = make("p.refusal", { role: "alert" });
   const sendButton = iconButton("send", "Send", submit, "Send (Enter)");
   const stopButton = iconButton("stop", "Stop", stop);
   const sent = []; // newest first
   let recalled = 0; // how many messages back the Up key has gone
   let draft = ""; // what the box held before that
+  const stored = JSON.parse(draftKey ? sessionStorage.getItem(draftKey()) : null) ?? {};
+  let notSent = stored.notSent ?? []; // the messages that came back while the box was in use
+  let attached = stored.cells ?? []; // each has a `name`, and a cell's `mention` or a `file`
+  let shown = ""; // what the lists above the box hold
+  box.value = stored.text ?? "";
+
+  function keepDraft() {
+    if (!draftKey) return;
+    const text = SETS_KEY.test(box.value.trimStart()) ? "" : box.value;
+    const cells = attached.filter((item) => item.mention);
+    sessionStorage.setItem(draftKey(), JSON.stringify({ text, notSent, cells }));
+  }
+  addEventListener("pagehide", keepDraft);
 
   function focus() {
     box.focus({ preventScroll: true });
@@ -42,13 +57,14 @@ export function createComposer(state, send, say) {
     fitToText();
   }
 
-  function submit() {
+  async function submit() {
     const text = box.value.trim().replace(/^%%?agent\s+/, ""); // The prefix may be pasted, or typed by habit.
+    const going = IS_A_COMMAND.test(text) && !text.startsWith("/fix") ? [] : attached;
     focus();
-    if (!text || !state.connected) return;
-    if (text.length > state.longest) {
-      refusal.textContent =
-        `This is over ${state.longest.toLocaleString()} characters. Put it in a file, and name that.`;
+    if (!(text || going.some((item) => item.file)) || !(state.connected || state.canConnect)) return;
+    if (text.length > state.limits?.characters) {
+      const most = state.limits.characters.toLocaleString();
+      refusal.textContent = `This is over ${most} characters. Put it in a file, and name that.`;
       return;
     }
     if (text !== sent[0] && !SETS_KEY.test(text)) sent.unshift(text);
@@ -56,8 +72,43 @@ export function createComposer(state, send, say) {
     recalled = 0;
     refusal.textContent = "";
     write("");
-    say(text);
+    attached = attached.filter((item) => !going.includes(item));
+    update();
+    const mentions = going.filter((item) => item.mention).map((item) => item.mention).join(" ");
+    const files = going.filter((item) => item.file).map(async ({ name, file }) => ({ name, data: await file }));
+    say(`${text}\n${mentions}`.trim(), files.length ? await Promise.all(files) : []);
   }
+
+  function attachFiles(files) {
+    const { files: most = 10, bytes: mostBytes = 50e6 } = state.limits ?? {};
+    refusal.textContent = "";
+    for (const file of files) {
+      const others = attached.filter((item) => item.file);
+      if (others.length >= most || others.reduce((sum, item) => sum + item.size, file.size) > mostBytes) {
+        const limit = `${most} files and ${mostBytes / 1e6} MB`;
+        refusal.textContent =
+          `${file.name} is not attached: a message takes ${limit}. Upload it in Jupyter, and use @.`;
+        continue;
+      }
+      const item = { name: file.name, size: file.size, file: asBase64(file) };
+      attached.push(item);
+      item.file.catch(() => {
+        refusal.textContent = `${file.name} cannot be read. If it is a folder, attach the files in it.`;
+        attached = attached.filter((other) => other !== item);
+        update();
+      });
+    }
+    update();
+    focus();
+  }
+
+  box.addEventListener("paste", (event) => {
+    // Cells copied from a spreadsheet come as text and as a picture of them. The text is what was meant.
+    const { files, types } = event.clipboardData;
+    if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    attachFiles(files);
+  });
 
   /** Show an older (1) or newer (-1) message. Returns false if the arrow key should move the caret instead. */
   function recall(step) {
@@ -87,31 +138,82 @@ export function createComposer(state, send, say) {
 
   function update() {
     stopButton.hidden = !state.busy;
-    box.disabled = sendButton.disabled = Boolean(state.closed);
-    if (state.closed) box.placeholder = "Closed. Run %agent /panel again.";
+    box.disabled = sendButton.disabled = Boolean(state.closed) && !state.canConnect;
+    if (box.disabled) box.placeholder = "Closed. Run %agent /panel again.";
+    else if (attached.some((item) => item.mention)) box.placeholder = "Ask about it, or say what to change";
     else box.placeholder = state.busy ? "Add to this turn" : "Ask, or type / or @";
-    queue.replaceChildren(...(state.queue ?? []).map(({ id, text }) => {
-      const withdraw = iconButton("close", "Withdraw", () => {
-        send({ kind: "withdraw", id });
+    const listed = [state.queue, notSent, attached.map((item) => item.name)];
+    if (JSON.stringify(listed) === shown) return; // New buttons would lose a click, or the keyboard.
+    shown = JSON.stringify(listed);
+    const remover = (label, remove) =>
+      iconButton("close", label, () => {
+        remove();
+        update();
         focus();
       });
-      return make("li", {}, make("small", {}, "Queued"), make("span.title", {}, text), withdraw);
+    const row = (kind, text, ...buttons) =>
+      make("li", {}, make("small", {}, kind), make("span.title", {}, text), ...buttons);
+    queue.replaceChildren(
+      ...(state.queue ?? []).map(({ id, text }) =>
+        row("Queued", text, remover("Withdraw", () => send({ kind: "withdraw", id })))
+      ),
+      ...notSent.map((text, index) => {
+        const drop = () => notSent = notSent.toSpliced(index, 1);
+        const edit = button(".quiet", "Edit", () => {
+          notSent = notSent.toSpliced(index, 1, ...box.value.trim() ? [box.value] : []);
+          write(text);
+          update();
+          focus();
+        });
+        return row("Not sent", text, edit, remover("Discard", drop));
+      }),
+    );
+    chips.replaceChildren(...attached.map((item) => {
+      const remove = remover(`Remove ${item.name}`, () => attached = attached.filter((other) => other !== item));
+      return make("li", {}, make("span.title", { title: item.name }, item.name), remove);
     }));
   }
 
   fitToText();
   const field = make(".composing", {}, box, stopButton, sendButton);
   return {
-    element: make("footer.composer", {}, completer.element, queue, refusal, field),
+    element: make("footer.composer", {}, completer.element, queue, chips, refusal, field),
     update,
     focus,
     offer: completer.receive,
-    /** Put a message that the kernel refused, or did not get to, back in the box. */
-    takeBack({ text, reason }) {
+    /** Give back the messages that the kernel refused, or did not get to. The first goes in the box, if that is free. */
+    takeBack({ texts, reason }) {
+      const kept = texts.filter((text) => !SETS_KEY.test(text));
       refusal.textContent = reason;
-      write([SETS_KEY.test(text) ? "" : text, box.value].filter(Boolean).join("\n"));
+      if (!box.value && kept.length) write(kept.shift());
+      notSent = [...notSent, ...kept];
+      update();
+    },
+    attachCells(cells) {
+      attached = [...attached.filter((item) => !cells.some((cell) => cell.mention === item.mention)), ...cells];
+      update();
+    },
+    takeDropsOn(element) {
+      element.addEventListener(
+        "dragover",
+        (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+      );
+      element.addEventListener("drop", (event) => {
+        if (!event.dataTransfer.files.length) return;
+        event.preventDefault();
+        event.stopPropagation();
+        attachFiles(event.dataTransfer.files);
+      });
     },
   };
+}
+
+function asBase64(file) {
+  return new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), { onerror: reject });
+    reader.onload = () => resolve(reader.result.slice(reader.result.lastIndexOf(",") + 1));
+    reader.readAsDataURL(file);
+  });
 }
 
 /** The list that `/` and `@` open above the text box. `commands()` gives the slash commands. */

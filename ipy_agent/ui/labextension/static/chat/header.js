@@ -4,14 +4,26 @@ import { iconButton, make } from "./dom.js";
 
 const TODO_MARKS = { pending: "○", in_progress: "◐", done: "✓" };
 
-export function createHeader(say, toggleDock) {
+/** In a closed list, an arrow or a letter would choose at once, and so give the agent more freedom by a slip. */
+function openInsteadOfChanging(event) {
+  const moves = /^(Arrow|Page|Home|End|\S$)/.test(event.key) && !event.ctrlKey && !event.metaKey && !event.altKey;
+  if (!moves) return;
+  event.preventDefault();
+  event.target.showPicker?.();
+}
+
+export function createHeader(say, undoLast, toggleDock) {
   const chooser = (label, command) =>
-    make(`select.${command}`, { "aria-label": label, onchange: ({ target }) => say(`/${command} ${target.value}`) });
+    make(`select.${command}`, {
+      "aria-label": label,
+      onchange: ({ target }) => say(`/${command} ${target.value}`),
+      onkeydown: openInsteadOfChanging,
+    });
   const model = chooser("Model", "model");
   const mode = chooser("Mode", "mode");
   const context = make("span.context", { role: "meter", "aria-label": "Context used" });
   const cost = make("span", { title: "Cost of this conversation" });
-  const undo = iconButton("undo", "Undo", () => say("/undo"), "Undo the last turn");
+  const undo = iconButton("undo", "Undo", undoLast, "Undo the last turn");
   const reset = iconButton("plus", "New conversation", () => say("/reset"));
   const dock = iconButton("dock", "Dock", toggleDock);
   const progress = make("summary");
@@ -54,11 +66,18 @@ export function createHeader(say, toggleDock) {
     context.setAttribute("aria-valuenow", percent);
     context.style.setProperty("--used", `${percent}%`);
     cost.textContent = state.cost ?? "";
-    undo.disabled = !state.can_undo || state.busy;
-    reset.disabled = state.fresh || state.busy;
+    undo.disabled = !state.undoable || state.busy;
+    reset.disabled = state.fresh || state.busy || !state.connected;
+    model.hidden = mode.hidden = !state.modes;
+    model.disabled = mode.disabled = !state.connected;
     dock.hidden = !state.canDock;
-    dock.title = state.docked ? "Put back in the notebook" : "Dock beside the notebook";
-    dock.setAttribute("aria-label", state.docked ? "Undock" : "Dock");
+    const [label, title] = !state.docked
+      ? ["Dock", "Dock beside the notebook"]
+      : state.inline
+      ? ["Undock", "Put back in the notebook"]
+      : ["Hide the chat", "Hide the chat"];
+    dock.title = title;
+    dock.setAttribute("aria-label", label);
     showChecklist(state.todos ?? []);
   }
 

@@ -1,6 +1,6 @@
 // Helpers that make elements. They insert text as text. Only HTML that the kernel rendered goes through `innerHTML`.
 
-const ICON_PATHS = {
+export const ICON_PATHS = {
   send: "M8 13V3M3.5 7.5 8 3l4.5 4.5",
   stop: "M5 5h6v6H5z",
   undo: "M5.5 3 2.5 6l3 3M2.5 6h7a3.5 3.5 0 0 1 0 7H7",
