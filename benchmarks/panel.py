@@ -28,10 +28,10 @@ WATCH_KEYS = """(box) => {
     box.onkeydown = ({ timeStamp }) =>
         requestAnimationFrame(() => setTimeout(() => delays.push(performance.now() - timeStamp)));
 }"""
-# Adds up the widget messages that the kernel sends.
+# Adds up our messages that the kernel sends.
 COUNT_BYTES = """window.bytes = 0;
     kernel.iopubMessage.connect((_, { content }) => {
-        if (content.data?.method) window.bytes += JSON.stringify(content).length;
+        if (content.comm_id === "ipy_agent") window.bytes += JSON.stringify(content).length;
     });"""
 # Clicks Stop, and waits for the button to hide, which it does when the turn has ended.
 TIME_STOP = """(stop) => new Promise((done) => {

@@ -94,7 +94,7 @@ class HtmlRenderer:
         glyph = self._glyph({"answered": "ok"}.get(outcome, outcome))
         line = f"{glyph} {_text(summary)} {self._element('small', 'info', _text(totals))}"
         body = self._element("div", "log", "".join(map(self.render, log)))
-        return self._element("div", "turn", _folded(line, body) if log else line, plain_classes=_NO_MATHS)
+        return self._element("div", "turn", _folded(line, body), plain_classes=_NO_MATHS)
 
     def _thinking(self, text: str, final: bool) -> str:
         text = text.replace("**", "").strip()

@@ -114,11 +114,12 @@ class LivePromptView(CellOutputView):
                 outside.append(output)
             else:
                 inside.append(replace(block, undo_id="") if isinstance(block, TurnChanged) else block)
-        summary, totals = changed.summary if changed else "", footer(ended).text
+        inside.append(footer(ended))
+        summary, totals = changed.summary if changed else "No changes.", footer(ended, brief=True).text
         data = {
             TURN_MIME: {"version": 1, "id": changed.undo_id if changed and self._runs_tasks else ""},
             "text/html": IN_CELL.finished_turn(ended.outcome, summary, totals, inside),
-            "text/plain": "\n".join([*map(plain_text, inside), totals]),
+            "text/plain": "\n".join(map(plain_text, inside)),
         }
         return [
             *before,

@@ -239,7 +239,7 @@ def _fill_in_result(call: Call, finished: events.ToolFinished) -> None:
         call.output = clip(result.text, _KEPT_OUTPUT) if needs_reason or not call.in_place else ""
 
 
-def footer(ended: events.TurnEnded) -> Note:
+def footer(ended: events.TurnEnded, *, brief: bool = False) -> Note:
     turn, usage = ended.turn, ended.turn.usage
     minutes, seconds = divmod(round(turn.seconds), 60)
     duration = f"{minutes} min {seconds} s" if minutes else f"{turn.seconds:.1f} s"
@@ -248,7 +248,8 @@ def footer(ended: events.TurnEnded) -> Note:
         cached = f" ({usage.cache_read_tokens / usage.input_tokens:.0%} cached)" if usage.cache_read_tokens else ""
         tokens = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
         model = turn.model.partition(":")[2] or turn.model
-        parts += [count(turn.steps, "step"), tokens, dollars(usage.cost), duration, model]
+        steps, cost = count(turn.steps, "step"), dollars(usage.cost)
+        parts += [cost, duration] if brief else [steps, tokens, cost, duration, model]
     else:
         parts.append(duration)
     return Note(" · ".join(filter(None, parts)))

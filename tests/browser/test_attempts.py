@@ -22,7 +22,6 @@ def click(tab, *buttons):
     for name in buttons:
         button = tab.page.get_by_role("button", name=name)
         button.wait_for()
-        tab.page.locator(".jp-Stdin-input").last.wait_for(state="attached")
         asked = button.element_handle()
         button.click()
         asked.wait_for_element_state("hidden")
@@ -52,7 +51,6 @@ def test_after_run_all_an_edited_prompt_stops_or_reruns_the_cells_above(open_not
     tab.start("c1")
     click(tab, "Approve", "Approve")
     assert (tab.sources()[2:4], fare(tab)) == (["df['Fare'] *= 7", "Times 7."], 7)
-    assert "Allow? [y]es, [n]o:" in text_of(tab.cell("c1"))  # No words could reach the model from there.
     assert "Reran the cell above" in text_of(tab.cell("c1"))
 
 

@@ -1,12 +1,11 @@
 """The agent's cells in a real page."""
 
 import re
-import threading
 
 import nbformat
 import pytest
 
-from tests.support.lab import Tab, text_of, until, write_notebook
+from tests.support.lab import Tab, text_of, write_notebook
 from tests.support.model_server import calls, says
 
 PLOT = "import matplotlib.pyplot as plt\nplt.scatter([1, 2, 3], [2, 4, 3]);"
@@ -103,7 +102,7 @@ def test_the_users_cells_are_changed_only_with_consent_and_as_last_read(open_not
     server.script(calls("read_notebook"), calls("edit_cell", cell_id="c1", source="b = a + 1"), says("Mended."))
     tab.start("c4")
     tab.page.get_by_role("button", name="Approve").wait_for()
-    assert "-b = a + oops\n+b = a + 1" in text_of(tab.cell("c4"))
+    assert "-b = a + oops\n+b = a + 1" in tab.card.inner_text()
     tab.page.get_by_role("button", name="Approve").click()
     tab.finish()
     assert "NameError" in server.requests[0].raw
@@ -158,59 +157,15 @@ def test_typing_goes_on_undisturbed_and_an_interrupt_stops_cell_and_turn(open_no
     assert "Interrupted" in text_of(cells[0])
 
 
-def gated(event, step):
-    """A step that waits until the test has done something to the page."""
-    return lambda _request: event.wait(90) and step
-
-
 @pytest.mark.slow
-def test_a_second_tab_a_rename_a_reload_and_a_closed_tab(open_notebook, jupyter, browser, server):
-    tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.")
-    tab.quietly("from ipy_agent.notebook import jupyterlab; jupyterlab.ANSWER_SECONDS = 4")
+def test_a_second_tab_is_left_alone_and_a_renamed_notebook_is_still_known(open_notebook, jupyter, browser, server):
+    tab = open_notebook("%%agent\nOne.")
     tab.js("await panel.context.rename('renamed.ipynb')")
     second = Tab(browser, jupyter, tab.folder / "renamed.ipynb")
     server.script(calls("insert_cell", source="1"), calls("write_file", path="renamed.ipynb", content="{}"), says("A."))
     tab.run("c0")
-    assert (len(tab.cells()), len(second.cells())) == (4, 2)
+    assert (len(tab.cells()), len(second.cells())) == (3, 1)
     assert "open notebook" in results(server)[-1].text
-    second.page.close()
-
-    reloaded, closed = threading.Event(), threading.Event()
-    server.script(gated(reloaded, calls("read_notebook")), calls("insert_cell", source="'after the reload'"))
-    server.script(gated(closed, calls("edit_cell", cell_id="c0", source="lost", run=False)), says("B."))
-    tab.save()
-    tab.start("c1")
-    tab.until(lambda: len(server.requests) == 4)
-    tab.reload()
-    reloaded.set()
-    tab.until(lambda: len(server.requests) == 6)
-    assert "after the reload" in text_of(tab.cells()[-1])
-    tab.page.close()
-    closed.set()
-    until(lambda: len(server.requests) == 7)
-    assert results(server)[-1].is_error
-    assert "Not confirmed" in results(server)[-1].text
-
-
-@pytest.mark.slow
-def test_a_reload_before_saving_loses_neither_the_prompt_nor_the_turns_cells(open_notebook, server):
-    tab = open_notebook("first = 1", "last = 1")
-    tab.quietly("from ipy_agent.notebook import jupyterlab; jupyterlab.ANSWER_SECONDS = 4")
-    tab.js("panel.model.sharedModel.insertCell(1, arg)", {"cell_type": "code", "id": "new", "source": "%%agent\nGo."})
-    slow = "import os, time\nopen('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)\nprint(7 * 7)"
-    broken = "class Odd:\n    def __repr__(self): return 1 / 0\nOdd()"
-    server.script(*[calls("insert_cell", source=source) for source in (PLOT, slow, broken)], says("Done."))
-    tab.start("new")
-    tab.until((tab.folder / "begun").exists)
-    tab.reload()
-    (tab.folder / "go").touch()
-    tab.until(lambda: "--answered" in "".join(tab.sources()))
-    first, prompt, *rest = tab.sources()
-    assert (first, prompt.split("\n")[1], rest) == ("first = 1", "Go.", [PLOT, slow, broken, "Done.", "last = 1"])
-    saved = tab.save()
-    nbformat.validate(saved)
-    assert "image/png" in saved.cells[2].outputs[0].data
-    assert text_of(saved.cells[3]) == "49\n"
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.chat import Chat
 from tests.support.lab import Tab, text_of, write_notebook
-from tests.support.model_server import API_KEY, ModelServer, calls, hangs, reply, says
+from tests.support.model_server import ModelServer, calls, hangs, reply, says
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -130,8 +130,7 @@ def test_an_approval_shows_exactly_what_will_happen_and_a_stale_click_approves_n
     expect(question.locator("pre")).to_have_text("touch first")
     expect(chat.button("Approve")).to_be_enabled()
     stale = chat.button("Approve").element_handle()
-    for _ in range(4):  # past the field, Decline and Always
-        chat.page.keyboard.press("Shift+Tab")
+    chat.page.keyboard.press("Control+k")
     expect(chat.button("Approve")).to_be_focused()
     chat.page.keyboard.press("Enter")
     expect(question.locator("pre")).to_have_text("touch second")
@@ -225,7 +224,6 @@ def test_it_docks_follows_the_theme_survives_a_reload_and_leaves_a_transcript(op
     chat.rests("After the reload.")
     assert text_of(tab.cells()[-1]) == "42"
 
-    tab.run("c0")
     chat.button("Undock").click()
     expect(tab.page.locator(".jp-OutputArea .ipa-chat")).to_be_visible()
     saved = tab.save()
@@ -243,23 +241,22 @@ def test_it_docks_follows_the_theme_survives_a_reload_and_leaves_a_transcript(op
 
 
 @pytest.mark.slow
-def test_in_notebook_7_it_helps_to_set_a_key_that_stays_out_of_the_notebook(open_notebook, server):
-    no_model = "import os, sys\ndel os.environ['ANTHROPIC_API_KEY']\nsys.modules['xllamacpp'] = None"
-    own_keys = "os.environ['XDG_CONFIG_HOME'] = os.path.abspath('config')"
-    tab = open_notebook(f"{no_model}\n{own_keys}", "%agent /panel", app="notebook")
+def test_without_the_extension_it_is_a_widget_that_asks_with_the_same_card(open_notebook, server):
+    tab = open_notebook("%agent /panel", mode="ask")
+    tab.page.route("**/ipy-agent/**", lambda route: route.abort())
+    tab.reload()
+    tab.run("c0")
     chat = Chat(tab, server)
-    tab.run("c0", "c1")
-    chat.button("Set a key for Anthropic").click()
+    server.script(reply(calls=[("insert_cell", {"source": f"print(6 * {n})"}) for n in (7, 8)]), says("Both ran."))
+    chat.sees("ipy-agent setup")
+    chat.say("Multiply")
+    chat.button("Approve all").click()
+    chat.rests("Both ran.")
+    assert ["42" in result.text for result in server.requests[-1].results] == [True, False]
+    chat.say("/setkey groq")
     expect(chat.root.get_by_label("API key")).to_be_focused()
-    tab.page.keyboard.type(f"{API_KEY}\n")
-    chat.rests("Saved the anthropic key")
-    chat.button("Dock").click()
-    expect(tab.page.locator(".ipy-agent-dock .ipa-chat")).to_be_in_viewport(ratio=0.99)
-    server.script(calls("insert_cell", source="6 * 7"), says("Connected."))
-    chat.button("Explain what this notebook does").click()
-    chat.rests("Connected.")
-
-    assert [text_of(cell) for cell in tab.cells()[2:]] == ["42"]  # No typed letter became a shortcut.
+    tab.page.keyboard.type("gsk_0123456789abcdefghij\n")
+    chat.rests("Saved the groq key")
     state = tab.quietly("import ipywidgets; print(ipywidgets.Widget.get_manager_state())")
     assert "panel_id" in state
-    assert API_KEY not in state + tab.page.content() + str(tab.save())
+    assert "gsk_0123456789" not in state + tab.page.content() + str(tab.save())

@@ -48,7 +48,7 @@ def test_an_answered_notebook_runs_again_with_no_model_and_its_conversation_resu
     verified = tab.run(tab.append("%agent --mode auto /verify"))
     assert "does not run from the top" in text_of(verified)
     assert "hidden" in text_of(verified)
-    assert verified["source"] == "# %agent --mode auto /verify"
+    assert verified["source"] == "%agent --mode auto /verify"
     assert len(server.requests) == asked
 
 

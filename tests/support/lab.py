@@ -245,7 +245,9 @@ class Tab:
 
         def is_done():
             cell = next((cell for cell in self.cells() if cell["id"] == cell_id), None)
-            return cell and "--answered" in cell["source"] and TURN in str(cell["outputs"]) and "*" not in cell["prompt"]
+            return (
+                cell and "--answered" in cell["source"] and TURN in str(cell["outputs"]) and "*" not in cell["prompt"]
+            )
 
         self.until(is_done, f"the answer to {cell_id}")
 

@@ -284,3 +284,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
         else:
             self.close_connection = True
+
+
+def gated(event, step):
+    """A step that waits until the test has done something, such as reloading the page."""
+    return lambda _request: event.wait(90) and step

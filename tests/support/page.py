@@ -1,5 +1,6 @@
 """The chat panel of a real kernel, driven with the messages that its page sends."""
 
+import json
 import queue
 import time
 from collections import defaultdict
@@ -15,6 +16,7 @@ class Page:
         shown = kernel.run("%agent /panel")
         assert shown.ok, shown.error
         self.id = shown.outputs[0]["data"][WIDGET]["model_id"]
+        self.chat_id = kernel.value(f"__import__('ipywidgets').widgets.widget._instances[{self.id!r}].panel_id")
         self.entries, self.state, self.heard, self.others = {}, {}, [], []
         self.printed = defaultdict(str)  # by request
         self._questions = []
@@ -28,7 +30,8 @@ class Page:
     def send(self, kind, **content):
         client, content = self.kernel.client, {"kind": kind, **content}
         if self.route == "control":
-            client.control_channel.send(client.session.msg(f"ipy_agent_{self.id}", content))
+            piece = {"client": "page", "index": 0, "piece": json.dumps({"to": self.chat_id, **content}), "last": True}
+            client.control_channel.send(client.session.msg("ipy_agent", piece))
         else:
             data = {"method": "custom", "content": content}
             client.shell_channel.send(client.session.msg("comm_msg", {"comm_id": self.id, "data": data}))

@@ -141,8 +141,8 @@ def test_a_message_sent_during_a_cells_turn_comes_back_and_stop_leaves_that_turn
     page.until(server.hanging.is_set)
     page.send("stop")
     page.send("send", text="Me too")
-    page.until(lambda: page.heard[-1]["kind"] == "refused")
-    assert page.heard[-1]["text"] == "Me too"
+    page.until(lambda: page.heard[-1]["kind"] == "returned")
+    assert page.heard[-1]["texts"] == ["Me too"]
     assert "From a cell" in page.html
     assert server.hanging.is_set()
     page.kernel.manager.interrupt_kernel()

@@ -30,15 +30,10 @@ def untagged(html):
     return unescape(re.sub("<[^>]+>", "", html))
 
 
-def displays_with_a_question(ran):
-    contents = [message["content"] for message in ran.messages]
-    return [content for content in contents if "ipy_agent_question" in content.get("transient", {})]
-
-
 def test_a_cell_shows_all_that_will_run_with_hiding_characters_spelt_out(warm_kernel, long_call):
-    (display,) = displays_with_a_question(warm_kernel.run("%agent Go.", answers=["n"]))
-    assert shows_all(display["data"]["text/plain"])
-    assert shows_all(untagged(display["data"]["text/html"]))
+    ran = warm_kernel.run("%agent Go.", answers=["n"])
+    assert shows_all(ran.questions[0][1])
+    assert any(shows_all(untagged(message["content"].get("data", {}).get("text/html", ""))) for message in ran.messages)
 
 
 def test_the_panel_shows_all_that_will_run_with_hiding_characters_spelt_out(warm_kernel, long_call):
@@ -47,22 +42,10 @@ def test_the_panel_shows_all_that_will_run_with_hiding_characters_spelt_out(warm
     question = page.question()
     page.send("answer", id=question["id"], choice="decline", text="")
     page.rest()
-    assert shows_all(untagged(question["html"]))
+    assert shows_all(untagged(question["rows"][0]["html"]))
 
 
 def test_a_terminal_shows_all_that_will_run_with_hiding_characters_spelt_out(agent, long_call, capsys):
     with pytest.raises(AgentError):  # Nobody can answer here.
         agent.ask("Go.", mode="ask")
     assert shows_all(capsys.readouterr().out)
-
-
-@pytest.mark.parametrize(
-    ("path", "buttons"), [("a.txt", ["Approve", "Always", "Decline"]), (".env", ["Approve", "Decline"])]
-)
-def test_a_cell_tells_its_page_which_buttons_go_with_which_input_box(warm_kernel, server, path, buttons):
-    server.script(calls("write_file", path=path, content="a"), says("Not allowed."))
-    ran = warm_kernel.run("%agent Go.", answers=["n"])
-    (display,) = displays_with_a_question(ran)
-    announced = display["transient"]["ipy_agent_question"]
-    assert announced["prompt"] == ran.questions[0][0]["prompt"]
-    assert list(announced["buttons"]) == buttons

@@ -116,10 +116,14 @@ function keepUnsaved(notebook) {
   const { model, contentsModel, isReady } = notebook.context;
   if (!isReady || model.collaborative || !model.dirty || !(notebook.hasUnsavedTurn || notebook.prompts?.isBusy)) return;
   const cells = [...model.cells].map((cell) => ({ ...cell.toJSON(), id: cell.id }));
+  const active = notebook.view?.content.activeCellIndex;
   const outputsOfAgent = cells.map((cell) => (cell.metadata.ipy_agent ? cell : { ...cell, outputs: undefined }));
   for (const kept of [cells, outputsOfAgent, cells.map((cell) => ({ ...cell, outputs: undefined }))]) {
     try {
-      return sessionStorage.setItem(unsavedKey(notebook), JSON.stringify({ saved: contentsModel.last_modified, kept }));
+      return sessionStorage.setItem(
+        unsavedKey(notebook),
+        JSON.stringify({ saved: contentsModel.last_modified, kept, active }),
+      );
     } catch {
       // It is too large, and the next is smaller.
     }
@@ -128,7 +132,7 @@ function keepUnsaved(notebook) {
 
 function restoreUnsaved(notebook) {
   const { model, contentsModel } = notebook.context;
-  const { saved, kept } = JSON.parse(sessionStorage.getItem(unsavedKey(notebook))) ?? {};
+  const { saved, kept, active } = JSON.parse(sessionStorage.getItem(unsavedKey(notebook))) ?? {};
   sessionStorage.removeItem(unsavedKey(notebook));
   if (!kept || saved !== contentsModel?.last_modified) return; // The file has changed since, and is the newer.
   const onDisk = new Map([...model.cells].map((cell) => [cell.id, cell.toJSON()]));
@@ -141,9 +145,27 @@ function restoreUnsaved(notebook) {
     return { ...cell, outputs: [] };
   });
   const shared = model.sharedModel;
-  shared.transact(() => {
-    shared.deleteCellRange(0, shared.cells.length);
-    shared.insertCells(0, cells);
-  }, false);
+  const isSame = (one, other) => one.id === other?.id && one.cell_type === other.cell_type && !one.attachments;
+  cells.forEach((cell, index) => {
+    // The cells that are in their place are kept, since JupyterLab may be in the middle of drawing them.
+    const at = shared.cells.findIndex((other) => other.getId() === cell.id);
+    if (at === index && isSame(cell, { ...onDisk.get(cell.id), id: cell.id })) return refill(model.cells.get(at), cell);
+    if (at >= 0) shared.deleteCell(at);
+    shared.insertCell(index, cell);
+  });
+  shared.deleteCellRange(cells.length, shared.cells.length);
+  shared.clearUndoHistory();
+  if (notebook.view) notebook.view.content.activeCellIndex = active;
   model.dirty = notebook.hasUnsavedTurn = true;
+}
+
+function refill(model, cell) {
+  if (JSON.stringify({ ...model.toJSON(), id: cell.id }) === JSON.stringify(cell)) return;
+  model.sharedModel.setSource(cell.source);
+  model.outputs?.clear();
+  model.sharedModel.setMetadata(cell.metadata);
+  if (!model.outputs) return;
+  model.trusted = Boolean(cell.metadata.trusted);
+  model.outputs.fromJSON(cell.outputs);
+  model.executionCount = cell.execution_count;
 }

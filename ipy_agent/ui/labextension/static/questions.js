@@ -6,7 +6,6 @@ import { createCard } from "./chat/question.js";
 import { isTyping, scrollToCell } from "./scrolling.js";
 
 const TALLEST = 0.62; // the sheet's share of the notebook's height
-const WAITING = "ipy-agent-waiting";
 
 /** `shortcut()` gives the keys that reach a question. Returns a function that puts the keyboard in the one in view. */
 export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
@@ -15,7 +14,7 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
 
   function open(notebook, question) {
     const { link } = notebook;
-    const showCell = (id) => scrollToCell(notebook.view, id, { insist: true });
+    const showCell = (id) => scrollToCell(notebook.view, id, { insist: true, align: "start" });
     const card = createCard(question, {
       send: (answer) => link.send("question", answer),
       leave: () => (cards.get(notebook)?.chat ?? { focus: () => notebook.view.content.activate() }).focus(),
@@ -24,7 +23,7 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
     });
     const changed = question.rows.find((row) => row.cell);
     // The sheet takes a frame or two to get its room.
-    if (changed) setTimeout(() => notebook.view && scrollToCell(notebook.view, changed.cell), 100);
+    if (changed) setTimeout(() => notebook.view && scrollToCell(notebook.view, changed.cell, { align: "start" }), 100);
     return { id: question.id, card, chat: null, wantsKeyboard: question.secret };
   }
 
@@ -76,8 +75,10 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
     showWaiting(dock.waiting, hidden);
     for (const notebook of notebooks.all) {
       for (const view of notebook.views) {
-        const others = view.title.className.split(" ").filter((name) => name && name !== WAITING);
-        view.title.className = [...others, ...cards.has(notebook) ? [WAITING] : []].join(" ");
+        const waits = String(cards.has(notebook));
+        if ((view.title.dataset.agentwaits ?? "false") !== waits) {
+          view.title.dataset = { ...view.title.dataset, agentwaits: waits };
+        }
         const told = view.isVisible && !dock.isOpen ? hidden : [];
         if (told.length || sheets.has(view)) showWaiting(sheetOf(view).waiting, told);
       }

@@ -50,11 +50,11 @@ function keepDrawn(notebook, cell) {
 }
 
 /** With `insist`, the user has asked for it. */
-export function scrollToCell(panel, id, { insist = false } = {}) {
+export function scrollToCell(panel, id, { insist = false, align = "auto" } = {}) {
   requestAnimationFrame(() => {
     const inChat = panel.node.querySelector(".ipa-chat:focus-within"); // one that is not docked
     if (!panel.isVisible || (!insist && (inChat || isTyping(panel)))) return;
     const index = panel.content.widgets.findIndex((cell) => cell.model.id === id);
-    if (index >= 0) panel.content.scrollToItem(index, "auto").catch(() => {});
+    if (index >= 0) panel.content.scrollToItem(index, align).catch(() => {});
   });
 }

@@ -61,7 +61,7 @@ export function createChat(host) {
       const withControl = (event.ctrlKey || event.metaKey) && !event.shiftKey && !event.altKey && event.key;
       if (event.defaultPrevented || event.isComposing) return;
       if (withControl === "s" && host.save) host.save();
-      else if (withControl === "j") (slot.querySelector("[data-first]") ?? composer).focus();
+      else if (withControl === "k") (slot.querySelector("[data-first]") ?? composer).focus();
       else if (event.key === "Escape") host.leave ? host.leave() : event.target.blur();
       else return;
       event.preventDefault();
