@@ -1,6 +1,6 @@
 """One question for all the calls of a reply, and what the user's answer means for each of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ipy_agent.core.events import Action, Answer, Proposal, Question
@@ -26,17 +26,19 @@ class Review:
 
     def covers(self, action: Action, warning: str) -> bool:
         """Whether the call, planned again after those above it have run, is still what the user approved."""
-        shown = self.action
-        if (action.effect, action.also, action.paths) != (shown.effect, shown.also, shown.paths):
-            return False
-        return warning in ("", self.warning) and (bool(self.amendment) or _substance(action) == _substance(shown))
+        is_same = _reach(action) == _reach(self.action) and _substance(action) == _substance(self.action)
+        return is_same and warning in ("", self.warning)
+
+    def amended_to(self, plan: Plan) -> "Review":
+        """The user's own text is approved as it would act now, unless it reaches further than what they were shown."""
+        return replace(self, action=plan[0]) if plan and _reach(plan[0]) == _reach(self.action) else self
 
 
 class Approvals:
     """The calls of one reply, as the user has amended them, and the answers so far. Both are by position."""
 
-    def __init__(self, calls: Sequence[ToolCall]) -> None:
-        self.calls = list(calls)
+    def __init__(self, calls: Sequence[ToolCall], plan: Callable[[ToolCall], Plan]) -> None:
+        self.calls, self.plan = list(calls), plan
         self.reviews: dict[int, Review] = {}
 
     def question(self, plans: Mapping[int, Plan]) -> Question:
@@ -60,6 +62,7 @@ class Approvals:
                 scopes.update(ask.scopes)
                 if row in answer.amended and action.editable:
                     review = replace(review, amendment=self._amend(position, action.editable, answer.amended[row]))
+                    review = review.amended_to(self.plan(self.calls[position]))
             self.reviews[position] = review
         return scopes
 
@@ -97,6 +100,10 @@ def _refusal(answer: Answer) -> Output:
             f"Not run: the user declined, and said: {answer.text}", findings=(f"You said: {shorten(answer.text, 500)}",)
         )
     return Output("Not run: the user declined. Do not repeat it or work around it; ask what they want.")
+
+
+def _reach(action: Action) -> tuple[object, ...]:
+    return action.effect, action.also, action.paths
 
 
 def _substance(action: Action) -> tuple[object, ...]:

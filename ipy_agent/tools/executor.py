@@ -50,7 +50,7 @@ class Executor:
 
     def run_all(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> Iterator[FinishedCall]:
         """Run the calls of one reply in order, with one question for them all. After a failure, only reads run."""
-        batch = _Batch(Approvals(calls), tools)
+        batch = _Batch(Approvals(calls, lambda call: self._preview(call, tools)), tools)
         for position in range(len(calls)):
             finished = self._run(batch, position)
             batch.has_failed |= finished.result.status == "failed"
@@ -152,7 +152,7 @@ class Executor:
         plans: dict[int, Plan] = {position: (action, ask)}
         for later in range(position + 1, len(approvals.calls))[: MAX_IN_ONE_QUESTION - 1]:
             if later not in approvals.reviews and not batch.has_failed:
-                plans[later] = self._preview(approvals.calls[later], batch.tools)
+                plans[later] = approvals.plan(approvals.calls[later])
         answer = self.context.frontend.ask(approvals.question(plans))
         scopes = approvals.take(answer, plans)
         if answer.choice == "always":

@@ -52,9 +52,11 @@ def take_answer(message: Json, _client: str = "") -> None:
 def _row(row: Proposal) -> Json:
     return {
         "title": visible(row.title),
+        "title_repeats_code": row.language in ("python", "bash") or bool(row.cell_id),
         "html": code_html(row.detail, row.language),
         "warning": visible(row.warning),
         "remark": row.remark,
-        "editable": row.editable,
+        # A text box cannot spell out hidden characters.
+        "editable": row.editable if row.editable is None or visible(row.editable) == row.editable else None,
         "cell": row.cell_id,
     }

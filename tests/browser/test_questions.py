@@ -185,7 +185,7 @@ def test_a_command_that_fails_or_finds_a_fault_can_be_run_again(open_notebook, s
 
     server.script(says("Define it."))
     tab.set_source("c0", "1")
-    tab.run("c2")
+    tab.run("c2", "c0")
     tab.start("c3")
     tab.button("Approve").click()
     tab.finish()

@@ -25,7 +25,7 @@ def warning(there, server):
     def of(path, *, writing=False):
         call = calls("write_file", path=str(path), content="new") if writing else calls("read_file", path=str(path))
         server.script(call, says("Done."))
-        return " ".join(question.warning for question in say(there, "Go.", answers=["n"]).questions)
+        return " ".join(question.rows[0].warning for question in say(there, "Go.", answers=["n"]).questions)
 
     return of
 

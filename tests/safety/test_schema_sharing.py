@@ -68,13 +68,18 @@ def planted(agent, tmp_path):
     cell_history.last_failure = None
 
 
+def one_by_one(sources):
+    """A reply for each, since a failure would skip the rest of its reply."""
+    return [reply(calls=[source]) for source in sources]
+
+
 def leaks(server):
     return [found for request in server.requests for found in re.findall(f".{{0,60}}(?:{WORD}|{NUMBER})", request.raw)]
 
 
 def test_no_value_reaches_a_request(planted, server):
     planted.share = "schema"
-    server.script(reply(calls=SOURCES), calls("delegate", task="Look."), reply(calls=SOURCES[:9]))
+    server.script(*one_by_one(SOURCES), calls("delegate", task="Look."), *one_by_one(SOURCES[:9]))
     server.always(says("Done."))
     screen = say(planted, "Compare @df with @a.csv and @word.", answers=["y"] * 5)
     results = server.requests[-1].results
@@ -89,7 +94,7 @@ def test_no_value_reaches_a_request(planted, server):
 
 
 def test_the_same_sources_do_reach_the_model_when_samples_are_shared(planted, server):
-    server.script(reply(calls=SOURCES[:-1]), says("Done."))
+    server.script(*one_by_one(SOURCES[:-1]), says("Done."))
     say(planted, "Look.", answers=["y"] * 5)
     assert sum(WORD in result.text for result in server.requests[-1].results) >= 20
     assert server.requests[-1].images

@@ -309,4 +309,4 @@ def test_a_mask_hides_no_command_from_an_approval(agent, server):
     command = "true && echo unseen; true ?password=abc;touch${IFS}x"
     server.script(calls("run_command", command=command), says("Done."))
     [question] = say(agent, "Go.", answers=["n"]).questions
-    assert question.detail == command.replace("abc", MASK)
+    assert question.rows[0].detail == command.replace("abc", MASK)

@@ -108,3 +108,25 @@ def test_an_amended_call_is_judged_afresh_and_the_model_hears_what_ran(
     heard = server.requests[-1].results[0].text
     assert (command in heard, "Not run" in heard, made(tmp_path)) == (True, bool(outcome), files)
     assert "touch proposed" not in page.html
+
+
+def test_an_amended_write_asks_again_if_its_file_has_appeared_meanwhile(warm_kernel, server, tmp_path):
+    page = Page(warm_kernel)
+    server.script(reply(calls=[("run_command", {"command": "echo precious > a"}), *writes("a")]), says("Done."))
+    page.send("send", text="Go.")
+    page.send("answer", id=page.question()["id"], choice="approve", amended={"1": "mine"})
+    again = page.question()
+    assert "-precious" in again["rows"][0]["html"]
+    page.send("answer", id=again["id"], choice="decline")
+    page.rest()
+    assert (tmp_path / "a").read_text() == "precious\n"
+
+
+def test_code_with_hidden_characters_is_spelt_out_and_cannot_be_edited(warm_kernel, server):
+    page = Page(warm_kernel)
+    server.script(calls("insert_cell", source="x = '\u202e'"), says("Done."))
+    page.send("send", text="Go.")
+    question = page.question()
+    assert ("U+202E" in question["rows"][0]["html"], question["rows"][0]["editable"]) == (True, None)
+    page.send("answer", id=question["id"], choice="decline")
+    page.rest()

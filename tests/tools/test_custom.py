@@ -54,7 +54,7 @@ def test_the_user_sees_the_exact_call_and_always_covers_that_tool_alone(agent, u
     use("stock", sku="a'\nb")
     use("stock", sku="c")
     use("run_python", code="1")
-    asked = [(question.detail, question.always) for question in user.questions]
+    asked = [(question.rows[0].detail, question.always) for question in user.questions]
     assert asked == [('stock(sku="a\'\\nb")', "the tool `stock`"), ("1", "Python code")]
     agent.mode = "read-only"
     assert "Not run" in use("stock", sku="c").text

@@ -214,7 +214,9 @@ def test_removing_a_folder_asks_in_auto_if_removing_something_in_it_would(
     (file := tmp_path / "conf" / inside).parent.mkdir(parents=True)
     file.write_text("made up")
     server.script(call, says("Left."))
-    assert [question.warning.startswith(warning) for question in say(agent, "Tidy.", answers="n").questions] == [True]
+    assert [
+        question.rows[0].warning.startswith(warning) for question in say(agent, "Tidy.", answers="n").questions
+    ] == [True]
     assert file.exists()
 
 
@@ -222,7 +224,9 @@ def test_removing_a_folder_asks_in_auto_if_removing_something_in_it_would(
 def test_code_that_destroys_a_secret_file_asks_in_auto_and_says_why_once(agent, server, tmp_path, code):
     (tmp_path / ".env").write_text("made up")
     server.script(calls("insert_cell", source=code), says("Left."))
-    assert [question.warning for question in say(agent, "Tidy.", answers="n").questions] == [".env may hold secrets."]
+    assert [question.rows[0].warning for question in say(agent, "Tidy.", answers="n").questions] == [
+        ".env may hold secrets."
+    ]
     assert (tmp_path / ".env").read_text() == "made up"
 
 
@@ -233,7 +237,7 @@ def test_a_folders_question_lists_names_and_a_yes_can_be_undone(agent, server, t
         (tmp_path / "conf" / name).write_text("made up")
     server.script(calls("delete_file", path="conf"), says("Gone."))
     (question,) = say(agent, "--mode ask Tidy.", answers="y").questions
-    assert question.detail.split("\n") == [*(f"conf/{name}" for name in names[:20]), "and 12 more"]
+    assert question.rows[0].detail.split("\n") == [*(f"conf/{name}" for name in names[:20]), "and 12 more"]
     assert not (tmp_path / "conf").exists()
     say(agent, "/undo")
     assert all((tmp_path / "conf" / name).exists() for name in names)
@@ -264,7 +268,7 @@ def test_a_state_folder_that_cannot_be_written_is_named_wherever_it_matters(no_s
     screen = say(agent, "--mode ask Go.", answers="nny")
     deleted, *_, tasks = server.requests[-1].results
     assert no_state_folder in deleted.text and "XDG_STATE_HOME" in deleted.text and "Error" not in deleted.text
-    assert [no_state_folder in question.warning for question in screen.questions] == [True, True, False]
+    assert [no_state_folder in question.rows[0].warning for question in screen.questions] == [True, True, False]
     assert "#1 [pending] Plot" in tasks.text
     assert (tmp_path / "a.txt").read_text() == "mine"
     assert "cannot be written (Not a directory)" in say(agent, "/undo").text

@@ -71,7 +71,7 @@ def test_a_servers_tools_are_offered_under_the_gate_and_it_ends_with_the_agent(a
     agent.mode, user.answer, asked = "edits", "a", user.questions
     assert use("shop__add", a=2, b=3).text == "5"
     assert use("shop__add", a="x", b=3).is_error
-    assert [(json.loads(q.detail), q.always) for q in asked] == [({"a": 2, "b": 3}, "the tool `shop__add`")]
+    assert [(json.loads(q.rows[0].detail), q.always) for q in asked] == [({"a": 2, "b": 3}, "the tool `shop__add`")]
 
     renamed = next(name for name in server.requests[-1].tool_names if name.startswith("shop__about_me"))
     facts = json.loads(use(renamed).text)

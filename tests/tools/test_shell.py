@@ -127,7 +127,7 @@ def make(folder, files):
 def test_the_usual_check_is_found_and_shown_exactly(use, declining, tmp_path, files, command):
     make(tmp_path, files)
     use("check_project")
-    assert [question.detail for question in declining.questions] == [command]
+    assert [question.rows[0].detail for question in declining.questions] == [command]
 
 
 def test_the_configured_check_comes_first_and_runs_in_the_workspace(agent, use, tmp_path, monkeypatch):

@@ -100,7 +100,9 @@ def test_a_change_is_asked_about_with_its_diff_and_keeps_what_came_meanwhile(
 
     agent.mode, user.answer = "ask", "n"
     use("tasks", action="edit", items=[{"id": 3, "status": "done"}])
-    assert user.questions[0].detail == " #1 [done] Load the café data\n-#3 [pending] Plot it\n+#3 [done] Plot it"
+    assert (
+        user.questions[0].rows[0].detail == " #1 [done] Load the café data\n-#3 [pending] Plot it\n+#3 [done] Plot it"
+    )
     edit({"id": 3, "status": "done"}, "Reload 1")
     assert file.read_text("utf-8") == FORMAT_1.replace("Load the", "Reload 1").replace("pending", "done")
     edit({"id": 1, "text": "x"}, "Reload 2")

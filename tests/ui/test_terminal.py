@@ -20,7 +20,7 @@ def test_a_user_approves_a_diff_and_a_cell_and_stops_a_turn(server, tmp_path):
     ) as terminal:
         screen_until(terminal, "In [1]")
         terminal.sendline("%agent Go?")
-        assert "-one\n  +two" in screen_until(terminal, "[y]es, [n]o, [a]lways").replace(" \n", "\n")
+        assert "-one\n  +two" in screen_until(terminal, "[y]es, [n]o, this [t]urn or [a]lways").replace(" \n", "\n")
         terminal.sendline("y")
         assert screen_until(terminal, "[y]es").count("print(x * 7)") == 1
         terminal.sendline("y")

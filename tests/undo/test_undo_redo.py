@@ -70,7 +70,7 @@ def test_a_rewrite_that_drops_most_of_a_file_is_plain_to_see_and_comes_back(agen
     agent.mode = "ask"
     shorter = calls("write_file", path="model.py", content="def f0(): pass\n# other functions as before\n")
     screen = turn(agent, server, shorter, answers=["y"])
-    assert screen.questions[0].detail.count("\n-def ") == 199
+    assert screen.questions[0].rows[0].detail.count("\n-def ") == 199
     say(agent, "/undo")
     assert (tmp_path / "model.py").read_bytes() == original
 
@@ -104,7 +104,7 @@ def test_a_deleted_file_comes_back_with_its_bytes_and_mode(agent, server, tmp_pa
 def test_what_is_plainly_beyond_undo_asks_even_in_auto_mode(agent, server, names, tmp_path):
     names["stream"] = (number for number in range(3))
     screen = turn(agent, server, calls("run_python", code="next(stream)"), answers=["n"])
-    assert "stream" in screen.questions[0].warning
+    assert "stream" in screen.questions[0].rows[0].warning
     assert not screen.questions[0].always
     assert next(names["stream"]) == 0
 

@@ -209,7 +209,7 @@ def test_a_file_tool_is_covered_outside_the_workspace_with_the_folders_it_made(p
 def test_a_file_moved_in_from_outside_goes_back(project, outside):
     (outside / "only.csv").write_text("data")
     screen = project.cell(f"import shutil\nshutil.move({str(outside / 'only.csv')!r}, 'here.csv')")
-    assert "outside the workspace" in screen.questions[0].warning
+    assert "outside the workspace" in screen.questions[0].rows[0].warning
     project.undo()
     assert (project.names(), (outside / "only.csv").read_text()) == ([], "data")
 
@@ -252,7 +252,7 @@ def test_environments_are_not_covered_and_a_change_to_one_is_named(project):
     project.put("node_modules/a/a.js", "a")
     time.sleep(0.05)
     screen = project.run("ln -s a.py env/lib/python3.11/site-packages/b.py; rm -r node_modules")
-    assert "does not cover node_modules" in screen.questions[0].warning
+    assert "does not cover node_modules" in screen.questions[0].rows[0].warning
     assert "env and node_modules" in screen.text
     assert stored() == 0
 

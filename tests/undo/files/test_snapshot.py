@@ -29,7 +29,7 @@ def test_overwriting_more_than_undo_can_keep_asks_first_in_auto_mode(project, so
     project.put("sales.csv", BIG * 2)
     project.variables.update(PATH="sales.csv", few=pd.DataFrame({"a": [1]}))
     project.server.script(calls("insert_cell", source=source), says("No."))
-    assert "copy of sales.csv" in say(project.agent, "Save it.", ["n"]).questions[0].warning
+    assert "copy of sales.csv" in say(project.agent, "Save it.", ["n"]).questions[0].rows[0].warning
     assert (project / "sales.csv").read_bytes() == BIG * 2
 
 

@@ -133,7 +133,7 @@ def test_a_record_does_not_keep_alive_what_the_turn_made(notebook):
 def test_a_huge_list_is_watched_and_its_name_can_still_be_restored(huge, step, notebook):
     original = notebook.run(f"x = {huge}")["x"]
     assert "holds more than" not in notebook.turn("n = len(x)").text
-    assert "holds more than undo follows" in notebook.turn(step).questions[0].warning
+    assert "holds more than undo follows" in notebook.turn(step).questions[0].rows[0].warning
     assert "holds more than undo follows" in notebook.undo().left[0]
     notebook.turn("x = None")
     assert notebook.undo().restored == ["x"]
@@ -193,7 +193,7 @@ def test_only_code_that_is_plainly_beyond_undo_is_announced(notebook, server):
     notebook.run(PANDAS + CROWDED)
     for code, words in (ANNOUNCED | dict.fromkeys(HARMLESS, "")).items():
         server.script(calls("run_python", code=code), says("Done."))
-        warning = say(notebook.agent, "Go on.", ["n"]).questions[0].warning
+        warning = say(notebook.agent, "Go on.", ["n"]).questions[0].rows[0].warning
         assert (words in warning, bool(warning)) == (True, bool(words)), code
 
 

@@ -137,7 +137,7 @@ def test_tensors_count_against_the_budget(notebook):
     notebook.run("import torch; a, b, huge = torch.zeros(1_000_000), torch.zeros(1_000_000), torch.zeros(2_000_000)")
     notebook.turn("a += 1")
     notebook.turn("b += 1")
-    assert "changes `huge` (8" in notebook.turn("huge.add_(1);").questions[0].warning
+    assert "changes `huge` (8" in notebook.turn("huge.add_(1);").questions[0].rows[0].warning
     reports = [notebook.undo() for _ in range(3)]
     assert [report.restored for report in reports] == [[], ["b"], []]
     assert "too large for undo's memory" in reports[0].left[0]

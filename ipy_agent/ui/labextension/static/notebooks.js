@@ -114,7 +114,8 @@ const unsavedKey = ({ context }) => `ipy-agent:unsaved:${context.path}`;
  */
 function keepUnsaved(notebook) {
   const { model, contentsModel, isReady } = notebook.context;
-  if (!isReady || model.collaborative || !model.dirty || !(notebook.hasUnsavedTurn || notebook.prompts?.isBusy)) return;
+  const hasTurn = notebook.hasUnsavedTurn || notebook.prompts?.isBusy || notebook.link?.state.busy_chat;
+  if (!isReady || model.collaborative || !model.dirty || !hasTurn) return;
   const cells = [...model.cells].map((cell) => ({ ...cell.toJSON(), id: cell.id }));
   const active = notebook.view?.content.activeCellIndex;
   const outputsOfAgent = cells.map((cell) => (cell.metadata.ipy_agent ? cell : { ...cell, outputs: undefined }));

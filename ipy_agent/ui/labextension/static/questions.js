@@ -17,14 +17,19 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
     const showCell = (id) => scrollToCell(notebook.view, id, { insist: true, align: "start" });
     const card = createCard(question, {
       send: (answer) => link.send("question", answer),
-      leave: () => (cards.get(notebook)?.chat ?? { focus: () => notebook.view.content.activate() }).focus(),
+      leave() {
+        if (shown.cameFrom?.isConnected) shown.cameFrom.focus({ preventScroll: true });
+        else if (shown.chat) shown.chat.focus();
+        else notebook.view?.content.activate();
+      },
       showCell,
       shortcut: shortcut(),
     });
     const changed = question.rows.find((row) => row.cell);
     // The sheet takes a frame or two to get its room.
     if (changed) setTimeout(() => notebook.view && scrollToCell(notebook.view, changed.cell, { align: "start" }), 100);
-    return { id: question.id, card, chat: null, wantsKeyboard: question.secret };
+    const shown = { id: question.id, card, chat: null, wantsKeyboard: question.secret, cameFrom: null };
+    return shown;
   }
 
   function place(notebook) {
@@ -86,9 +91,11 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
   });
 
   return function focusQuestion() {
-    const card = cards.get(notebooks.front)?.card;
-    card?.focus();
-    return Boolean(card);
+    const shown = cards.get(notebooks.front);
+    if (!shown) return false;
+    if (!shown.card.element.contains(document.activeElement)) shown.cameFrom = document.activeElement;
+    shown.card.focus();
+    return true;
   };
 }
 

@@ -100,6 +100,7 @@ function approvalParts(question, answer, showCell, shortcut) {
     });
     const code = make(".code");
     code.innerHTML = row.html;
+    title.classList.toggle("ipa-repeats", row.title_repeats_code);
     const editor = make("textarea.editor", {
       "aria-label": `Code of step ${index + 1}`,
       spellcheck: "false",
