@@ -16,8 +16,8 @@ This page is written by `python scripts/reference.py`.
 ## Commands
 
 Type them after `%agent`, in the panel or in the terminal. Only these exact words are commands, so
-`/data/a.csv looks odd` is a prompt. In a live notebook, those marked ● comment out their own line once they have worked, so that Run All does
-not repeat them.
+`/data/a.csv looks odd` is a prompt. In a live notebook, those marked ● comment out their own line once they have
+worked, so that Run All does not repeat them.
 
 | Command | | What it does |
 | --- | --- | --- |

@@ -64,7 +64,7 @@ class User:
 
     def interrupt(self):
         self.tab.command("notebook:interrupt-kernel")
-        self.was_interrupted = True
+        self.is_asked, self.was_interrupted = False, True
         if self.prompt_id:
             expect(self.tab.node(self.prompt_id).locator("summary").first).to_contain_text("Interrupted")
         else:
@@ -133,6 +133,7 @@ def test_no_question_hides_no_call_runs_unapproved_and_nothing_is_lost(open_note
     tab = open_notebook("# notes", mode="ask")
     write_notebook(tab.folder / "other.ipynb", ["other = 1"])
     tab.open_beside("other.ipynb")
+    tab.use_model(server, "ask", load=False)
     tab.switch_to("analysis.ipynb")
     user = User(tab, server, seed=15)
     for number in range(TURNS):

@@ -54,7 +54,7 @@ def run(agent, code):
 
 
 def ask(agent, server, *steps, prompt="Look."):
-    server.script(*([reply(calls=steps)] if steps else []), says("Done."))
+    server.script(*(reply(calls=[step]) for step in steps), says("Done."))
     screen = say(agent, prompt, ["y"] * len(steps))
     assert [word for word in (*NAMES, "987654") if word in server.requests[-1].raw.replace(prompt, "")] == []
     return screen

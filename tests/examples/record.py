@@ -24,7 +24,7 @@ def use_script(tab, server, mode):
 def screenshot_panel(jupyter, browser):
     _, start, prompt = EXAMPLES["penguins"]["cells"]
     file = jupyter.new_folder() / "penguins.ipynb"
-    write_notebook(file, [start, "%agent /panel"])
+    write_notebook(file, [start])
     tab = Tab(browser, jupyter, file)
     tab.page.set_viewport_size({"width": 1280, "height": 1000})
     with ModelServer() as server:
@@ -32,9 +32,8 @@ def screenshot_panel(jupyter, browser):
         server.script(*EXAMPLES["penguins"]["replies"][1:], dropping)
         use_script(tab, server, "ask")
         tab.command("application:toggle-left-area")
-        tab.run("c0", "c1")
-        chat = Chat(tab, server)
-        chat.button("Dock").click()
+        tab.run("c0")
+        chat = Chat(tab, server).open()
         chat.say(prompt.removeprefix("%%agent\n"))
         for cell in ("Correlation, pooled", "fig, ax"):
             chat.sees(cell)

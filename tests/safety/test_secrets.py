@@ -90,7 +90,7 @@ def test_a_secret_is_masked_on_every_way_out(agent, server, tmp_path, private_ho
         ("run_python", {"code": "raise ValueError(open('config.py').read())"}),
         ("edit_file", {"path": "config.py", "old_str": "x = ", "new_str": "y = "}),
     ]
-    server.script(reply(calls=steps), says("Done."))
+    server.script(reply(calls=steps[:-1]), reply(calls=steps[-1:]), says("Done."))
     screen = say(agent, f"My password is {CANARY}.", answers=["y"] * 3)
     [log] = private_home.rglob("conversations/*.jsonl")
     everything = server.requests[-1].raw + "".join(screen.drafts) + log.read_text()
