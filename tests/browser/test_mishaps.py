@@ -117,6 +117,7 @@ class User:
         if chosen and chosen != labels:
             self.tab.card.get_by_role("checkbox").last.uncheck()
         self.tab.card.get_by_role("button", name="Approve" if chosen else "Decline").click()
+        expect(self.tab.card.filter(has_text=code(labels[0]))).to_have_count(0)
         return chosen
 
     def _await_answer(self, answer):

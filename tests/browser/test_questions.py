@@ -1,6 +1,8 @@
 """Questions and finished turns in a real page, in the default mode."""
 
+import shutil
 import threading
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -8,7 +10,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 from tests.support.chat import Chat
-from tests.support.lab import TURN, text_of
+from tests.support.lab import TURN, Tab, text_of
 from tests.support.model_server import calls, fails, gated, reply, says
 
 
@@ -190,3 +192,13 @@ def test_a_command_that_fails_or_finds_a_fault_can_be_run_again(open_notebook, s
     tab.button("Approve").click()
     tab.finish()
     assert [tab.cell(name)["source"] for name in ("c2", "c3")] == ["# %agent /fix", "# %agent /verify"]
+
+
+@pytest.mark.slow
+def test_a_folded_turn_of_version_1_opens_to_its_log(jupyter, browser):
+    file = shutil.copy(Path(__file__).parents[1] / "samples" / "folded-turn-v1.ipynb", jupyter.new_folder())
+    tab = Tab(browser, jupyter, Path(file))
+    tab.node("c0").get_by_text("Added 2 cells and 9 variables.").first.click()
+    expect(tab.node("c0").get_by_text("Correlation, pooled").first).to_be_visible()
+    expect(tab.button("Undo")).to_have_count(0)
+    tab.page.close()

@@ -63,7 +63,7 @@ def record_notebook(name, example, jupyter, browser):
 
 def main():
     with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, sync_playwright() as playwright:
-        browser = launch_chromium(playwright).new_context(viewport={"width": 1000, "height": 1190})
+        browser = launch_chromium(playwright).new_context(viewport={"width": 1000, "height": 1000})
         tabs = {name: record_notebook(name, example, jupyter, browser) for name, example in EXAMPLES.items()}
         tab = tabs["penguins"]
         tab.command("application:toggle-left-area")

@@ -14,7 +14,10 @@ export function watchUserActivity(panel) {
   const touched = (event) => {
     const inCell = event.target.closest?.(".jp-Cell") && !event.ctrlKey && !event.metaKey;
     if (inCell && (event.type === "mousedown" || event.key?.length === 1)) entered.add(panel);
-    if (event.type === "mousedown" || ["Shift", "Control", "Meta", "Alt"].includes(event.key)) return;
+    const startsTyping = event.type === "mousedown" && event.target.closest?.(".cm-content");
+    if ((event.type === "mousedown" && !startsTyping) || ["Shift", "Control", "Meta", "Alt"].includes(event.key)) {
+      return;
+    }
     const runsCell = event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey);
     const answering = event.target.closest?.(".jp-Stdin, .ipa-sheet");
     // Running a cell or answering a question hands the view back to the agent.
