@@ -30,6 +30,8 @@ class CellRun:
 
     number: int  # rises with each run, also where cells have no execution count
     began: float  # by `time.monotonic`
+    started: float  # by `time.time`, to compare with the times of files
+    seconds: float
     by_agent: bool
     count: int | None
     cell_id: str
@@ -55,7 +57,8 @@ class CellHistory:
         self.listeners: weakref.WeakSet[UserCellListener] = weakref.WeakSet()
         self.agent_is_running = False  # While this is set, the cell that runs is the agent's.
         self._numbers = itertools.count(1)
-        self._users_cell_began = 0.0
+        # When the latest cell started, by both clocks. The agent's run inside the user's, so each has its own entry.
+        self._starts = {by_agent: (time.monotonic(), time.time()) for by_agent in (False, True)}
 
     def start(self, shell: Shell) -> None:
         shell.events.register("pre_run_cell", self._before_cell)
@@ -70,8 +73,7 @@ class CellHistory:
         return [run for run in list(self.runs) if run.began > since and not run.by_agent and naming in run.source]
 
     def _before_cell(self, _info: object) -> None:
-        if not self.agent_is_running:
-            self._users_cell_began = time.monotonic()
+        self._starts[self.agent_is_running] = time.monotonic(), time.time()
 
     def _after_cell(self, result: Any) -> None:
         if result is None or result.info is None:
@@ -83,8 +85,9 @@ class CellHistory:
         if isinstance(error, AgentError) or _CALLS_THE_AGENT.match(source) or not source.strip():
             return
         by_agent = self.agent_is_running
-        began = time.monotonic() if by_agent else self._users_cell_began
-        run = CellRun(next(self._numbers), began, by_agent, result.execution_count, cell_id, source, *_describe(error))
+        (began, started), now = self._starts[by_agent], time.monotonic()
+        times = now if by_agent else began, started, now - began
+        run = CellRun(next(self._numbers), *times, by_agent, result.execution_count, cell_id, source, *_describe(error))
         if result.error_before_exec is None:
             self.runs.append(run)
         if by_agent:
