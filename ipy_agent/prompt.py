@@ -16,16 +16,18 @@ from ipy_agent.conversation import SentToModel
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.magic_syntax import CELL_MENTION
 from ipy_agent.core.messages import Prompt, ToolCall
-from ipy_agent.core.text import clip, shorten, size
+from ipy_agent.core.text import clip, count, shorten, size, some
 from ipy_agent.kernel.cell_history import CellRun, cell_history
+from ipy_agent.kernel.outputs import without_blobs
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.base import Cell
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.tools.base import Context
 from ipy_agent.tools.catalog import built_in_tools
-from ipy_agent.tools.cells import without_prose
 from ipy_agent.tools.executor import Executor
+from ipy_agent.tools.read_cells import mark_as_seen, short_ids, source_for_model
+from ipy_agent.tools.stale_cells import dependencies
 from ipy_agent.tools.text_files import TextFile
 
 MAX_INSTRUCTION_BYTES = 100_000
@@ -37,6 +39,7 @@ _MAX_ERROR = 1500  # characters of a failed cell's source, and of its message
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"
 _MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|([\w~./-]{{1,500}}))""")
 _TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
+_MAX_SELECTED, _MAX_SELECTION = 20, 4000  # cells, and characters of them all
 _SCHEMA_ONLY = (
     "schema only. You get names, types, shapes and kinds of error, but no values, printed output or plots. "
     "Column labels that may be values are only counted: reach those by position, or ask the user for their names. "
@@ -137,16 +140,34 @@ def _new_facts(context: Context, sent: SentToModel) -> list[str]:
 
 
 def _position(context: Context, cells: list[Cell]) -> list[str]:
-    """Where in the notebook the model's cells will go."""
-    notebook = context.notebook
-    position = next((n for n, cell in enumerate(cells) if cell.id == notebook.anchor), None)
-    if position is None:
+    """Where in the notebook the model's cells will go, what the user has selected, and which cells are stale."""
+    if not cells:
         return []
-    subject = "The prompt is" if notebook.prompt_id else "The user has selected"
-    lines = [f"{subject} cell {position + 1} of {len(cells)}, id {notebook.anchor}. Your cells go below it."]
-    if position and notebook.prompt_id:
-        above = cells[position - 1] if context.values else without_prose(cells[position - 1])
-        lines.append(f"Above it is cell {above.id}: {shorten(context.mask(above.source))}")
+    notebook, ids, lines = context.notebook, short_ids(cells), list[str]()
+    position = next((n for n, cell in enumerate(cells) if cell.id == notebook.anchor), None)
+    if position is not None:
+        place = f"cell {position + 1} of {len(cells)}, id {ids[notebook.anchor]}"
+        lines.append(
+            f"The prompt is {place}. Your cells go below it." if notebook.prompt_id else f"Your cells go below {place}."
+        )
+    if not notebook.prompt_id:
+        lines += _selection(context, [cell for cell in cells if cell.id in notebook.selected], ids)
+    elif position:
+        above = cells[position - 1]
+        lines.append(f"Above it is cell {ids[above.id]}: {shorten(source_for_model(context, above))}")
+    if stale := dependencies(context, cells).stale():
+        lines.append(f"Stale cells: {some([f'{ids[cell_id]} ({why})' for cell_id, why in stale.items()], 12)}.")
+    return lines
+
+
+def _selection(context: Context, selected: list[Cell], ids: dict[str, str]) -> list[str]:
+    lines = [f"The user has selected {count(len(selected), 'cell')}:" if selected else "The user has selected no cell."]
+    shown = selected[:_MAX_SELECTED]
+    for cell in shown:
+        source, room = without_blobs(source_for_model(context, cell)), _MAX_SELECTION // len(shown)
+        lines.append(f"--- cell {ids[cell.id]} ({cell.cell_type})\n{clip(source, room)}")
+        if len(source) <= room:
+            mark_as_seen(context, context.notebook, cell)
     return lines
 
 

@@ -28,6 +28,7 @@ from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.journal import Entry, parts_of
 from ipy_agent.undo.variables import VariableRecord
 
+RERUN = "/rerun"  # what stands in the journal for the prompt of that command
 _MAX_NAMED = 12
 _MAX_SHOWN = 1_500  # characters of the cells to rerun, which the user has on the screen anyway
 _OR_GO_ON = "To go on from the state as it is, write a new prompt."
@@ -41,6 +42,8 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
             raise AgentError("There is no turn to retry.")
         is_undone = undone and not (done and done[-1].turn == undone[-1].turn)
         last = undone[-1] if is_undone else done[-1]
+        if last.prompt == RERUN:
+            raise AgentError("The last step was /rerun, which has no prompt to ask again. /undo takes it back.")
         given = {name: value for name, value in asdict(caller.options).items() if value is not None}
         caller = replace(caller, options=Options(**last.options | given))
         require_sendable(prompt := f"{last.prompt}\n{correction}".rstrip())

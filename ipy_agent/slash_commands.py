@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ipy_agent import providers
@@ -25,7 +25,7 @@ from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
-from ipy_agent.retry import retry
+from ipy_agent.retry import RERUN, retry
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.saved_choices import read_allowed, save_allowed, save_sharing
@@ -33,8 +33,12 @@ from ipy_agent.session import Caller, Session
 from ipy_agent.settings import Options
 from ipy_agent.tools import tasks as task_file
 from ipy_agent.tools.base import Context, Steps, tool_from
+from ipy_agent.tools.catalog import built_in_tools
+from ipy_agent.tools.cells import STALE
+from ipy_agent.tools.executor import Executor
 from ipy_agent.tools.verify import RUNS_FROM_THE_TOP, verify_notebook
 from ipy_agent.turn import TurnRunner, require_sendable, take_turn
+from ipy_agent.undo.journal import Entry
 
 _HISTORY_HEADING = "# A conversation with ipy_agent"
 _SHARING_LEVELS = {
@@ -336,16 +340,37 @@ def _verify(session: Session, _arguments: str, caller: Caller) -> str:
         reports.append(output.text if output.summary == RUNS_FROM_THE_TOP else _Unfinished(output.text))
         return replace(output, text="")  # The report is shown below the call, and not inside it too.
 
-    # The modes that forbid running code limit the agent. This is the user's own wish, so there it asks.
-    mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
     with session.exclusively():
-        executor = session.executor(replace(caller, options=Options(mode=mode)))
+        executor = _users_own_executor(session, caller)
         result = executor.run(ToolCall("", "verify", {}), {"verify": tool_from(verify)}).result
     if result.status == "declined":
         raise AgentError("The notebook was not run, as the line above explains.")
     if not reports:
         raise AgentError(result.text)
     return reports[0]
+
+
+def _rerun(session: Session, _arguments: str, caller: Caller) -> str:
+    with session.exclusively():
+        executor = _users_own_executor(session, caller)
+        context, before = executor.context, session.conversation.bookmark()
+        if not context.notebook.has_order:
+            raise AgentError("/rerun needs a live notebook, as in JupyterLab. Here, run the cells yourself.")
+        try:
+            result = executor.run(ToolCall("", "run_cell", {"cell_id": STALE}), built_in_tools()).result
+        finally:
+            if ran := len(context.notebook.changes):
+                entry = Entry(RERUN, "", asdict(caller.options), {"conversation": before})
+                session.undo_history.add(entry, context.recorder)
+    if result.status == "ok":
+        return f"Ran {count(ran, 'cell')} again." if ran else "No cell is stale."
+    return _Unfinished("It stopped at the failure above." if result.status == "failed" else "Nothing was run.")
+
+
+def _users_own_executor(session: Session, caller: Caller) -> Executor:
+    """The modes that forbid running code limit the agent. A command is the user's own wish, so there it asks."""
+    mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
+    return session.executor(replace(caller, options=Options(mode=mode)))
 
 
 def _setkey(session: Session, arguments: str, caller: Caller) -> str:
@@ -415,6 +440,7 @@ COMMANDS = {
     "context": Command("", "Show all that the next request would send.", _context),
     "tasks": Command("", "Show the lasting task list.", _tasks),
     "verify": Command("", "Run the notebook from the top in a fresh kernel.", _verify, once=True),
+    "rerun": Command("", "Run the stale cells again, with no model.", _rerun, once=True),
     "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", _setkey, once=True),
     "doctor": Command("", "Check the set-up, and say how to mend it.", doctor),
 }

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -104,3 +105,35 @@ os.chdir({str(tmp_path)!r})
     )
     assert renewed.ok, renewed.error
     return _lasting_kernel
+
+
+@pytest.fixture
+def watched_cells(agent):
+    """The hooks that `%load_ext` adds, for the shell of `agent`."""
+    from ipy_agent.ui import magic
+
+    shell = agent.parent
+    shell.history_manager.input_hist_raw[:] = [""] * shell.execution_count  # Each run stands at its count.
+    magic.cell_history.start(shell)
+    shell.events.register("post_run_cell", magic.user_modules.notice_imports)
+    yield
+    shell.events.unregister("post_run_cell", magic.user_modules.notice_imports)
+    magic.cell_history.stop(shell)
+    magic.cell_history.__init__()
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes a module that this process can import, and forgets it afterwards."""
+    monkeypatch.syspath_prepend(tmp_path)
+    packages = set()
+
+    def write(name, source):
+        packages.add(name.partition("/")[0])
+        (file := tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
+        file.write_text(source)
+        return file
+
+    yield write
+    for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        del sys.modules[name]

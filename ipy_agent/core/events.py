@@ -30,7 +30,9 @@ class Action:
     scope: str = ""  # what "always" covers, where that is narrower than the effect
     also: Effect | None = None  # a second effect, which must be allowed as well
     editable: str = ""  # the name of the argument that the user may edit before they approve
-    cell_id: str = ""  # the cell of the kernel's own notebook that it changes
+    cell_id: str = ""  # the cell of the kernel's own notebook that it changes or runs
+    new_source: str | None = None  # that cell's source afterwards, or None if it is deleted
+    beforehand: str = ""  # a sentence on what is done first, such as reloading a module
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Difference:
     name: str
     what: str  # such as "created", "+3 −1" or "changed in place"
     diff: str = ""
-    kind: Literal["added", "changed", "removed"] = "changed"
+    kind: Literal["added", "changed", "moved", "removed"] = "changed"
     cell_id: str = field(default="", repr=False)  # of an edited cell in the kernel's own notebook
 
 

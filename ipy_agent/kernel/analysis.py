@@ -15,6 +15,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from ipy_agent.core import magic_syntax
 
+_MAX_OUTLINED = 20_000  # characters of a source whose names are remembered
 _PREDEFINED = frozenset({*vars(builtins), "display", "get_ipython", "exit", "quit", "In", "Out"})
 _HISTORY = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|__\w+__")
 _MUTATORS = {"append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort", "reverse", "fit"}
@@ -82,7 +83,26 @@ def parse_cell(source: str) -> ast.Module | None:
 
 def names_in(source: str) -> Names:
     """The global names of a cell. Code that cannot be parsed has none."""
-    return analyse(source).names
+    return (_outline if len(source) < _MAX_OUTLINED else _outline.__wrapped__)(source)[0]
+
+
+def imports_in(source: str) -> Mapping[str, tuple[str, str]]:
+    """For each name that an import binds: the module, and the member that is taken from it, or ""."""
+    return (_outline if len(source) < _MAX_OUTLINED else _outline.__wrapped__)(source)[1]
+
+
+@functools.lru_cache(maxsize=2048)
+def _outline(source: str) -> tuple[Names, dict[str, tuple[str, str]]]:
+    """Kept for a whole notebook's cells, unlike their syntax trees, which are large."""
+    analysis, imports = analyse(source), dict[str, tuple[str, str]]()
+    for node in ast.walk(analysis.tree) if analysis.tree and "import" in source else ():
+        if isinstance(node, ast.Import):
+            imports |= {each.asname or each.name.partition(".")[0]: (each.name, "") for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            origin = node.module or ""
+            for each in node.names:
+                imports[f"{origin}.*" if each.name == "*" else each.asname or each.name] = origin, each.name
+    return analysis.names, imports
 
 
 def is_predefined(name: str) -> bool:

@@ -55,12 +55,14 @@ class CellHistory:
         self.runs: deque[CellRun] = deque(maxlen=_MAX_RUNS)  # the user's and the agent's, if their code started
         self.last_failure: CellRun | None = None  # the user's, until that cell runs without an error
         self.listeners: weakref.WeakSet[UserCellListener] = weakref.WeakSet()
+        self.started = time.time()  # A cell that is not among `runs` ran before this.
         self.agent_is_running = False  # While this is set, the cell that runs is the agent's.
         self._numbers = itertools.count(1)
         # When the latest cell started, by both clocks. The agent's run inside the user's, so each has its own entry.
         self._starts = {by_agent: (time.monotonic(), time.time()) for by_agent in (False, True)}
 
     def start(self, shell: Shell) -> None:
+        self.started = time.time()
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 

@@ -79,6 +79,7 @@ class CellState:
     cell: dict[str, Any] | None  # as notebook files hold it, with its source as one string; None if absent
     above: Sequence[str] = ()  # the ids of the cells above it, nearest first
     is_marker: bool = False  # True for the answered marker and the closing answer, which a turn's summary leaves out
+    is_move: bool = False  # True if only its position counts
 
     @property
     def source(self) -> str | None:
@@ -92,7 +93,8 @@ def add_change(changes: list[CellChange], before: CellState, after: str | None) 
     """Changes in a row to one cell, such as inserting, running and mending it, are kept as one."""
     if changes and after is not None:
         first, latest = changes[-1]
-        if (first.notebook, first.id, latest) == (before.notebook, before.id, before.source):
+        follows = (first.notebook, first.id, latest) == (before.notebook, before.id, before.source)
+        if follows and not (first.is_move or before.is_move):
             changes[-1] = (first, after)
             return
     changes.append((before, after))
@@ -108,6 +110,7 @@ class Notebook(ABC):
     name: str
     files: tuple[Path, ...] = ()  # the files that need permission before this notebook is read or changed
     is_open = True  # False if changes go straight to its file
+    has_order = True  # False if the agent's cells have no place among the user's
 
     @abstractmethod
     def cells(self, outputs: Collection[str] | bool = ()) -> list[Cell]:
@@ -125,6 +128,10 @@ class Notebook(ABC):
     def delete(self, cell: Cell) -> None:
         """Refuses if the cell's source is no longer that of `cell`."""
 
+    def move(self, cells: Sequence[Cell], after: str) -> None:
+        """Put these cells, in this order, below the cell `after`, or at the TOP. For a notebook that `has_order`."""
+        raise NotImplementedError
+
     def cells_around(self, cell_id: str) -> list[Cell]:
         """All the cells, or at least those that can be read together with this one."""
         return self.cells()
@@ -140,6 +147,7 @@ class KernelNotebook(Notebook):
     remedy = ""  # a sentence for the user on how to lift those limits
     output_under_prompt = True  # False if each of the agent's cells shows its own output
     anchor = ""  # the id of the cell that new ones follow, where they can be placed
+    selected: Sequence[str] = ()  # the ids of the cells that the user had selected when they wrote in the chat
 
     def __init__(self, info: FrontendInfo) -> None:
         self.prompt_id, self.prompt_source = info.cell_id, info.source

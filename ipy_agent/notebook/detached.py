@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ class DetachedNotebook(KernelNotebook):
     """
 
     name = "the notebook"
+    has_order = False
 
     def __init__(self, shell: Shell, info: FrontendInfo, loose_cells: dict[str, Cell], *, offers_cell: bool) -> None:
         super().__init__(info)
@@ -125,6 +126,9 @@ class ClosedNotebook(Notebook):
 
     def delete(self, cell: Cell) -> None:
         write_atomically(self._path, self._load_if_unchanged(cell).deleted(cell.id))
+
+    def move(self, cells: Sequence[Cell], after: str) -> None:
+        write_atomically(self._path, NotebookFile.load(self._path).moved([cell.id for cell in cells], after))
 
     def _load_if_unchanged(self, cell: Cell) -> NotebookFile:
         file = NotebookFile.load(self._path)

@@ -115,6 +115,14 @@ class NotebookFile:
         del text.cells[self._index(cell_id, unless_locked="deletable")]
         return text.to_bytes()
 
+    def moved(self, cell_ids: list[str], after: str) -> bytes:
+        text = self._editable()
+        moving = [self._index(cell_id) for cell_id in cell_ids]
+        staying = sorted(set(range(len(self.cells))).difference(moving))
+        start = 0 if after == "top" else staying.index(self._index(after)) + 1
+        text.cells = [text.cells[index] for index in (*staying[:start], *moving, *staying[start:])]
+        return text.to_bytes()
+
     def _editable(self) -> "_NotebookText":
         if self._major < 4:
             raise ToolError(

@@ -62,7 +62,7 @@ class _Requests:
         """
         before = self.request("put", **_put(state, expected), show=show)
         self.page.remember(_put(state, expected))
-        if not state.notebook:
+        if not (state.notebook or state.is_move):
             run_all.supersede(before["queued"], (state.source or "") if may_run else "")
         return replace(state, cell=before["cell"], above=before["above"])
 
@@ -74,6 +74,7 @@ def _put(state: CellState, expected: str | None) -> Json:
         "above": list(state.above),
         "expected": expected,
         "cell": state.cell,
+        "move": state.is_move,
     }
 
 
@@ -117,6 +118,12 @@ class OpenNotebook(Notebook):
     def delete(self, cell: Cell) -> None:
         self._change(CellState(self._path, cell.id, None), cell.source)
 
+    def move(self, cells: Sequence[Cell], after: str) -> None:
+        above = [] if after == TOP else [after]
+        for cell in cells:
+            self._change(CellState(self._path, cell.id, {"source": cell.source}, above, is_move=True), cell.source)
+            above = [cell.id]
+
     def _change(self, state: CellState, expected: str | None, *, may_run: bool = False) -> None:
         add_change(self.changes, self._page.put(state, expected, show=True, may_run=may_run), state.source)
 
@@ -135,6 +142,7 @@ class JupyterLabNotebook(OpenNotebook, KernelNotebook):
         hello = self._page.request("hello", prompt=info.cell_id)
         page.path, self.name = hello["path"], PurePosixPath(hello["path"]).name
         self.anchor = info.cell_id or hello.get("active", "")
+        self.selected = hello.get("selected", ())
         self.continue_after([self.anchor] if self.anchor else [])
         self._find_files(hello)
         if info.cell_id:  # When the notebook was last saved, the prompt's cell may have been missing or still empty.

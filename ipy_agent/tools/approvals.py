@@ -1,6 +1,6 @@
 """One question for all the calls of a reply, and what the user's answer means for each of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ipy_agent.core.events import Action, Answer, Proposal, Question
@@ -12,6 +12,7 @@ from ipy_agent.tools.base import Output
 MAX_IN_ONE_QUESTION = 50
 _MAX_REPEATED = 4000  # characters of amended code. The model gets a diff of anything longer.
 
+Step = tuple[int, str]  # a call's position in its reply, and the name of one part of it, or ""
 Plan = tuple[Action, Decision] | None  # None for a call that cannot be planned before those above it have run
 
 
@@ -35,44 +36,49 @@ class Review:
 
 
 class Approvals:
-    """The calls of one reply, as the user has amended them, and the answers so far. Both are by position."""
+    """The calls of one reply, as the user has amended them, and the answers so far."""
 
-    def __init__(self, calls: Sequence[ToolCall], plan: Callable[[ToolCall], Plan]) -> None:
-        self.calls, self.plan = list(calls), plan
-        self.reviews: dict[int, Review] = {}
+    def __init__(self, plan: Callable[[ToolCall, Sequence[Action]], Plan]) -> None:
+        self.calls: dict[Step, ToolCall] = {}
+        self.reviews: dict[Step, Review] = {}
+        self._plan = plan
 
-    def question(self, plans: Mapping[int, Plan]) -> Question:
+    def question(self, plans: Mapping[Step, Plan]) -> Question:
         asks = [plan[1] for plan in plans.values() if plan and isinstance(plan[1], Ask)]
-        proposals = tuple(_proposal(self.calls[position], plan) for position, plan in plans.items())
+        proposals = tuple(_proposal(self.calls[step], plan) for step, plan in plans.items())
         title = proposals[0].title if len(proposals) == 1 else f"{count(len(proposals), 'step')}, in this order"
         scopes = list(dict.fromkeys(scope for ask in asks for scope in ask.scopes))
         return Question(title, always=joined(scopes) if scopes else "", takes_advice=True, calls=proposals)
 
-    def take(self, answer: Answer, plans: Mapping[int, Plan]) -> set[str]:
+    def take(self, answer: Answer, plans: Mapping[Step, Plan]) -> set[str]:
         """Note the answer for each call that was asked about. Returns the scopes of those that it approves."""
         scopes: set[str] = set()
-        for row, (position, plan) in enumerate(plans.items()):
+        for row, (step, plan) in enumerate(plans.items()):
             if not plan or not isinstance(ask := plan[1], Ask):
                 continue
-            action, earlier = plan[0], self.reviews.get(position)
+            action, earlier = plan[0], self.reviews.get(step)
             review = Review(action, ask.question.warning, amendment=earlier.amendment if earlier else "")
             if not answer.approved or row in answer.left_out:
                 review = replace(review, refusal=_refusal(answer))
             else:
                 scopes.update(ask.scopes)
                 if row in answer.amended and action.editable:
-                    review = replace(review, amendment=self._amend(position, action.editable, answer.amended[row]))
-                    review = review.amended_to(self.plan(self.calls[position]))
-            self.reviews[position] = review
+                    review = replace(review, amendment=self._amend(step, action.editable, answer.amended[row]))
+                    review = review.amended_to(self._plan(self.calls[step], actions_of(list(plans.values())[:row])))
+            self.reviews[step] = review
         return scopes
 
-    def _amend(self, position: int, argument: str, text: str) -> str:
-        call = self.calls[position]
-        self.calls[position] = replace(call, arguments=call.arguments | {argument: text})
+    def _amend(self, step: Step, argument: str, text: str) -> str:
+        call = self.calls[step]
+        self.calls[step] = replace(call, arguments=call.arguments | {argument: text})
         if len(text) <= _MAX_REPEATED:
             return f"The user edited `{argument}` before approving. This was used instead:\n{text}\n[End of it.]"
         changes = diff(str(call.arguments[argument]), text)
         return f"The user edited `{argument}` before approving. Their changes:\n{changes}\n[End of them.]"
+
+
+def actions_of(plans: Iterable[Plan]) -> list[Action]:
+    return [plan[0] for plan in plans if plan and not isinstance(plan[1], Refuse)]
 
 
 def _proposal(call: ToolCall, plan: Plan) -> Proposal:
@@ -82,9 +88,9 @@ def _proposal(call: ToolCall, plan: Plan) -> Proposal:
     if not isinstance(decision, Ask):
         return Proposal(action.title, remark="will be refused" if isinstance(decision, Refuse) else "is allowed")
     editable = str(call.arguments[action.editable]) if action.editable else None
-    return Proposal(
-        action.title, action.detail, action.language, decision.question.warning, "", editable, action.cell_id
-    )
+    warning = f"{decision.question.warning} {action.beforehand}".strip()
+    changed_cell = action.cell_id if action.language == "diff" else ""
+    return Proposal(action.title, action.detail, action.language, warning, "", editable, changed_cell)
 
 
 def _refusal(answer: Answer) -> Output:

@@ -6,7 +6,7 @@ reads, and the signature is the schema. The positional-only first parameter is t
 
 import inspect
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,8 @@ class Context:
     seen_files: SeenFiles
     seen_cells: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
     todos: list[Todo]
+    last_inserted: dict[str, str] = field(default_factory=dict)  # by `path`, once the model has placed a cell itself
+    pending: tuple[Action, ...] = ()  # while a call is planned for a question: those that will run before it
 
     @property
     def values(self) -> bool:
@@ -110,11 +112,14 @@ Steps = Generator[Action, None, Output]
 class Tool:
     spec: ToolSpec
     start: Callable[[Any, dict[str, Any]], Steps]  # takes the context and the model's arguments
+    # For a call that stands for several, which are judged, shown and recorded one by one: their arguments, by name.
+    split: Callable[[Any, dict[str, Any]], dict[str, dict[str, Any]]] = lambda _context, _arguments: {}
 
 
-def tool_from(function: Callable[..., Steps]) -> Tool:
+def tool_from(function: Callable[..., Steps], split: Callable[..., dict[str, dict[str, Any]]] | None = None) -> Tool:
     spec, validate = describe(function)
-    return Tool(spec, lambda context, arguments: function(context, **validate(arguments)))
+    tool = Tool(spec, lambda context, arguments: function(context, **validate(arguments)))
+    return replace(tool, split=lambda context, arguments: split(context, **validate(arguments))) if split else tool
 
 
 def finish(steps: Steps) -> Output:

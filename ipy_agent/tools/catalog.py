@@ -3,9 +3,10 @@
 import functools
 
 from ipy_agent.tools.base import Tool, tool_from
-from ipy_agent.tools.cells import delete_cell, edit_cell, insert_cell, read_notebook, run_cell
+from ipy_agent.tools.cells import cells_to_run, delete_cell, edit_cell, insert_cell, move_cells, run_cell
 from ipy_agent.tools.code import inspect_variable, run_python
 from ipy_agent.tools.edit_files import delete_file, edit_file, write_file
+from ipy_agent.tools.read_cells import read_notebook
 from ipy_agent.tools.read_files import list_files, read_file, search_files
 from ipy_agent.tools.shell import check_project, run_command
 from ipy_agent.tools.tasks import tasks, update_todos
@@ -22,7 +23,9 @@ def built_in_tools() -> dict[str, Tool]:
     functions = (
         *(read_file, list_files, search_files, write_file, edit_file, delete_file),
         *(run_command, run_python, inspect_variable),
-        *(read_notebook, insert_cell, edit_cell, delete_cell, run_cell, verify_notebook),
+        *(read_notebook, insert_cell, edit_cell, delete_cell, move_cells, run_cell, verify_notebook),
         *(update_todos, tasks, check_project),
     )
-    return {function.__name__: tool_from(function) for function in functions}
+    return {function.__name__: tool_from(function) for function in functions} | {
+        "run_cell": tool_from(run_cell, cells_to_run)
+    }

@@ -1,66 +1,27 @@
-"""The cell tools: read_notebook, insert_cell, edit_cell, delete_cell and run_cell. They work on any `Notebook`."""
+"""The tools that change and run cells. They work on any `Notebook`."""
 
 import re
-from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
-from ipy_agent.core.messages import Image
-from ipy_agent.core.text import clip, count, diff, shorten, some, tally
-from ipy_agent.kernel.outputs import MAX_IMAGES, error_name, read_outputs, without_blobs
+from ipy_agent.core.text import count, diff, shorten, some, tally
 from ipy_agent.notebook.base import MAX_SOURCE, TOP, Cell, Notebook
 from ipy_agent.notebook.markdown import inert
-from ipy_agent.notebook.stale import orphaned, stale_after
+from ipy_agent.notebook.stale import orphaned, read_too_early, stale_after
 from ipy_agent.safety.secrets import unmasked
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.code import run_as_cell
+from ipy_agent.tools.edit_files import nearest_line
 from ipy_agent.tools.jupytext import with_pair_named
-from ipy_agent.tools.text_files import locate
+from ipy_agent.tools.read_cells import CellIds, find_cell, notebook_at, short_ids, whole_id
+from ipy_agent.tools.stale_cells import as_planned, dependencies
 
-_OUTLINE_WIDTHS = (2000, 600, 200, 80, 30)  # characters of each cell, tried in turn until the outline fits
-_MAX_OUTPUT = 6000  # characters of one cell's output
+STALE = "stale"  # in place of a cell's id
 _MAX_NAMED = 20
-_SHORTEST_PREFIX = 4
-_WITHHELD_TEXT = "[Text that only the user can see.]"
 _IN_ORDER = "Run All has queued it, and runs it in its order after this turn."
-
-
-def read_notebook(
-    context: Context, /, cell_ids: Annotated[list[str], Field(max_length=200)] | None = None, path: str = ""
-) -> Steps:
-    """Outline the notebook, unsaved edits included, or give the named cells with outputs.
-    In all cell tools, `path` means another notebook."""
-    notebook = _notebook(context, path)
-    yield Action("read", f"Read {notebook.name}", paths=notebook.files)
-    for file in notebook.files:
-        context.seen_files.note(file)
-    return _read(context, notebook, cell_ids or [])
-
-
-def _read(context: Context, notebook: Notebook, cell_ids: list[str]) -> Output:
-    cells = notebook.cells(cell_ids)
-    sources = {cell.id: cell.source for cell in cells}
-    cells = [replace(cell, source=context.mask(cell.source)) for cell in cells]
-    if not context.values:
-        cells = [without_prose(cell) for cell in cells]
-    if cell_ids:
-        wanted = [_find(cells, cell_id) for cell_id in cell_ids]
-        text, pictures, shown_whole = _in_full(wanted, context.room, values=context.values)
-        schema_text = None if context.values else text
-        output = Output(text, count(len(wanted), "cell"), tuple(pictures), schema_text=schema_text)
-    else:
-        prompt_id = context.notebook.prompt_id if notebook is context.notebook else ""
-        text, shown_whole = _outline(cells, prompt_id, context.room)
-        output = Output.plain(text, count(len(cells), "cell"))
-    for cell in shown_whole:  # Only a cell that the model has seen whole may be changed.
-        if context.values or cell.cell_type == "code":
-            context.seen_cells[notebook.files, cell.id] = sources[cell.id]
-    return output
 
 
 def insert_cell(
@@ -73,28 +34,59 @@ def insert_cell(
     path: str = "",
 ) -> Steps:
     """Add a cell, and run it unless `run` is false. It goes below your last one, or `after` a cell id or "top"."""
-    notebook = _notebook(context, path)
+    notebook = notebook_at(context, path)
     source = _prepared(unmasked(source, "", context.mask), cell_type)
-    if after not in ("", TOP) and not notebook.files:
-        after = _find(notebook.cells_around(after), after).id
     runs = run and _can_run(context, notebook, cell_type)
     effect: Effect = "code" if runs else "edit" if notebook.files else "add_cell"
     title = f"Cell: {_title_of(source)}"
     action = _action(context, notebook, effect, title, source, _language(cell_type), source if runs else "")
+    if after not in ("", TOP) and not notebook.files:  # A closed notebook may be read only once this is approved.
+        find_cell(notebook.cells_around(after), after)
     yield replace(action, editable="source")
-    cell_id = notebook.insert(source, cell_type, after or None)
+    cell_id, place = _insert(context, notebook, source, cell_type, after, path)
     context.seen_cells[notebook.files, cell_id] = source
     if runs:
-        return run_as_cell(context, cell_id, source).headed(f"Added and ran cell {cell_id}.")
+        return run_as_cell(context, cell_id, source).headed(f"Added and ran cell {cell_id}{place}.")
     if cell_type == "code":
-        return _with_jupytext_note(notebook, Output.plain(f"Added cell {cell_id}, not run.", "not run"))
-    return _with_jupytext_note(notebook, Output.plain(f"Added cell {cell_id}."))
+        return _with_jupytext_note(notebook, Output.plain(f"Added cell {cell_id}{place}, not run.", "not run"))
+    return _with_jupytext_note(notebook, Output.plain(f"Added cell {cell_id}{place}."))
 
 
-def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, path: str = "") -> Steps:
-    """Replace a cell's whole source, and run it unless `run` is false. Mend a failed cell with this."""
-    notebook = _notebook(context, path)
-    cells, cell = _cell_to_change(context, notebook, cell_id)
+def _insert(
+    context: Context, notebook: Notebook, source: str, cell_type: str, after: str, path: str
+) -> tuple[str, str]:
+    """The new cell's id, and words for its position if that is not the usual one."""
+    last = context.last_inserted.get(path, "")
+    if not (after or last) or not notebook.has_order:
+        return notebook.insert(source, cell_type, after or None), ""
+    cells = notebook.cells() if all(file.exists() for file in notebook.files) else []
+    ids = [cell.id for cell in cells]
+    if after and after != TOP:
+        after = find_cell(cells, after).id
+    after = after or (last if last in ids else "")
+    cell_id = context.last_inserted[path] = notebook.insert(source, cell_type, after or None)
+    position = ids.index(after) + 2 if after in ids else 1
+    return cell_id, f" at position {position} of {len(ids) + 1}" if after else ""
+
+
+def edit_cell(
+    context: Context,
+    /,
+    cell_id: str,
+    source: str | None = None,
+    old_str: str = "",
+    new_str: str | None = None,
+    run: bool = True,
+    path: str = "",
+) -> Steps:
+    """Change a cell, and run it unless `run` is false: give its whole `source`, or `old_str` (which must match once)
+    and `new_str`. Mend a failed cell with this."""
+    if (source is None) == (not old_str) or (old_str and new_str is None):
+        raise ToolError("Give either `source`, or both `old_str` and `new_str`.")
+    notebook = notebook_at(context, path)
+    cells, cell = _cell_to_change(context, notebook, cell_id, in_part=source is None)
+    editable = "new_str" if source is None else "source"
+    source = _replaced(context, cell, old_str, new_str or "") if source is None else source
     source = _prepared(unmasked(source, cell.source, context.mask), cell.cell_type, cell.source)
     runs = run and _can_run(context, notebook, cell.cell_type) and not _queued_before(cell, cells)
     will_run = runs or cell.queued
@@ -104,24 +96,41 @@ def edit_cell(context: Context, /, cell_id: str, source: str, run: bool = True, 
         context, notebook, "code" if will_run else "edit", title, changes, "diff", source if will_run else ""
     )
     also: Effect | None = "edit" if will_run and not cell.by_agent else None
-    yield replace(action, also=also, editable="source", cell_id=cell.id if notebook is context.notebook else "")
-    cell_id = notebook.edit(cell, source)
-    context.seen_cells[notebook.files, cell_id] = source
+    own_id = cell.id if notebook is context.notebook else ""
+    yield replace(action, also=also, editable=editable, cell_id=own_id, new_source=source)
+    cell_id, name = notebook.edit(cell, source), short_ids(cells)[cell.id]
+    name = name if cell_id == cell.id else cell_id
+    if context.seen_cells.get((notebook.files, cell.id)) == cell.source:
+        context.seen_cells[notebook.files, cell_id] = source
     if not runs:
-        output = Output.plain(f"Changed cell {cell_id}, not run.", tally(changes))
+        output = Output.plain(f"Changed cell {name}, not run.", tally(changes))
         output = _with_jupytext_note(notebook, output.noting(_IN_ORDER) if cell.queued else output)
     else:
-        output = run_as_cell(context, cell_id, source).headed(f"Changed and ran cell {cell_id}.")
+        output = run_as_cell(context, cell_id, source).headed(f"Changed and ran cell {name}.")
     changed = [replace(other, source=source) if other is cell else other for other in cells]
     if cell.cell_type == "code" and (lost := orphaned(changed, cell.source)):
         names = some(lost, 10)
         output = output.noting(f"No cell defines {names} any more, so a fresh run would fail. Put those lines back.")
-    return output if output.failed else _with_stale_cells(output, stale_after(changed, cell.id), cells)
+    if output.failed or cell.cell_type != "code":
+        return output
+    if not own_id:
+        return _with_stale_cells(output, stale_after(changed, cell.id), cells)
+    return _with_stale_cells(output, list(dependencies(context, notebook.cells_around(cell_id)).stale()), cells)
+
+
+def _replaced(context: Context, cell: Cell, old: str, new: str) -> str:
+    """It is matched against the masked source, so that a guess at a secret learns nothing."""
+    source, old = context.mask(cell.source).replace("\r\n", "\n"), old.replace("\r\n", "\n")
+    if old not in source:
+        raise ToolError(f"old_str was not found in that cell.{nearest_line(old, source, context.mask)}")
+    if source.find(old) != source.rfind(old):
+        raise ToolError(f"old_str is in that cell {max(source.count(old), 2)} times. Add the lines around it.")
+    return source.replace(old, new)
 
 
 def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
     """Delete a cell."""
-    notebook = _notebook(context, path)
+    notebook = notebook_at(context, path)
     _, cell = _cell_to_change(context, notebook, cell_id)
     action = _action(context, notebook, "edit", f"Delete cell: {_title_of(cell.source)}", diff(cell.source, ""), "diff")
     yield replace(action, also="delete", cell_id=cell.id if notebook is context.notebook else "")
@@ -131,25 +140,74 @@ def delete_cell(context: Context, /, cell_id: str, path: str = "") -> Steps:
     )
 
 
-def run_cell(context: Context, /, cell_id: str) -> Steps:
-    """Run a cell as it is."""
+def move_cells(context: Context, /, cell_ids: CellIds, after: str, path: str = "") -> Steps:
+    """Move cells, with their outputs and in the order given, to below the cell `after`, or to the "top"."""
+    notebook = notebook_at(context, path)
+    _require_read(context, notebook)
+    cells = notebook.cells()
+    moving = list({cell.id: cell for cell in (find_cell(cells, cell_id) for cell_id in cell_ids)}.values())
+    target = None if after == TOP else find_cell(cells, after)
+    if not notebook.has_order:
+        raise ToolError("The user's notebook cannot be reached from here, so its cells cannot be moved.")
+    if not moving or target in moving:
+        raise ToolError("Name the cells to move, and as `after` a cell that is not among them.")
+    if any(cell.queued or (notebook is context.notebook and cell.id == context.notebook.prompt_id) for cell in moving):
+        raise ToolError("The current prompt, and cells that Run All has queued, stay where they are.")
+    place = f"below “{_title_of(target.source)}”" if target else "to the top"
+    listing = "\n".join(_title_of(cell.source) for cell in moving)
+    yield _action(context, notebook, "edit", f"Move {count(len(moving), 'cell')} {place}", listing, "text")
+    notebook.move(moving, target.id if target else TOP)
+    staying = [cell for cell in cells if cell not in moving]
+    start = staying.index(target) + 1 if target else 0
+    output = Output.plain(f"Moved {count(len(moving), 'cell')}, from position {start + 1} of {len(cells)} on.")
+    if early := read_too_early([*staying[:start], *moving, *staying[start:]]) - read_too_early(cells):
+        warning = f"A run from the top would now use {some(sorted(early), 10)} before the cell that defines it."
+        output = replace(output.noting(warning), findings=(warning,))
+    return _with_jupytext_note(notebook, output)
+
+
+def run_cell(context: Context, /, cell_id: str = "", cell_ids: CellIds | None = None) -> Steps:
+    """Run cells as they are, in the order given, until one fails. The id "stale" stands for every cell that an edit,
+    a run, or a changed module or file has left out of date, after your calls before this one."""
+    if cell_id == STALE or cell_ids:  # The executor has not split it: there was nothing to run, or an id is wrong.
+        if cells_to_run(context, cell_id, cell_ids):
+            raise ToolError("The notebook has just changed. Send this again.")
+        yield Action("read", "Run the stale cells")
+        return Output.plain("No cell is stale.", "none is stale")
+    if not cell_id:
+        raise ToolError('Give `cell_id` or `cell_ids`: ids from read_notebook, or "stale".')
     notebook = context.notebook
-    cell = _find(cells := notebook.cells_around(cell_id), cell_id)
+    cell = find_cell(cells := as_planned(context, notebook.cells_around(cell_id)), cell_id)
     if earlier := _queued_before(cell, cells):
         raise ToolError(f"Not run. {_IN_ORDER} To see it sooner, first run {', '.join(earlier[:_MAX_NAMED])}.")
-    if cell.cell_type != "code" or cell.id == context.notebook.prompt_id:
-        raise ToolError(f"Cell {cell_id} holds text or the current prompt, so there is nothing to run.")
-    yield _action(context, notebook, "code", f"Run cell: {_title_of(cell.source)}", cell.source, "python", cell.source)
+    _require_code(context, cell)
+    title = f"Run cell: {_title_of(cell.source)}"
+    action = _action(context, notebook, "code", title, cell.source, "python", cell.source)
+    yield replace(action, cell_id=cell.id, new_source=cell.source)
     return run_as_cell(context, cell.id, cell.source)
 
 
-def _notebook(context: Context, path: str) -> Notebook:
-    if not path:
-        return context.notebook
-    file = locate(path)
-    if file.suffix != ".ipynb":
-        raise ToolError("`path` must name an .ipynb file. For the current notebook, leave it out.")
-    return context.notebook.notebook_at(file)
+def cells_to_run(
+    context: Context, /, cell_id: str = "", cell_ids: list[str] | None = None
+) -> dict[str, dict[str, Any]]:
+    """Splits a call of run_cell that names several cells into one for each."""
+    if cell_id != STALE and not cell_ids:
+        return {}
+    cells, chosen = context.notebook.cells(), list[str]()
+    for given in filter(None, [cell_id, *(cell_ids or ())]):
+        if given == STALE:
+            queued = {cell.id for cell in cells if cell.queued}
+            chosen += [other for other in dependencies(context, cells).to_run_again() if other not in queued]
+        else:
+            _require_code(context, cell := find_cell(cells, given))
+            chosen.append(cell.id)
+    names = short_ids(cells)
+    return {f"cell {names[other]}": {"cell_id": other} for other in chosen}
+
+
+def _require_code(context: Context, cell: Cell) -> None:
+    if cell.cell_type != "code" or cell.id == context.notebook.prompt_id:
+        raise ToolError(f"Cell {cell.id} holds text or the current prompt, so there is nothing to run.")
 
 
 def _with_jupytext_note(notebook: Notebook, output: Output) -> Output:
@@ -157,32 +215,32 @@ def _with_jupytext_note(notebook: Notebook, output: Output) -> Output:
     return output if notebook.is_open else with_pair_named(output, notebook.files[0])
 
 
-def _find(cells: list[Cell], cell_id: str) -> Cell:
-    by_id = {cell.id: cell for cell in reversed(cells)}
-    if cell := by_id.get(_whole_id(cell_id, by_id)):
-        return cell
-    raise ToolError(f"There is no cell with the id {shorten(cell_id)}. read_notebook lists the ids.")
+def _require_read(context: Context, notebook: Notebook) -> None:
+    """Planning a change reads the notebook, which for another file may need the user's approval."""
+    if any(file not in context.seen_files for file in notebook.files):
+        raise ToolError(f"Read {notebook.name} first, with read_notebook.")
 
 
-def _whole_id(given: str, ids: Collection[str]) -> str:
-    """The start of a long id is enough, if no other starts so. Short ids count only whole: `c1` is not `c12`."""
-    fitting = [whole for whole in ids if len(given) >= _SHORTEST_PREFIX and whole.startswith(given)]
-    return fitting[0] if len(fitting) == 1 and given not in ids else given
-
-
-def _cell_to_change(context: Context, notebook: Notebook, cell_id: str) -> tuple[list[Cell], Cell]:
-    """All the cells, and the one to change."""
-    cell_id = _whole_id(cell_id, [seen for files, seen in context.seen_cells if files == notebook.files])
-    # This check comes first, since reading a notebook that the model has not seen may need the user's approval.
-    if (notebook.files, cell_id) not in context.seen_cells:
-        raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")
+def _cell_to_change(
+    context: Context, notebook: Notebook, cell_id: str, *, in_part: bool = False
+) -> tuple[list[Cell], Cell]:
+    """All the cells, and the one to change. A change `in_part` keeps the rest, so the model need not have seen that."""
+    seen = {other: source for (files, other), source in context.seen_cells.items() if files == notebook.files}
+    if whole_id(cell_id, seen) not in seen:
+        if not in_part:
+            raise ToolError(f"Read cell {shorten(cell_id)} first, with read_notebook and cell_ids.")
+        _require_read(context, notebook)
     cells = notebook.cells_around(cell_id)
-    cell = _find(cells, cell_id)
+    cell = find_cell(cells, cell_id)
     notebook.require_changeable(cell)
     if notebook is context.notebook and cell.id == context.notebook.prompt_id:
         raise ToolError("That cell holds the current prompt, so it stays as it is.")
-    if context.seen_cells[notebook.files, cell_id] != cell.source:
+    if in_part and not (context.values or cell.cell_type == "code"):
+        raise ToolError("That cell's text may hold data values, which are not shared. Leave it to the user.")
+    if not in_part and seen.get(cell.id) != cell.source:
         raise ToolError(f"Cell {cell_id} changed since you read it. Read it again, and keep those changes.")
+    if notebook is context.notebook:
+        cell = find_cell(cells := as_planned(context, cells), cell.id)
     return cells, cell
 
 
@@ -227,77 +285,11 @@ def _action(
     return Action(effect, title, detail, language, notebook.files, in_place=in_place, code=code)
 
 
-def _with_stale_cells(output: Output, stale: list[Cell], cells: list[Cell]) -> Output:
-    positions = {cell.id: position for position, cell in enumerate(cells, 1)}
-    stale = [cell for cell in stale if cell.execution_count][:_MAX_NAMED]
-    if not stale:
+def _with_stale_cells(output: Output, stale: list[str], cells: list[Cell]) -> Output:
+    names, ids = short_ids(cells), set(stale)
+    found = [(position, cell) for position, cell in enumerate(cells, 1) if cell.id in ids]
+    if not found:
         return output
-    for_user = ", ".join(f"{positions[cell.id]} ({shorten(cell.source, 30)})" for cell in stale)
-    output = output.noting(f"Later cells that depend on it are now stale: {', '.join(cell.id for cell in stale)}.")
+    for_user = some([f"{position} ({shorten(cell.source, 30)})" for position, cell in found], _MAX_NAMED)
+    output = output.noting(f"These cells are now stale: {some([names[cell.id] for _, cell in found], _MAX_NAMED)}.")
     return replace(output, findings=(*output.findings, f"Now stale: cell {for_user}"))
-
-
-def _outline(cells: Sequence[Cell], prompt_id: str, room: int) -> tuple[str, list[Cell]]:
-    """Every cell, with as much of its source as there is room for. Also returns the cells that are shown whole."""
-    shown_whole = []
-    for width in _OUTLINE_WIDTHS:
-        entries = [_outline_entry(cell, prompt_id, width) for cell in cells]
-        if sum(map(len, entries)) + len(entries) <= room:
-            shown_whole = [cell for cell in cells if _fits(cell, width)]
-            break
-    closing = f"[{count(len(cells), 'cell')}. Pass cell_ids for whole sources and outputs.]"
-    return "\n".join([*entries, closing]), shown_whole
-
-
-def _in_full(cells: Sequence[Cell], room: int, *, values: bool) -> tuple[str, list[Image], list[Cell]]:
-    """The cells' sources and outputs as text, their plots, and the cells that are shown whole."""
-    parts: list[str] = []
-    pictures: list[Image] = []
-    shown_whole = []
-    for position, cell in enumerate(cells):
-        text, images = read_outputs(cell.outputs, MAX_IMAGES - len(pictures)) if values else ("", [])
-        output = f"\nOutput:\n{clip(text, _MAX_OUTPUT)}" if text else ""
-        part = f"{_heading(cell, '')}\n{without_blobs(cell.source)}{output}"
-        room -= len(part) + 1
-        if parts and room < 0:
-            parts.append(f"[No room for {count(len(cells) - position, 'more cell')}, from {cell.id}. Ask again.]")
-            break
-        parts.append(part)
-        pictures += images
-        if without_blobs(cell.source) == cell.source:
-            shown_whole.append(cell)
-    return "\n".join(parts), pictures, shown_whole
-
-
-def _fits(cell: Cell, width: int) -> bool:
-    return len(cell.source) <= width and without_blobs(cell.source) == cell.source
-
-
-def _outline_entry(cell: Cell, prompt_id: str, width: int) -> str:
-    if _fits(cell, width):
-        return f"{_heading(cell, prompt_id)}\n{cell.source}"
-    source = without_blobs(cell.source)
-    start = source[:width] if width > 100 else shorten(source, width)
-    return f"{_heading(cell, prompt_id)}\n{start} […]"
-
-
-def _heading(cell: Cell, prompt_id: str) -> str:
-    facts = [cell.cell_type]
-    if cell.cell_type == "code":
-        facts.append(f"In[{cell.execution_count}]" if cell.execution_count else "not run")
-    if error := error_name(cell.outputs):
-        facts.append(f"failed with {error}")
-    elif plots := sum(any(kind.startswith("image/") for kind in out.get("data") or ()) for out in cell.outputs):
-        facts.append(count(plots, "plot"))
-    elif cell.outputs:
-        facts.append("has output")
-    if cell.by_agent:
-        facts.append("yours")
-    if cell.id == prompt_id:
-        facts.append("THE CURRENT PROMPT")
-    return f"--- cell {cell.id} ({', '.join(facts)})"
-
-
-def without_prose(cell: Cell) -> Cell:
-    """The cell as the model may see it when no values are shared. Markdown is withheld, since it quotes results."""
-    return cell if cell.cell_type == "code" else replace(cell, source=_WITHHELD_TEXT)

@@ -80,7 +80,7 @@ def _replaced(target: Path, file: TextFile, old: str, new: str, every: bool, mas
         old, new = (unicodedata.normalize("NFD", part) for part in (old, new))
     if old not in text:
         doubt = f" {file.doubt}".rstrip()
-        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{_nearest(old, text, mask)}")
+        raise ToolError(f"old_str was not found in {shown(target)}.{doubt}{nearest_line(old, text, mask)}")
     if not every and text.find(old) != text.rfind(old):
         matches = max(text.count(old), 2)  # `count` misses matches that overlap.
         raise ToolError(f"old_str is in {shown(target)} {matches} times. Add the lines around it, or set replace_all.")
@@ -125,7 +125,7 @@ def _is_faulty_notebook(file: TextFile) -> bool:
     return False
 
 
-def _nearest(old: str, text: str, mask: Callable[[str], str]) -> str:
+def nearest_line(old: str, text: str, mask: Callable[[str], str]) -> str:
     """Advice after a miss, quoting the line that is most like the first line of `old` that is not in the file."""
     lines = mask("\n".join(text.split("\n", _MAX_LINES_COMPARED)[:_MAX_LINES_COMPARED])).split("\n")
     present = set(lines)
@@ -133,7 +133,7 @@ def _nearest(old: str, text: str, mask: Callable[[str], str]) -> str:
     culprit = next((line for line in wanted if line not in present), wanted[0] if wanted else "")
     starts = [line[:200] for line in lines]
     if not (close := difflib.get_close_matches(culprit[:200], starts, n=1, cutoff=0.5)):
-        return " Read the file, and copy the text exactly."
+        return " Read it, and copy the text exactly."
     number = starts.index(close[0])
     line = lines[number][:500]
     unseen = ", ".join(f"U+{ord(c):04X}" for c in sorted(set(line) - set(old)) if c != "\t" and not c.isprintable())

@@ -1,24 +1,28 @@
 """Running tool calls: plan, decide, ask, record for undo, run, and redact the result. Needs no model."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Action, Checklist, Host, Question, ToolFinished, ToolStarted
 from ipy_agent.core.messages import INTERRUPTED, FinishedCall, Status, ToolCall, ToolResult
-from ipy_agent.core.text import bounded, clip
+from ipy_agent.core.text import bounded, clip, joined, some
+from ipy_agent.kernel.outputs import MAX_IMAGES
+from ipy_agent.kernel.user_modules import ReloadFailed, user_modules
 from ipy_agent.safety.permissions import Ask, Decision, Policy, Refuse, decide
-from ipy_agent.safety.redaction import WITHHELD, learn_secrets
+from ipy_agent.safety.redaction import WITHHELD, Redactor, learn_secrets
 from ipy_agent.safety.secrets import MASK
-from ipy_agent.tools.approvals import MAX_IN_ONE_QUESTION, Approvals, Plan
+from ipy_agent.tools.approvals import MAX_IN_ONE_QUESTION, Approvals, Plan, Step, actions_of
 from ipy_agent.tools.base import Context, Output, Steps, Tool, finish
 from ipy_agent.tools.text_files import SeenFiles
 
 _MAX_RESULT = 2_100_000  # characters that are kept, and searched for secrets. A command's output and its notes fit.
 _MAX_SEARCHED_FOR_PATHS = 100_000  # characters
+_LEAST_FOR_A_PART = 600  # characters of the result of one among the cells that a call runs
 _PATH_OF_A_MATCH = re.compile(r"^([^\s:]{4,500}):", re.MULTILINE)
 _AFTER_A_FAILURE = "Not run: an earlier call in this reply failed. Mend that, and send this again if it still fits."
 
@@ -32,9 +36,11 @@ class _NotRun(Exception):
 class _Batch:
     """The calls of one reply, while they run."""
 
+    calls: Sequence[ToolCall]
     approvals: Approvals
     tools: Mapping[str, Tool]
     has_failed: bool = False
+    parts: dict[Step, ToolCall] = field(default_factory=dict)  # those of the running call that are still to come
 
 
 @dataclass(frozen=True)
@@ -50,15 +56,31 @@ class Executor:
 
     def run_all(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> Iterator[FinishedCall]:
         """Run the calls of one reply in order, with one question for them all. After a failure, only reads run."""
-        batch = _Batch(Approvals(calls, lambda call: self._preview(call, tools)), tools)
-        for position in range(len(calls)):
-            finished = self._run(batch, position)
-            batch.has_failed |= finished.result.status == "failed"
-            yield finished
+        batch = _Batch(calls, Approvals(lambda call, pending: self._preview(call, tools, pending)), tools)
+        for position, call in enumerate(calls):
+            batch.parts = self._parts(batch, position)
+            limit = max(self.context.redactor.result_limit // len(batch.parts), _LEAST_FOR_A_PART)
+            is_split = (position, "") not in batch.parts
+            redactor = replace(self.context.redactor, result_limit=limit) if is_split else self.context.redactor
+            finished: dict[str, FinishedCall] = {}
+            while batch.parts and not (finished and batch.has_failed):
+                step = next(iter(batch.parts))
+                batch.approvals.calls.setdefault(step, batch.parts.pop(step))
+                finished[step[1]] = self._run(batch, step, redactor)
+                batch.has_failed |= finished[step[1]].result.status == "failed"
+            yield _joined(call, finished, [name for _, name in batch.parts]) if is_split else finished[""]
 
-    def _run(self, batch: _Batch, position: int) -> FinishedCall:
+    def _parts(self, batch: _Batch, position: int, pending: Sequence[Action] = ()) -> dict[Step, ToolCall]:
+        """The calls that this one stands for, or else itself. If splitting it fails, planning it will say why."""
+        call, parts = batch.calls[position], {}
+        with suppress(Exception):
+            parts = batch.tools[call.name].split(replace(self.context, pending=tuple(pending)), call.arguments)
+        split = {(position, name): replace(call, arguments=arguments) for name, arguments in parts.items()}
+        return split or {(position, ""): call}
+
+    def _run(self, batch: _Batch, step: Step, redactor: Redactor) -> FinishedCall:
         """Whatever happens becomes a result that is fit to send to the model. Only an interrupt is raised."""
-        context, frontend, call = self.context, self.context.frontend, batch.approvals.calls[position]
+        context, frontend, call = self.context, self.context.frontend, batch.approvals.calls[step]
         todos = tuple(context.todos)
         status: Status = "interrupted"
         output, is_shown = Output(INTERRUPTED), False
@@ -70,29 +92,31 @@ class Executor:
 
         try:
             frontend.tick()
-            steps, action = self._permitted(batch, position, show)
-            output = context.recorder.record(action, lambda: _perform(action, steps))
+            steps, action = self._permitted(batch, step, show)
+            output = context.recorder.record(action, lambda: _perform(context, action, steps))
             status = "failed" if output.failed else "ok"
         except _NotRun as stopped:
             status, output = stopped.status, stopped.output
+        except ReloadFailed as error:
+            status, output = "failed", Output(str(error), schema_text=error.without_values)
         except ToolError as error:
             status, output = "failed", Output.plain(str(error))
         except Exception as error:
             kind = f"{call.name} failed. {type(error).__name__}"
             status, output = "failed", Output(f"{kind}: {error}", schema_text=kind)
         finally:
-            if (review := batch.approvals.reviews.get(position)) and review.amendment:
+            if (review := batch.approvals.reviews.get(step)) and review.amendment:
                 output = replace(output, schema_text=output.schema_text or WITHHELD).headed(review.amendment)
                 output = replace(output, findings=("You edited this.", *output.findings))
             text = bounded(output.text, _MAX_RESULT)
             result = ToolResult(call.id, text, status, output.images, output.cell_id, output.paging_hint)
-            self._learn_secrets(batch.approvals.calls[position], result)
+            self._learn_secrets(batch.approvals.calls[step], result)
             if not is_shown:
                 show(None)
             frontend.show(ToolFinished(result, output.summary, output.findings))
         if todos != tuple(context.todos):
             frontend.show(Checklist(tuple(context.todos)))
-        return FinishedCall(call, context.redactor.result(result, output.schema_text), hash(result.text))
+        return FinishedCall(call, redactor.result(result, output.schema_text), hash(result.text))
 
     def for_subagent(self, frontend: Host) -> "Executor":
         """The same permissions and undo record, but the subagent must read files and cells for itself."""
@@ -121,15 +145,17 @@ class Executor:
             raise ToolError(
                 f"{MASK} stands for a value that you cannot see. Have the code read it from where it is kept."
             )
+        if action.effect == "code":
+            action = replace(action, beforehand=_reloads(self.context.pending))
         return steps, self.context.recorder.with_warnings(action, self.policy.paths)
 
-    def _permitted(self, batch: _Batch, position: int, show: Callable[[Action], None]) -> tuple[Steps, Action]:
+    def _permitted(self, batch: _Batch, step: Step, show: Callable[[Action], None]) -> tuple[Steps, Action]:
         """Plan the call, and ask if that is needed. Raises _NotRun if it may not run."""
         approvals = batch.approvals
-        if (review := approvals.reviews.get(position)) and review.refusal:
+        if (review := approvals.reviews.get(step)) and review.refusal:
             show(review.action)
             raise _NotRun("declined", review.refusal)
-        call = approvals.calls[position]
+        call = approvals.calls[step]
         steps, action = self._plan(call, batch.tools)
         show(action)
         if batch.has_failed and action.effect != "read":
@@ -138,21 +164,30 @@ class Executor:
             case Refuse(reason):
                 raise _NotRun("declined", Output(reason))
             case Ask() as ask if not (review and review.covers(action, ask.question.warning)):
-                self._ask(batch, position, action, ask)
-                if approvals.reviews[position].refusal or approvals.calls[position] is not call:
-                    return self._permitted(batch, position, show)
+                self._ask(batch, step, action, ask)
+                if approvals.reviews[step].refusal or approvals.calls[step] is not call:
+                    return self._permitted(batch, step, show)
         return steps, action
 
     def _decide(self, action: Action) -> Decision:
         return decide(action, self.policy, self.always_allowed | self.allowed_this_turn)
 
-    def _ask(self, batch: _Batch, position: int, action: Action, ask: Ask) -> None:
+    def _ask(self, batch: _Batch, step: Step, action: Action, ask: Ask) -> None:
         """Ask about this call, and about the later ones that have no answer yet."""
         approvals = batch.approvals
-        plans: dict[int, Plan] = {position: (action, ask)}
-        for later in range(position + 1, len(approvals.calls))[: MAX_IN_ONE_QUESTION - 1]:
-            if later not in approvals.reviews and not batch.has_failed:
-                plans[later] = approvals.plan(approvals.calls[later])
+        plans: dict[Step, Plan] = {step: (action, ask)}
+
+        def later_steps() -> Iterator[tuple[Step, ToolCall]]:
+            yield from batch.parts.items()
+            for position in range(step[0] + 1, len(batch.calls)):
+                yield from self._parts(batch, position, actions_of(plans.values())).items()
+
+        for later, call in () if batch.has_failed else later_steps():
+            if len(plans) == MAX_IN_ONE_QUESTION:
+                break
+            if later not in approvals.reviews:
+                approvals.calls[later] = call
+                plans[later] = self._preview(call, batch.tools, actions_of(plans.values()))
         answer = self.context.frontend.ask(approvals.question(plans))
         scopes = approvals.take(answer, plans)
         if answer.choice == "always":
@@ -162,9 +197,9 @@ class Executor:
         elif answer.choice == "nobody":
             self.unanswered.append(ask.question)
 
-    def _preview(self, call: ToolCall, tools: Mapping[str, Tool]) -> Plan:
+    def _preview(self, call: ToolCall, tools: Mapping[str, Tool], pending: Sequence[Action]) -> Plan:
         try:
-            action = self._plan(call, tools)[1]
+            action = replace(self, context=replace(self.context, pending=tuple(pending)))._plan(call, tools)[1]
         except Exception:  # The call is planned again when its turn comes, and fails then if it must.
             return None
         return action, self._decide(action)
@@ -179,7 +214,42 @@ class Executor:
         learn_secrets(secrets, context.shell, workspace, "\n".join(mentions), context.scratch.values)
 
 
-def _perform(action: Action, steps: Steps) -> Output:
+def _perform(context: Context, action: Action, steps: Steps) -> Output:
     """An interrupt can stop reading and Python code anywhere. It stops a file change or a command only at a tick."""
     with interrupts.stoppable() if action.effect in ("read", "code") else nullcontext():
-        return finish(steps)
+        if action.effect != "code":
+            return finish(steps)
+        reloaded = context.recorder.modules.reload_edited()
+        broken = [known.file.name for known in user_modules.watched.values() if known.is_broken]
+        try:
+            output = finish(steps)
+        finally:
+            context.recorder.modules.note_imports()
+    notes = [f"Reloaded {joined(reloaded)} first, since it had been edited."] if reloaded else []
+    notes += [f"{name} would not reload, and still has its old code." for name in broken]
+    return replace(output.noting(" ".join(notes)), findings=(*output.findings, *notes))
+
+
+def _reloads(pending: Sequence[Action]) -> str:
+    """Reloading runs a module's code, so the question says so, at the first step that will do it."""
+    since_code = list(itertools.takewhile(lambda action: action.effect != "code", reversed(pending)))
+    changing = {path for action in since_code if action.effect == "edit" for path in action.paths}
+    if len(since_code) < len(pending) and not changing:
+        return ""
+    files = [user_modules.watched[name].file.name for name in user_modules.edited(changing)]
+    return f"First reloads {some(files, 10)}, to run the edited code." if files else ""
+
+
+def _joined(call: ToolCall, parts: Mapping[str, FinishedCall], not_run: Sequence[str]) -> FinishedCall:
+    """One result for a call that stood for several."""
+    results = [part.result for part in parts.values()]
+    lines = [f"--- {name}\n{part.result.text}" for name, part in parts.items()]
+    if not_run:
+        lines.append(f"[Not run, after the failure: {some(not_run, 30)}.]")
+    statuses = [result.status for result in results]
+    status: Status = "failed" if "failed" in statuses else "ok" if "ok" in statuses else statuses[0]
+    images = tuple(image for result in results for image in result.images)
+    if len(images) > MAX_IMAGES:
+        lines.append(f"[Only the last {MAX_IMAGES} images are attached. read_notebook gives the others.]")
+    result = ToolResult(call.id, "\n".join(lines), status, images[-MAX_IMAGES:], results[-1].cell_id)
+    return FinishedCall(call, result, hash(tuple(part.output_hash for part in parts.values())))

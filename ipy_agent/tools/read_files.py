@@ -21,7 +21,7 @@ from ipy_agent.core.text import count, lines_of, size, some
 from ipy_agent.kernel.outputs import prepare_image
 from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.tools.base import Context, Output, Steps
-from ipy_agent.tools.cells import read_notebook
+from ipy_agent.tools.read_cells import read_notebook
 from ipy_agent.tools.text_files import (
     BLOCK,
     MAX_LINE,

@@ -18,6 +18,7 @@ from ipy_agent.core import interrupts, log_filter, magic_syntax
 from ipy_agent.core.errors import AgentError
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.shell import Shell, find_shell, in_kernel
+from ipy_agent.kernel.user_modules import user_modules
 from ipy_agent.notebook import run_all
 from ipy_agent.notebook.page_link import PROTOCOL, page_link
 from ipy_agent.settings import split_options
@@ -75,6 +76,7 @@ def load(shell: Shell) -> None:
     transformers.cleanup_transforms.insert(0, run_all.current_source)
     cell_history.start(shell)
     shell.events.register("post_run_cell", _learn_secrets)
+    shell.events.register("post_run_cell", user_modules.notice_imports)
     transformers.token_transformers.append(_LineMagicTransformer)
     # Creating a prefilter checker also registers it.
     _NoAutomagic(shell=shell, prefilter_manager=shell.prefilter_manager)  # type: ignore[no-untyped-call]
@@ -123,6 +125,7 @@ def unload(shell: Shell) -> None:
     transformers.cleanup_transforms.remove(run_all.current_source)
     cell_history.stop(shell)
     shell.events.unregister("post_run_cell", _learn_secrets)
+    shell.events.unregister("post_run_cell", user_modules.notice_imports)
     transformers.token_transformers.remove(_LineMagicTransformer)
     for checker in list(shell.prefilter_manager.checkers):
         if isinstance(checker, _NoAutomagic):

@@ -33,8 +33,11 @@ class CellRecord:
 
     def differences(self) -> list[Difference]:
         found = []
+        moved = {(before.notebook, before.id) for before, _ in self.changes if before.is_move}
         for before, after in self._net_changes():
             if before.source == after:
+                if after is not None and (before.notebook, before.id) in moved:
+                    found.append(Difference(f"cell {_name(before, after)}", "moved", kind="moved"))
                 continue
             name, lines = f"cell {_name(before, after)}", diff(before.source or "", after or "")
             if before.source is None:

@@ -43,7 +43,7 @@ class Reverted:
 
 @dataclass
 class Entry:
-    """One turn. `records` are by kind: "cells", "files", "variables", "settings", "folder" and "conversation"."""
+    """One turn. `records` are by kind: those of `Recorder.by_kind`, and "conversation"."""
 
     prompt: str
     cell_id: str  # the cell that holds the prompt, if one does

@@ -8,12 +8,14 @@ from pathlib import Path
 from ipy_agent.core.events import Action, Host, T
 from ipy_agent.core.fileio import state_fault
 from ipy_agent.kernel.effects import only_reads_files
+from ipy_agent.kernel.user_modules import user_modules
 from ipy_agent.safety.paths import PathRules
 from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.files.named_paths import NamedPaths, named_paths, writes_only_named_files
 from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.global_state import FolderRecord, GlobalStateRecord
 from ipy_agent.undo.journal import Record
+from ipy_agent.undo.modules import ModuleRecord
 from ipy_agent.undo.variables import VariableRecord
 
 
@@ -24,6 +26,7 @@ class Recorder:
     cells: CellRecord
     files: FileRecord
     variables: VariableRecord  # The tools that run code take its steps themselves, since they report the changes.
+    modules: ModuleRecord
     frontend: Host
     open_notebooks: set[Path]  # Jupyter saves these files whenever it likes, so they are recorded as cells instead.
     namespace: Callable[[], Mapping[str, object]]  # the variables that the agent's code sees
@@ -39,6 +42,7 @@ class Recorder:
             "cells": self.cells,
             "files": self.files,
             "variables": self.variables,
+            "modules": self.modules,
             "settings": self.settings,
             "folder": self.folder,
         }
@@ -78,7 +82,8 @@ class Recorder:
             return perform()
 
     def _record_code(self, action: Action, perform: Callable[[], T]) -> T:
-        if self._writes_no_file(action):  # A scan of the workspace can cost more than the code itself.
+        # A scan of the workspace can cost more than the code itself. A module that is reloaded may do anything.
+        if self._writes_no_file(action) and not user_modules.edited():
             with self.settings.step(action.code, plain=True):
                 return perform()
         with self._files_step(action), self.settings.step(action.code), self.folder.step():

@@ -20,6 +20,7 @@ from ipy_agent.undo.cells import CellRecord, CurrentNotebook
 from ipy_agent.undo.files.record import FileKeeper
 from ipy_agent.undo.global_state import never_stranded
 from ipy_agent.undo.journal import Entry, Journal, Outcome, agrees_to_take_back
+from ipy_agent.undo.modules import ModuleRecord
 from ipy_agent.undo.recorder import Recorder
 from ipy_agent.undo.variables import VariableKeeper
 
@@ -45,6 +46,7 @@ class UndoHistory:
             CellRecord(self._current, notebook.changes),
             self._files().record(),
             self._variables.record(),
+            ModuleRecord(shell),
             frontend,
             open_notebooks={*notebook.own_files, *notebook.other_files},
             namespace=lambda: shell.user_ns | scratch.values,
@@ -146,7 +148,7 @@ def _turn_summary(found: dict[str, list[Difference]]) -> str:
     sentences = []
     things = [(noun, item) for kind, noun in _NOUNS.items() for item in found[kind]]
     things = [("folder" if noun == "file" and item.name.endswith("/") else noun, item) for noun, item in things]
-    for change in ("added", "changed", "removed"):
+    for change in ("added", "changed", "moved", "removed"):
         numbers = Counter(noun for noun, item in things if item.kind == change)
         if tallies := [count(number, noun) for noun, number in numbers.items()]:
             sentences.append(f"{change.capitalize()} {joined(tallies)}.")

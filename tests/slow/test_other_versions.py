@@ -8,6 +8,7 @@ OLDER = ["ipython==8.18.*", "ipykernel==6.29.*", "pandas==2.*", "jupyterlab==4.2
 FOR_TESTS = ["pytest", "pytest-timeout", "pytest-xdist", "playwright", "matplotlib", "nbconvert", "openai", "tqdm"]
 EVERY_TEST_ON_TWO_CORES = ["-m", "slow or not slow", "-n", "2", "--dist", "loadfile"]
 IN_THE_PAGE = [
+    "tests/browser/test_rework.py::test_six_cells_move_in_one_call_with_their_outputs_and_undo_moves_them_back",
     "tests/browser/test_dock.py::test_one_click_reaches_the_first_prompt_and_buttons_ask_about_cells_and_mend_them",
     "tests/browser/test_questions.py::test_nine_calls_take_one_click_and_the_turn_folds_to_a_line_with_undo",
     "tests/browser/test_survival.py::test_a_double_run_is_one_turn_with_its_question_in_view",
@@ -23,6 +24,8 @@ TESTS = [
     "tests/tools/test_everyday_tasks.py",
     "tests/undo/test_undo_redo.py",
     "tests/tools/test_cells.py",
+    "tests/tools/test_stale_cells.py",
+    "tests/kernel/test_user_modules.py",
     "tests/kernel/test_scratch.py",
     "tests/ui/test_magic.py",
 ]

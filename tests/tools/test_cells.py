@@ -9,7 +9,7 @@ import pytest
 
 from ipy_agent.notebook.markdown import inert
 from tests.support.lab import write_notebook
-from tests.support.model_server import calls, says
+from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
 
@@ -59,7 +59,8 @@ def test_plots_in_a_notebook_go_as_images_or_placeholders_and_never_as_text(use,
     shutil.copy(shared_data / "notebooks" / "lectures" / "Lecture-3-Scipy.ipynb", tmp_path / "a.ipynb")
     with_plots = re.findall(r"--- cell (\S+) \(.*plot", use("read_file", path="a.ipynb").text)
     assert len(with_plots) >= 10
-    result = use("read_notebook", path="a.ipynb", cell_ids=with_plots)
+    assert not use("read_notebook", path="a.ipynb", cell_ids=with_plots).images
+    result = use("read_notebook", path="a.ipynb", cell_ids=with_plots, images=True)
     assert len(result.images) == 4
     assert not any("iVBOR" in result.text for result in server.requests[-1].results)
 
@@ -298,3 +299,43 @@ def test_a_change_to_one_half_of_a_jupytext_pair_is_said(
 def test_a_script_is_no_pair_for_having_a_notebooks_name(use, tmp_path):
     write_notebook(tmp_path / "a.ipynb", ["x = 1"])
     assert use("write_file", path="a.py", content="x = 1").text == "Created a.py."
+
+
+def closed_notebook(*cells):
+    nbformat.write(nbformat.v4.new_notebook(cells=list(cells)), "n.ipynb")
+
+
+def test_a_long_stored_output_can_be_read_to_its_end(use):
+    text = "".join(f"row {number}\n" for number in range(1500))
+    output = nbformat.v4.new_output("stream", text=text)
+    closed_notebook(*(nbformat.v4.new_code_cell("x", id=name, outputs=[output]) for name in ("one", "two")))
+    assert "read this cell alone" in use("read_notebook", path="n.ipynb", cell_ids=["one", "two"]).text
+    assert text.strip() in use("read_notebook", path="n.ipynb", cell_ids=["one"]).text
+
+
+def test_in_a_closed_notebook_cells_are_moved_edited_in_part_and_placed_by_short_ids(use, agent, server):
+    ids = [f"{letter * 8}-0000-0000-0000-000000000000" for letter in "abc"]
+    output = nbformat.v4.new_output("stream", text="kept")
+    closed_notebook(*(nbformat.v4.new_code_cell(f"{name[0]} = 1 + 1", id=name, outputs=[output]) for name in ids))
+    before = nbformat.read("n.ipynb", 4).cells
+    assert "Read n.ipynb first" in use("move_cells", path="n.ipynb", cell_ids=["cccc"], after="top").text
+    assert "--- cell aaaaaaaa (" in use("read_notebook", path="n.ipynb").text
+    assert "not among them" in use("move_cells", path="n.ipynb", cell_ids=["cccc"], after="cccc").text
+    use("move_cells", path="n.ipynb", cell_ids=["cccc", "aaaa"], after="bbbb")
+    assert nbformat.read("n.ipynb", 4).cells == [before[1], before[2], before[0]]
+
+    for old, advice in [("1", "2 times"), ("b = 1+1", "The nearest is line 1"), ("", "Give either")]:
+        assert advice in use("edit_cell", path="n.ipynb", cell_id="bbbb", old_str=old, new_str="2").text
+    use("edit_cell", path="n.ipynb", cell_id="bbbb", old_str=" + 1", new_str="")
+    inserts = [{"source": "x", "after": "bbbb"}, {"source": "y"}]
+    server.script(reply(calls=[("insert_cell", {"path": "n.ipynb", **each}) for each in inserts]), says("Done."))
+    agent.ask("Go.")
+    assert [cell.source for cell in nbformat.read("n.ipynb", 4).cells][:4] == ["b = 1", "x", "y", "c = 1 + 1"]
+
+
+def test_two_edits_of_one_cell_in_a_reply_take_one_question(use, agent, server):
+    cell_id = re.search(r"cell (\w+)", use("insert_cell", source="a, b = 1, 2").text)[1]
+    edits = [{"old_str": "1", "new_str": "3", "run": False}, {"old_str": "3, 2", "new_str": "3, 4"}]
+    server.script(reply(calls=[("edit_cell", {"cell_id": cell_id, **each}) for each in edits]), says("Done."))
+    assert len(say(agent, "--mode ask Go.", answers="y").questions) == 1
+    assert agent.parent.user_ns["b"] == 4

@@ -97,6 +97,26 @@ def named_in_notebook(sources: list[str], namespace: Mapping[str, object], folde
     return finder.found
 
 
+def files_named(source: str, namespace: Mapping[str, object], folder: Path) -> tuple[frozenset[str], frozenset[str]]:
+    """The files that a cell passes to a call and so may read, and those that it plainly writes over."""
+    finder, texts = _PathFinder(namespace, str(folder), ran=True), set[str]()
+    if (tree := parse_cell(source)) is None:
+        return frozenset(), frozenset()
+    with suppress(RecursionError):
+        finder.read_commands("", source)
+        finder.read_tree(tree, namespace)
+        values = _Evaluator(tree, namespace, str(folder), ran=True)
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            owner = _name_and_owner(call)[1]
+            for argument in filter(None, [owner, *call.args, *(keyword.value for keyword in call.keywords)]):
+                texts.update(_text(item) for value in values.of(argument) for item in (value, *_items(value)))
+    texts = {text for text in texts if _UNKNOWN not in text and len(text) <= _MAX_PATH_LENGTH}
+    texts |= {word for text in texts if " " in text for word in _FILE_IN_TEXT.findall(text)}  # in SQL, or a magic
+    paths = (os.path.join(folder, os.path.expanduser(text)) for text in sorted(texts)[:_MAX_VALUES])
+    written = frozenset(finder.found.overwritten)
+    return frozenset(os.path.realpath(path) for path in paths if os.path.isfile(path)) - written, written
+
+
 def writes_only_named_files(code: str, namespace: Mapping[str, object]) -> bool:
     """Whether the code plainly writes nothing but files of fixed names, so that the workspace need not be scanned."""
     if len(code) > _MAX_PLAIN_CODE or (tree := parse_cell(code)) is None:

@@ -39,7 +39,10 @@ export function operations(tracker, own, serverRoot) {
       const active = insertionPoint(panelFor());
       const { cells } = panelFor().model.sharedModel;
       const above = cells.some((cell) => cell.getId() === prompt) ? idsAbove(cells, prompt) : undefined;
-      return { path: context.path, root: serverRoot, others, active, above };
+      const { content } = panelFor();
+      const chosen = content.widgets.filter((cell) => hasChosenACell(panelFor()) && content.isSelectedOrActive(cell));
+      const selected = chosen.filter((cell) => !panelOutputs(cell.model).length).map((cell) => cell.model.id);
+      return { path: context.path, root: serverRoot, others, active, above, selected };
     },
 
     ping() {},
@@ -54,10 +57,10 @@ export function operations(tracker, own, serverRoot) {
     },
 
     /**
-     * Insert, change or (with no `cell`) delete a cell. A new cell goes below the first of `above` that exists.
+     * Insert, change, `move` or (with no `cell`) delete a cell. It goes below the first of `above` that exists.
      * `again` marks a change that an earlier page may have made. It keeps any outputs that were saved from the same run.
      */
-    put({ path, id, expected, cell, above, show, again }) {
+    put({ path, id, expected, cell, above, move, show, again }) {
       const panel = panelFor(path);
       const notebook = panel.model.sharedModel;
       const found = notebook.cells.find((other) => other.getId() === id);
@@ -67,6 +70,12 @@ export function operations(tracker, own, serverRoot) {
       }
       let { index, before } = check(panel, id, expected);
       if (own && !path) own.hasUnsavedTurn = true;
+      if (move) {
+        const to = placeBelow(above, notebook.cells.filter((other) => other !== found));
+        if (to !== index) panel.content.moveCell(index, to);
+        if (show) scrollToCell(panel, id);
+        return { ...before, cell: { source: expected } };
+      }
       if (index >= 0) {
         const present = notebook.cells[index];
         const guard = cell ? "editable" : "deletable";
@@ -75,9 +84,7 @@ export function operations(tracker, own, serverRoot) {
         if (!cell) notebook.deleteCell(index);
         else if (!isSaved) update(panel.model.cells.get(index), cell);
       } else {
-        const ids = notebook.cells.map((other) => other.getId());
-        const anchor = above.find((other) => ids.includes(other));
-        index = anchor ? ids.indexOf(anchor) + 1 : above.length ? ids.length : 0;
+        index = placeBelow(above, notebook.cells);
         insertCell(panel, index, { ...cell, id });
       }
       if (cell && show) scrollToCell(panel, id);
@@ -183,6 +190,13 @@ export function addCodeCell(panel, source) {
   const metadata = { trusted: true, ipy_agent: { version: 1, author: "agent" } };
   insertCell(panel, index, { cell_type: "code", source, metadata });
   requestAnimationFrame(() => panel.content.scrollToItem(index, "auto").catch(() => {}));
+}
+
+/** The index below the first of the ids `above` that is among `cells`. With none given it is the top, else the end. */
+function placeBelow(above, cells) {
+  const ids = cells.map((cell) => cell.getId());
+  const anchor = above.find((other) => ids.includes(other));
+  return anchor ? ids.indexOf(anchor) + 1 : above.length ? ids.length : 0;
 }
 
 /** The ids of the cells above this one, nearest first. */
