@@ -169,6 +169,7 @@ class ToolFinished:
     result: ToolResult
     summary: str = ""
     findings: tuple[str, ...] = ()  # such as what it did to the data
+    is_withheld: bool = False  # the model gets none of the result's values or images
 
 
 @dataclass(frozen=True)

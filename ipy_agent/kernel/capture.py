@@ -2,10 +2,10 @@
 
 import base64
 import io
+import os
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -16,8 +16,9 @@ from weakref import WeakSet
 from ipy_agent.core import interrupts, log_filter
 from ipy_agent.core.text import BoundedText
 from ipy_agent.kernel import compat
-from ipy_agent.kernel.outputs import format_frames
+from ipy_agent.kernel.outputs import format_error
 from ipy_agent.kernel.shell import Shell, patched
+from ipy_agent.kernel.widgets import output_widgets_in_use
 
 CellOutput = dict[str, Any]
 
@@ -31,6 +32,8 @@ class Capture:
     """Records what the agent's code shows, and leaves out what the user's threads and tasks print meanwhile.
 
     A traceback begins at the first frame whose file name passes `starts_traceback`.
+    Besides the fields of a notebook's outputs, one may have `exit_code` (it reports a `!command` that failed),
+    `is_elsewhere` (it updates an earlier cell's display) and `widget` (the Output widget that shows it).
     With `on_text`, nothing reaches the screen, and text is handed to that function as it comes.
     """
 
@@ -43,7 +46,9 @@ class Capture:
         self._on_text = on_text
         self._outputs: list[CellOutput] = []
         self._dropped = 0
-        self._clear_on_next = False
+        self._clear_on_next: set[str] = set()  # the areas to clear: a widget's id, or "" for the cell itself
+        self._widgets: list[str] = []
+        self._process = os.getpid()
         self._runner = threading.current_thread()
         self._users_threads: WeakSet[threading.Thread] = WeakSet()
         self._token = object()  # Not `self`: a long-lived task would keep the outputs alive.
@@ -68,18 +73,20 @@ class Capture:
             (shell.display_pub, "clear_output", self._record_clear),
             (hook, "write_format_data", self._record_display),
             (hook, "write_output_prompt", lambda: None),
+            (shell, "showtraceback", self._record_current_error),  # It prints an exception group as plain text.
         ]
         with ExitStack() as stack:
             stack.callback(_owner.reset, _owner.set(self._token))
             stack.enter_context(log_filter.users_code())
             stack.enter_context(patched(self, "_active", True))
             stack.enter_context(self._noting_new_threads())
+            self._widgets = stack.enter_context(output_widgets_in_use(shell))
+            stack.enter_context(compat.watching_forks(shell, self._record_message))
             for target, name, record in taps:
                 stack.enter_context(patched(target, name, partial(self._tap, getattr(target, name), record)))
             show_traceback = partial(self._tap, compat.traceback_display(shell), self._record_traceback)
             stack.enter_context(compat.showing_tracebacks(shell, show_traceback))
-            # In a terminal, `!command` would otherwise bypass sys.stdout.
-            stack.enter_context(patched(shell, "system", shell.system_piped))
+            stack.enter_context(patched(shell, "system", self._run_command))
             yield
             if may_write_descriptors and any(watchers):
                 self._wait_for_descriptors()
@@ -92,9 +99,9 @@ class Capture:
         return outputs
 
     def add(self, output: CellOutput) -> None:
-        if self._clear_on_next:
+        if self._area in self._clear_on_next:
             self._record_clear()
-        self._outputs.append(output)
+        self._outputs.append(output | {"widget": self._area} if self._area else output)
         if len(self._outputs) > _MAX_OUTPUTS:
             del self._outputs[_MAX_OUTPUTS // 2]
             self._dropped += 1
@@ -103,13 +110,29 @@ class Capture:
         """Record `error` with a plain traceback. If it is already the last error recorded, it moves to the end."""
         if id(error) == self._last_error[0]:
             self._outputs = [output for output in self._outputs if output is not self._last_error[1]]
-        frames = list(traceback.extract_tb(error.__traceback__))
-        start = next((i for i, frame in enumerate(frames) if self._starts_traceback(frame.filename)), len(frames))
-        place = format_frames(frames[start:])
-        text = "".join([place, *traceback.format_exception_only(error)]).splitlines()
-        output = {"output_type": "error", "ename": type(error).__name__, "traceback": text, "frames": place}
-        self._last_error = id(error), output
-        self.add(output)
+        text, place = format_error(error, self._starts_traceback)
+        name = type(error).__name__
+        self.add({"output_type": "error", "ename": name, "traceback": text.splitlines(), "frames": place})
+        self._last_error = id(error), self._outputs[-1]
+
+    @property
+    def _area(self) -> str:
+        return "".join(self._widgets[-1:])
+
+    def _run_command(self, command: str) -> None:
+        """Runs `!command` through sys.stdout, which a terminal would bypass, and records a status that is not 0."""
+        shell = self._shell
+        expanded = shell.var_expand(command, depth=1)  # IPython would look for `$name` in this frame.
+
+        def keep(*_: object, **__: object) -> str:
+            restore.close()
+            return str(expanded)
+
+        with ExitStack() as restore:
+            restore.enter_context(patched(shell, "var_expand", keep))
+            shell.system_piped(command)
+        if (status := shell.user_ns.get("_exit_code")) and isinstance(status, int) and self._is_captured():
+            self.add({"output_type": "stream", "text": f"[exit code {status}]", "exit_code": status})
 
     def _tap(self, original: Callable[..., Any], record: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         """Stands in for a method that shows output: records the call, then passes it on."""
@@ -140,7 +163,8 @@ class Capture:
 
     def _is_captured(self) -> bool:
         """Whether the caller is the agent's code. During an `await`, the user's tasks run on the same thread."""
-        if not self._active:  # The code may have kept a reference to a patched method.
+        # The code may have kept a reference to a patched method. A fork's output comes back as a message.
+        if not self._active or os.getpid() != self._process:
             return False
         return _owner.get() is self._token or threading.current_thread() not in self._users_threads
 
@@ -148,9 +172,13 @@ class Capture:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         self._writes += 1
-        if self._clear_on_next or not self._outputs or "text" not in self._outputs[-1]:
-            self.add({"output_type": "stream", "text": BoundedText()})
-        self._outputs[-1]["text"].add(text)
+        if not text:
+            return
+        area, last = self._area, self._outputs[-1] if self._outputs else {}
+        kept = last.get("text")
+        if area in self._clear_on_next or not isinstance(kept, BoundedText) or last.get("widget", "") != area:
+            self.add({"output_type": "stream", "text": (kept := BoundedText())})
+        kept.add(text)
         if self._on_text and threading.current_thread() is self._runner:
             self._on_text(text)
 
@@ -159,9 +187,25 @@ class Capture:
         if not options.get("update"):
             self.add({"output_type": "display_data", "data": data, "display_id": display_id})
             return
-        for output in self._outputs:
-            if output.get("display_id") == display_id:
-                output["data"] = data
+        updated = [output for output in self._outputs if output.get("display_id") == display_id]
+        for output in updated:
+            output["data"] = data
+        if not updated:
+            self.add({"output_type": "display_data", "data": data, "display_id": display_id, "is_elsewhere": True})
+
+    def _record_message(self, kind: str, content: dict[str, Any]) -> bool:
+        """Records what a forked process sent to the page. Returns whether the page is to get it."""
+        if kind == "stream":
+            self._record_text(content["text"])
+        elif kind in ("display_data", "update_display_data"):
+            self._record_display(content["data"], transient=content.get("transient"), update=kind != "display_data")
+        else:
+            return True
+        return self._on_text is None
+
+    def _record_current_error(self, exc_tuple: tuple[object, ...] | None = None, *_: Any, **__: Any) -> None:
+        error = exc_tuple[1] if exc_tuple else sys.exception() or getattr(sys, "last_value", None)
+        self._record_traceback(None, error, None)
 
     def _record_traceback(self, _kind: object, error: object, _lines: object) -> None:
         """Catches the errors that IPython shows and does not raise, as from a `__repr__`, a plot or `%run`."""
@@ -169,17 +213,21 @@ class Capture:
             self.add_error(error)
 
     def _record_clear(self, wait: bool = False) -> None:
-        self._clear_on_next = wait
-        if not wait:
-            self._outputs.clear()
-            self._dropped = 0
+        area = self._area
+        if wait:
+            self._clear_on_next.add(area)
+            return
+        self._clear_on_next.discard(area)
+        # Clearing the cell also removes its widgets. A command's status is on no screen, so it stays.
+        self._outputs = [o for o in self._outputs if "exit_code" in o or (area and o.get("widget") != area)]
+        self._dropped = self._dropped if area else 0
 
     def _wait_for_descriptors(self) -> None:
-        """Output written straight to a file descriptor arrives late: wait until it goes quiet."""
+        """Output written straight to a file descriptor, or by a fork, arrives late: wait until it goes quiet."""
         for _ in range(50):
             writes = self._writes
             time.sleep(0.004)
-            if writes == self._writes:
+            if writes == self._writes and not compat.output_is_on_its_way(self._shell):
                 return
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import sys
 import threading
 import traceback
@@ -26,6 +27,48 @@ COUNTS_AFTERWARDS = IPython.version_info < (9, 7)
 def descriptor_watcher(stream: object) -> threading.Thread | None:
     """The thread that forwards what C code and child processes write straight to the file descriptor."""
     return getattr(stream, "watch_fd_thread", None)
+
+
+def output_is_on_its_way(shell: Shell) -> bool:
+    """Whether a watched descriptor holds unread text. Also lets the IOPub thread take what forks have sent."""
+    pipes = select.poll()
+    for stream in (sys.stdout, sys.stderr):
+        if descriptor_watcher(stream):
+            pipes.register(stream._fid, select.POLLIN)  # type: ignore[union-attr]
+    if in_kernel(shell):
+        served = threading.Event()
+        shell.kernel.iopub_thread.schedule(served.set)
+        served.wait(0.1)
+    return any(event & select.POLLIN for _, event in pipes.poll(0))
+
+
+@contextmanager
+def watching_forks(shell: Shell, take: Callable[[str, dict[str, Any]], bool]) -> Iterator[None]:
+    """Pass `take` the type and content of each message that a forked process sends to the running cell.
+
+    It is called on the IOPub thread, and the page gets the message only if it returns True.
+    """
+    if not in_kernel(shell) or not (publisher := getattr(shell.kernel, "iopub_thread", None)):
+        yield
+        return
+    session, send, process = shell.kernel.session, publisher.send_multipart, os.getpid()
+    request = shell.display_pub.parent_header.get("msg_id")
+
+    def relay(parts: list[Any], *rest: Any, **named: Any) -> None:
+        # The kernel's own messages come this way too. Only a fork's come from the handler of its pipe.
+        if sys._getframe(1).f_code.co_name == "_handle_pipe_msg" and os.getpid() == process:
+            header, parent, _, content = map(session.unpack, session.feed_identities(parts)[1][1:5])
+            if parent.get("msg_id") == request and not take(header["msg_type"], content):
+                return
+        send(parts, *rest, **named)
+
+    with patched(publisher, "send_multipart", relay):
+        yield
+
+
+def is_last_output(shell: Shell, value: object) -> bool:
+    """Whether `value` is what IPython itself last bound to `_`."""
+    return value is shell.displayhook._
 
 
 def publishing_at_once(shell: Shell) -> AbstractContextManager[None]:

@@ -15,6 +15,7 @@ from ipy_agent.kernel import compat
 from ipy_agent.kernel.capture import Capture, CellOutput, catching_figures
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.effects import effects_of
+from ipy_agent.kernel.shared_area import SharedArea
 from ipy_agent.kernel.shell import Shell, in_kernel, patched
 
 T = TypeVar("T")
@@ -83,7 +84,8 @@ def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:
         # papermill fails a notebook for any error output, even one that the agent went on to mend.
         print("\n".join(lines), file=sys.stderr if in_kernel(shell) else sys.stdout)
 
-    with compat.showing_tracebacks(shell, show_as_text):
+    own_area = SharedArea(shell).active() if in_kernel(shell) else nullcontext()
+    with compat.showing_tracebacks(shell, show_as_text), own_area:
         return run_cell(shell, source, cell_id)
 
 

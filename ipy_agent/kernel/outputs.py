@@ -5,18 +5,25 @@ import io
 import json
 import re
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
-from traceback import FrameSummary
+from traceback import FrameSummary, extract_tb, format_exception_only
 from typing import Any, cast
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.messages import Image
-from ipy_agent.core.text import as_on_screen
+from ipy_agent.core.text import as_on_screen, bounded
+from ipy_agent.kernel.chart_text import chart_text, charts_in_script
+from ipy_agent.kernel.html_text import html_text
+from ipy_agent.kernel.widgets import WIDGET_VIEW, widget_outputs
 
 MAX_IMAGES = 4
 _MAX_STORED = 1_000_000
 _MAX_FRAMES = 8
+_MAX_ERRORS = 20  # of one traceback: its causes, and the members of its groups
+_MAX_WIDGET_DEPTH = 4
+_MAX_CAPTION = 2000
 # An image stays in the conversation for good, so it must be within the limits of every provider.
 _MAX_SIDE = 1568
 _MAX_BYTES = 1_000_000
@@ -25,8 +32,10 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 _LIBRARY_FOLDER = re.compile(r".*[/\\](site|dist)-packages[/\\]")
 _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _DATA_URL = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]{40,}")
-_DEFAULT_REPR = re.compile(r"<[\w.]+ (object|at 0x\w+)>|<IPython\.[\w.]+.*>|")
-_TAG = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_INLINE_PICTURE = re.compile(r"""<img\b[^<>]{0,500}?src=["']data:image/(?:png|jpeg|gif|webp);base64,([^"']+)""")
+# Plain text that only names the object, for a front end that cannot draw it.
+_PLACEHOLDER = re.compile(r"<[^\n]*>|<[^\n]* object>\n.*|[\w.]+\(\.\.\.\)|", re.DOTALL)
+_OUR_TYPES = "application/vnd.ipy-agent."
 
 
 def without_blobs(text: str) -> str:
@@ -43,6 +52,8 @@ def without_values(outputs: Iterable[Mapping[str, Any]]) -> str:
     for output in outputs:
         if output["output_type"] == "error":
             parts.append(f"{output.get('frames', '')}{output['ename']} (its message is withheld)")
+        elif "exit_code" in output:
+            parts.append(output["text"])
         else:
             is_plot = any(kind.startswith("image/") for kind in output.get("data") or ())
             parts.append(f"[{'A plot' if is_plot else 'Output'} that only the user can see.]")
@@ -53,6 +64,8 @@ def for_notebook(outputs: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Captured outputs as a notebook stores them. Empty if they are too large to keep for a whole turn."""
     stored: list[dict[str, Any]] = []
     for output in outputs:
+        if "exit_code" in output or output.get("is_elsewhere"):
+            continue
         if output["output_type"] == "stream":
             stored.append({"output_type": "stream", "name": "stdout", "text": output["text"]})
         elif output["output_type"] == "error":
@@ -70,47 +83,116 @@ def read_outputs(outputs: Iterable[Mapping[str, Any]], max_images: int = MAX_IMA
     """The text and the images of outputs, whether just captured or stored in a notebook."""
     parts: list[str] = []
     pictures: list[Image] = []
-    for output in outputs:
+
+    def attach(encoded: bytes | str | list[str]) -> str:
+        if len(pictures) >= max_images:
+            return "[image, not sent]"
+        try:
+            raw = encoded if isinstance(encoded, bytes) else base64.b64decode(_joined(encoded))
+            pictures.append(prepare_image(raw))
+        except (ToolError, ValueError) as error:
+            return f"[image, not sent: {error}]"
+        return "[image]"
+
+    for output in _with_widgets_opened(outputs):
         data = output.get("data") or {}
-        kind = next((kind for kind in _PICTURE_TYPES if kind in data), None)
+        if output.get("is_elsewhere"):
+            parts.append("[An earlier display now shows:]")
         if output["output_type"] == "stream":
             parts.append(_joined(output["text"]))
         elif output["output_type"] == "error":
             parts.append("\n".join(output["traceback"]) or f"{output['ename']}: {output.get('evalue', '')}")
-        elif kind is None:
-            parts.append(text_of_display(data))
-        elif len(pictures) >= max_images:
-            parts.append("[image, not sent]")
+        elif kind := next((kind for kind in _PICTURE_TYPES if kind in data), None):
+            parts += [attach(data[kind]), bounded(_plain_text(data), _MAX_CAPTION)]
         else:
-            try:
-                raw = data[kind]
-                pictures.append(prepare_image(raw if isinstance(raw, bytes) else base64.b64decode(_joined(raw))))
-                parts.append("[image]")
-            except (ToolError, ValueError) as error:
-                parts.append(f"[image, not sent: {error}]")
+            parts.append(text_of_display(data))
+            if not _plain_text(data):
+                parts += dict.fromkeys(map(attach, _INLINE_PICTURE.findall(_joined(data.get("text/html", "")))))
     text = "\n".join(part.removesuffix("\n") for part in parts if part.strip())
     return without_blobs(as_on_screen(text)), pictures
+
+
+def _with_widgets_opened(outputs: Iterable[Mapping[str, Any]], depth: int = 0) -> Iterator[Mapping[str, Any]]:
+    for output in outputs:
+        view = (output.get("data") or {}).get(WIDGET_VIEW)
+        if view and depth < _MAX_WIDGET_DEPTH and (inside := widget_outputs(view)) is not None:
+            yield from _with_widgets_opened(inside, depth + 1)
+        else:
+            yield output
 
 
 def text_of_display(data: Mapping[str, Any]) -> str:
     """The plain text of a MIME bundle, or a richer form where the plain one is only `<Thing object>`."""
     plain = _joined(data.get("text/plain", ""))
-    if drawn := next((kind for kind in data if kind.startswith(("application/vnd.", "image/"))), None):
-        return f"[shown to the user as {drawn}] {plain[:2000]}"
-    if _DEFAULT_REPR.fullmatch(plain):
-        for kind in ("text/markdown", "text/latex"):
-            if kind in data:
-                return _joined(data[kind])
-        if "text/html" in data:
-            return " ".join(_TAG.sub(" ", _joined(data["text/html"])).split()) or "[HTML with no text]"
-        if "application/json" in data:
-            return str(data["application/json"])
-    return plain
+    if WIDGET_VIEW in data:
+        return f"[a widget that is now closed, and began as:] {bounded(plain, _MAX_CAPTION)}"
+    if any(kind.startswith(_OUR_TYPES) for kind in data):
+        return bounded(plain, _MAX_CAPTION)
+    if _plain_text(data) or not (kinds := [kind for kind in data if kind != "text/plain"]):
+        return plain
+    return next(filter(None, _readings(data)), None) or f"[shown to the user as {kinds[0]}] {plain}".rstrip()
 
 
-def _joined(text: str | list[str]) -> str:
-    """Notebook files hold text as one string or as a list of lines."""
-    return text if isinstance(text, str) else "".join(text)
+def _plain_text(data: Mapping[str, Any]) -> str:
+    plain = _joined(data.get("text/plain", ""))
+    return "" if _PLACEHOLDER.fullmatch(plain) else plain
+
+
+def _readings(data: Mapping[str, Any]) -> Iterator[str]:
+    """The text of each rich form in a bundle, the most exact first. Some may be empty."""
+    for kind in ("text/markdown", "text/latex"):
+        yield _joined(data.get(kind, ""))
+    if "application/json" in data:
+        yield json.dumps(data["application/json"], ensure_ascii=False, default=str)
+    for kind, value in data.items():
+        if kind.endswith(("+json", ".json")) and isinstance(value, dict) and (chart := chart_text(value)):
+            yield f"[shown to the user as {kind}] {chart}"
+    yield html_text(_joined(data.get("text/html", "")))
+    if words := html_text(_joined(data.get("image/svg+xml", ""))):
+        yield f"[an SVG drawing, with the words:] {' | '.join(words.splitlines())}"
+    if chart := charts_in_script(_joined(data.get("application/javascript", ""))):
+        yield f"[interactive] {chart}"
+
+
+def _joined(text: object) -> str:
+    """Notebook files hold text as one string or as a list of lines. A library may display anything."""
+    if isinstance(text, bytes):
+        return text.decode(errors="replace")
+    return "".join(map(str, text)) if isinstance(text, list) else str(text)
+
+
+def format_error(error: BaseException, starts_traceback: Callable[[str], bool]) -> tuple[str, str]:
+    """A plain traceback with its causes, notes and group members, and the same with no message and no last line.
+
+    The error's own frames begin at the first whose file name passes `starts_traceback`.
+    """
+    seen: set[int] = set()
+
+    def pieces(current: BaseException, indent: str) -> Iterator[tuple[str, str]]:
+        def both(text: str) -> tuple[str, str]:
+            return (textwrap.indent(text, indent),) * 2
+
+        seen.add(id(current))
+        cause = current.__cause__ or (None if current.__suppress_context__ else current.__context__)
+        if cause is not None and id(cause) not in seen and len(seen) < _MAX_ERRORS:
+            yield from pieces(cause, indent)
+            yield both("That caused:\n" if current.__cause__ is cause else "While that was handled:\n")
+        frames = list(extract_tb(current.__traceback__))
+        outside = len(frames) if current is error else 0
+        start = next((i for i, frame in enumerate(frames) if starts_traceback(frame.filename)), outside)
+        yield both(format_frames(frames[start:]))
+        message = textwrap.indent("".join(format_exception_only(current)), indent)
+        yield message, "" if current is error else f"{indent}{type(current).__name__}\n"
+        members = current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+        for number, member in enumerate(members, 1):
+            if len(seen) >= _MAX_ERRORS:
+                yield both(f"[{len(members) - number + 1:,} more in the group]\n")
+                break
+            yield both(f"Error {number} of the group:\n")
+            yield from pieces(member, f"{indent}  ")
+
+    whole, without_messages = zip(*pieces(error, ""), strict=True)
+    return "".join(whole), "".join(without_messages)
 
 
 def format_frames(frames: Sequence[FrameSummary]) -> str:

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import inspect
+import itertools
 import linecache
 import sys
 import weakref
@@ -18,7 +19,8 @@ from ipy_agent.kernel.execute import run_nested, show_pages, unattended
 from ipy_agent.kernel.random_streams import RandomStreams
 from ipy_agent.kernel.shell import Shell, patched
 
-_FILENAME = "<scratch>"
+_FILE_PREFIX = "<scratch"
+_RUNS = itertools.count(1)
 _BUILTINS = vars(builtins)
 _EXITS = {"exit": sys.exit, "quit": sys.exit}
 
@@ -30,8 +32,8 @@ def run_unrecorded(
     on_text: Callable[[str], None],
     namespace: dict[str, Any],
 ) -> list[CellOutput]:
-    """Run `job` outside any cell, off the screen, and return its outputs. A traceback starts in `filename`."""
-    capture = Capture(shell, lambda name: name == filename, on_text)
+    """Run `job` outside any cell, off the screen, and return its outputs. Tracebacks start at `filename`, a prefix."""
+    capture = Capture(shell, lambda name: bool(filename) and name.startswith(filename), on_text)
     with (
         capture.active(),
         unattended(shell, lambda text, replace=False: print(text)),
@@ -96,10 +98,14 @@ class Scratch:
         self._shadowed: dict[str, int] = {}  # for each scratch name, the id of the user's value of that name
         # Scratch functions and their globals form a cycle, which would hold data until the next garbage collection.
         weakref.finalize(self, self._namespace.clear)
+        self._files: list[str] = []  # one name for each run, so that a traceback quotes an earlier run's function
+        weakref.finalize(self, _forget_sources, self._files)
 
     @property
     def names(self) -> set[str]:
-        return set(self._shadowed)
+        """The names that mean something else to `run_python` than to a cell."""
+        users = self._shell.user_ns
+        return {name for name, value in self._still_own().items() if users.get(name, ABSENT) is not value}
 
     @property
     def values(self) -> dict[str, object]:
@@ -110,17 +116,15 @@ class Scratch:
         namespace, users = self._namespace, self._shell.user_ns
         with interrupts.allowed():
             compat.autoreload(self._shell)
-        # A scratch name is dropped once a cell has bound that name.
-        own = {
-            name: value for name, value in self.values.items() if id(users.get(name, ABSENT)) == self._shadowed[name]
-        }
+        own = self._still_own()
         namespace.clear()
         namespace.borrowed = {name: value for name, value in users.items() if name not in own}
         namespace.update({**namespace.borrowed, **_EXITS, **own})
         del own  # So that a value which the code deletes is freed at once.
         try:
-            with self._random.in_use():
-                return run_unrecorded(self._shell, lambda _: self._execute(code), _FILENAME, on_text, namespace)
+            # pickle looks for functions and classes in `__main__`, as when they go to a process pool.
+            with self._random.in_use(), patched(self._shell.user_module, "__getattr__", self._find):
+                return run_unrecorded(self._shell, lambda _: self._execute(code), _FILE_PREFIX, on_text, namespace)
         finally:
             borrowed, namespace.borrowed = namespace.borrowed | _EXITS, {}
             for name, value in borrowed.items():  # Holding the user's objects would keep deleted data alive.
@@ -128,22 +132,52 @@ class Scratch:
                     del namespace[name]
             self._shadowed = {name: id(users.get(name, ABSENT)) for name in namespace}
 
-    def _execute(self, code: str) -> None:
-        source = self._shell.transform_cell(code)
-        linecache.cache[_FILENAME] = (len(source), None, source.splitlines(keepends=True), _FILENAME)
-        tree = ast.parse(source, _FILENAME)
-        last = tree.body[-1] if tree.body else None
-        if not isinstance(last, ast.Expr):
-            self._evaluate(tree, "exec")
-            return
-        self._evaluate(ast.Module(tree.body[:-1], []), "exec")
-        value = self._evaluate(ast.Expression(last.value), "eval")
-        if value is not None:
-            data, metadata = self._shell.display_formatter.format(value)
-            if data:
-                self._shell.display_pub.publish(data, metadata)
+    def _still_own(self) -> dict[str, object]:
+        """A scratch name is dropped once a cell has bound that name."""
+        users, shadowed = self._shell.user_ns, self._shadowed
+        return {name: value for name, value in self.values.items() if id(users.get(name, ABSENT)) == shadowed[name]}
 
-    def _evaluate(self, tree: ast.Module | ast.Expression, mode: str) -> object:
-        compiled = compile(tree, _FILENAME, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    def _find(self, name: str) -> object:
+        if name not in self._namespace:
+            raise AttributeError(f"module '__main__' has no attribute {name!r}")
+        return self._namespace[name]
+
+    def _execute(self, code: str) -> None:
+        shell, filename = self._shell, f"{_FILE_PREFIX}-{next(_RUNS)}>"
+        source = shell.transform_cell(code)
+        self._files.append(filename)
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+        tree = shell.transform_ast(ast.parse(source, filename))
+        shown = tree.body if shell.ast_node_interactivity == "all" else tree.body[-1:]
+        if source.strip() and shell.displayhook.semicolon_at_end_of_expression(source):
+            shown = []
+        waiting: list[ast.stmt] = []
+        for statement in tree.body:
+            if isinstance(statement, ast.Expr) and statement in shown:
+                self._evaluate(ast.Module(waiting, []), filename, "exec")
+                self._show(self._evaluate(ast.Expression(statement.value), filename, "eval"))
+                waiting = []
+            else:
+                waiting.append(statement)
+        self._evaluate(ast.Module(waiting, []), filename, "exec")
+
+    def _evaluate(self, tree: ast.Module | ast.Expression, filename: str, mode: str) -> object:
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.compiler_flags  # a cell's `from __future__`
+        compiled = compile(tree, filename, mode, flags, dont_inherit=True)
         value = eval(compiled, self._namespace)
         return run_nested(value) if compiled.co_flags & inspect.CO_COROUTINE else value
+
+    def _show(self, value: object) -> None:
+        if value is None:
+            return
+        data, metadata = self._shell.display_formatter.format(value)
+        if data:
+            self._shell.display_pub.publish(data, metadata)
+        users = self._namespace.users
+        if "_" not in _BUILTINS and ("_" not in users or compat.is_last_output(self._shell, users["_"])):
+            self._namespace["_"] = value
+
+
+def _forget_sources(filenames: list[str]) -> None:
+    for filename in filenames:
+        linecache.cache.pop(filename, None)

@@ -50,8 +50,10 @@ def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     def run() -> Execution:
         return _with_next_input(context.notebook, cell_id, context.notebook.run(cell_id, source))
 
+    names = names_in(source)
+    borrowed = sorted(context.scratch.names & (names.uses - (names.deferred & names.defines)))
     output = replace(_run_and_report(context, source, run, "[No output.]"), cell_id=cell_id)
-    if borrowed := sorted(context.scratch.names.intersection(names_in(source).uses)):
+    if borrowed:
         return output.noting(f"Cells cannot see what run_python bound to {', '.join(borrowed)}. Define it in a cell.")
     return output
 
@@ -70,7 +72,9 @@ def _run_and_report(
     for_model = [text for change in found if (text := change.text(sharing))]
     text, pictures = read_outputs(execution.outputs)
     error = error_name(execution.outputs)
-    summary = error or (f"[{execution.count}]" if execution.count else "")
+    # A failed `!command` does not fail its cell, as it would not for the user.
+    exit_code = next((f"exit code {o['exit_code']}" for o in reversed(execution.outputs) if "exit_code" in o), "")
+    summary = error or exit_code or (f"[{execution.count}]" if execution.count else "")
     schema_text = without_values(execution.outputs) or if_silent
     output = Output(text or if_silent, summary, tuple(pictures), failed=bool(error), schema_text=schema_text)
     if len(changes) > _MAX_CHANGES:

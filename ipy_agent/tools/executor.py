@@ -89,7 +89,7 @@ class Executor:
             self._learn_secrets(batch.approvals.calls[position], result)
             if not is_shown:
                 show(None)
-            frontend.show(ToolFinished(result, output.summary, output.findings))
+            frontend.show(ToolFinished(result, output.summary, output.findings, is_withheld=not context.values))
         if todos != tuple(context.todos):
             frontend.show(Checklist(tuple(context.todos)))
         return FinishedCall(call, context.redactor.result(result, output.schema_text), hash(result.text))

@@ -6,12 +6,12 @@ from typing import Any
 
 from IPython.core.error import StdinNotImplementedError
 
-from ipy_agent.core.events import TICK, Answer, Event, Question, TurnEnded, TurnStarted, Waiting
+from ipy_agent.core.events import TICK, Answer, Event, Question, ToolFinished, TurnEnded, TurnStarted, Waiting
 from ipy_agent.kernel import compat
 from ipy_agent.kernel.execute import run_pending
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.ui.html import IN_CELL
-from ipy_agent.ui.view import Block, Text, Thinking, View, input_answer, plain_text
+from ipy_agent.ui.view import Block, Call, Text, Thinking, View, input_answer, plain_text
 
 
 class CellOutputView(View):
@@ -31,6 +31,9 @@ class CellOutputView(View):
         self._tasks_ran_at = 0.0
 
     def show(self, event: Event) -> None:
+        if isinstance(event, ToolFinished) and isinstance(self._open, Call) and event.is_withheld:
+            # The model cannot see this plot, and no cell shows it.
+            self._open.images = () if event.result.cell_id else event.result.images
         super().show(event)
         if isinstance(event, TurnStarted | TurnEnded):
             self._in_turn = isinstance(event, TurnStarted)

@@ -110,7 +110,8 @@ class LivePromptView(CellOutputView):
         inside, outside = list[Block](), list[Json]()
         for position, (block, output) in enumerate(log):
             is_answer = isinstance(block, Text) and position > last_step
-            if is_answer or (isinstance(block, Note) and block.level == "warning"):
+            has_plot = isinstance(block, Call) and bool(block.images)
+            if is_answer or has_plot or (isinstance(block, Note) and block.level == "warning"):
                 outside.append(output)
             else:
                 inside.append(replace(block, undo_id="") if isinstance(block, TurnChanged) else block)

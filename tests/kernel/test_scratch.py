@@ -89,3 +89,46 @@ def test_the_users_plots_still_draw_after_run_python_chose_a_backend(kernel, ser
         assert [list(output["data"]) for output in by_hand(kernel, plot).outputs] == [["text/plain", "image/png"]]
     _, [result] = turn(kernel, server, cell("plt.title(r'$\\nonsense$');"))
     assert "Unknown symbol" in result
+
+
+def test_run_python_shows_what_a_cell_would(warm_kernel, server):
+    codes = {
+        "6 * 7;  # quiet": "[No output. To see a value, print it.]",
+        "6 * 7": "42",
+        "_ + 1": "43",
+        "%%time\n_ + 1": "44",
+        "lines = !echo a\nlines": "['a']",
+        "%%capture caught\nprint('hidden')": "[No output. To see a value, print it.]",
+        "caught.stdout": "'hidden\\n'",
+        "import asyncio\nawait asyncio.sleep(0, 5);": "[No output. To see a value, print it.]",
+        "import multiprocessing\ndef double(n): return 2 * n\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool: print(pool.map(double, [1, 2]))": "[2, 4]",
+    }
+    server.script(*map(scratch, codes), says("Done."))
+    by_hand(warm_kernel, "%agent --mode auto Go.")
+    assert [result.text.split("\n")[-1] for result in server.requests[-1].results] == list(codes.values())
+    assert warm_kernel.value("{'__getattr__', 'double', 'caught'} & set(globals())") == set()
+    assert warm_kernel.value("globals().get('_') != 44")
+
+
+def test_run_python_follows_the_shells_settings(use, agent, monkeypatch):
+    monkeypatch.setattr(agent.parent, "ast_node_interactivity", "all")
+    assert use("run_python", code="1\nx = 2\nx").text == "1\n2"
+
+
+def test_a_traceback_quotes_a_function_from_an_earlier_run(agent, server):
+    server.script(scratch("def share(n):\n    return 1 / n"), scratch("n = 0\nshare(n)"), says("Done."))
+    agent.ask("Go.")
+    assert "in share\n    return 1 / n" in server.requests[-1].results[-1].text
+
+
+def test_a_name_that_cells_have_too_brings_no_remark(warm_kernel, server):
+    by_hand(warm_kernel, "import json\nlimit = 1")
+    steps = [
+        scratch("import json, pandas as pd\nrate = limit = 2"),
+        cell("def load(): return pd.Series()\nimport pandas as pd\nrate = 3"),
+        cell("pd.Series([rate]), json.dumps(1)"),
+        cell("limit"),
+    ]
+    _, results = turn(warm_kernel, server, *steps)
+    assert ["Cells cannot see" in result for result in results] == [False, False, False, True]
