@@ -29,7 +29,8 @@ _STYLE_SCALAR = re.compile(
     r"\$schema|version|(doc)?id|anchor|[xy]axis|hovertemplate|showlegend|textposition|legendgroup|tracegroupgap"
     r"|responsive|\w*(color|alpha|width|height)"
 )
-_STYLE_LIST = re.compile(r"domain|colorscale|root_ids")
+_STYLE_LIST = re.compile(r"colorscale|root_ids")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STRUCT_CODES = dict(zip(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"], "bBhHiIqQfd", strict=True))
 
 
@@ -71,7 +72,8 @@ def _digest(value: Any, depth: int) -> str:
 
 def _list_digest(items: list[Any] | tuple[Any, ...], depth: int) -> str:
     first = items[:_MAX_LISTED]
-    if len(items) > 1 and all(isinstance(item, dict) for item in items) and all(map(_is_record, first)):
+    are_rows = all(isinstance(item, dict) for item in items) and all(map(_is_record, first))
+    if items and are_rows and not all(row.keys() == {"id"} for row in first):  # A lone id refers to another object.
         names = dict.fromkeys(name for row in first for name in row)
         return _digest({name: [row.get(name) for row in items] for name in islice(names, 10 * _MAX_LISTED)}, depth + 1)
 
@@ -97,6 +99,8 @@ def _is_record(row: dict[str, Any]) -> bool:
 def _is_style(key: str, value: object) -> bool:
     if isinstance(value, dict):
         return bool(_STYLE_OBJECT.fullmatch(key)) and value.get("type") != "ndarray"
+    if key == "domain" and value == [0, 1]:
+        return True
     return bool((_STYLE_LIST if _is_nested(value) else _STYLE_SCALAR).fullmatch(key))
 
 
@@ -121,6 +125,8 @@ def _decoded(value: Any) -> Any:
                 return dict(entries)
             case {"type": "object", "name": str(name)}:
                 return {name: value.get("attributes")}
+            case dict() if len(value) == 1 and _UUID.fullmatch(str(*value)):  # Its key would differ at each run.
+                return next(iter(value.values()))
     except (ValueError, TypeError, KeyError, zlib.error, struct.error):
         return "[data that cannot be read]"
     return value

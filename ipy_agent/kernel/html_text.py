@@ -9,6 +9,7 @@ from ipy_agent.kernel.chart_text import charts_in_script
 
 _MAX_PARTS = 300_000  # tags, and the table cells that spans fill
 _MAX_SPAN = 200
+_MAX_TABLE_DEPTH = 50
 _MAX_FRAME_DEPTH = 3
 _UNSEEN = {"style", "metadata", "template", "noscript"}
 _BLOCKS = re.compile(r"p|div|br|hr|h\d|li|d[dt]|pre|blockquote|caption|summary|section|figcaption|text|title")
@@ -133,13 +134,12 @@ class _Reader(HTMLParser):
             self._text.append(f"\n{data.strip()}\n")
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
-        return self.parse_bogus_comment(
-            i
-        )  # As a browser does. Python's parser raises for a `<![word` it does not know.
+        # Python's parser raises for a `<![word` that it does not know. A browser takes it for a comment.
+        return self.parse_bogus_comment(i)
 
     def _count(self, parts: int) -> None:
         self._parts += parts
-        if self._parts > _MAX_PARTS:
+        if self._parts > _MAX_PARTS or len(self._tables) > _MAX_TABLE_DEPTH:
             raise _TooLong
 
 

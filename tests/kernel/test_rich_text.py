@@ -66,6 +66,11 @@ def test_a_large_chart_gives_its_extent_and_keeps_columns_named_like_styles(show
     assert len(text) < 500
 
 
+def test_a_single_row_keeps_columns_named_like_styles(shown):
+    chart = {"data": {"values": [{"domain": "example.org", "petal_width": 1.5}]}}
+    assert '{domain: ["example.org"], petal_width: [1.5]}' in shown({"application/vnd.vega.v5+json": chart}).text
+
+
 def test_a_heat_map_keeps_its_rows_and_damaged_data_is_named(shown):
     traces = [{"z": {"dtype": "i1", "bdata": "AQIDBAUG", "shape": "2, 3"}}, {"y": {"dtype": "f8", "bdata": "AQID"}}]
     text = shown({"application/vnd.plotly.v1+json": {"data": traces}}).text
