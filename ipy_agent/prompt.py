@@ -1,41 +1,28 @@
-"""What the model is told: the system prompt, the note on the kernel, and what the user attached with @name.
+"""What the model is told: the system prompt, and the note on the kernel.
 
 The system prompt stays the same from turn to turn, so that providers can cache it. All news goes with the prompt.
 """
 
-import os
-import re
 import sys
 import time
-from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from ipy_agent import data
 from ipy_agent.conversation import SentToModel
 from ipy_agent.core.errors import AgentError, ToolError
-from ipy_agent.core.magic_syntax import CELL_MENTION
-from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.core.text import clip, shorten, size
 from ipy_agent.kernel.cell_history import CellRun, cell_history
-from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.base import Cell
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.tools.base import Context
-from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.cells import without_prose
-from ipy_agent.tools.executor import Executor
 from ipy_agent.tools.text_files import TextFile
 
 MAX_INSTRUCTION_BYTES = 100_000
-MAX_ATTACHMENTS = 10
-_MAX_MENTIONS = 1000
 _MAX_USERS_CELLS = 8
 _MAX_ERROR = 1500  # characters of a failed cell's source, and of its message
-# Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around an @name.
-_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"
-_MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|([\w~./-]{{1,500}}))""")
 _TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
 _SCHEMA_ONLY = (
     "schema only. You get names, types, shapes and kinds of error, but no values, printed output or plots. "
@@ -66,45 +53,6 @@ def instructions_file(paths: PathRules) -> Path | None:
         # In a cloned folder this could be a link to something private.
         if file.is_file() and not paths.concern(file, writing=False):
             return file
-    return None
-
-
-def build_prompt(text: str, executor: Executor, notes: Sequence[str] = ()) -> Prompt:
-    """The message for what the user typed, with `notes` and the attachments before it, redacted.
-
-    Each @name is read by the tool that the model would use, and so needs the same permission.
-    """
-    calls: dict[str, ToolCall] = {}
-    if cell_ids := list(dict.fromkeys(CELL_MENTION.findall(text))):
-        calls["cells"] = ToolCall("", "read_notebook", {"cell_ids": cell_ids})
-    for quoted, unquoted in _MENTION.findall(CELL_MENTION.sub("", text))[:_MAX_MENTIONS]:
-        names = [quoted] if quoted else _possible_names(unquoted)
-        if len(calls) < MAX_ATTACHMENTS + bool(cell_ids) and (found := _call_that_reads(names, executor.context.shell)):
-            calls[found[0]] = found[1]
-    results = {name: executor.run(call, built_in_tools()).result for name, call in calls.items()}
-    attachments = [f"<attached @{name}>\n{result.text}\n</attached>" for name, result in results.items()]
-    images = tuple(image for result in results.values() for image in result.images)
-    return executor.context.redactor.prompt(Prompt(text, "\n".join(filter(None, [*notes, *attachments])), images))
-
-
-def _possible_names(mention: str) -> list[str]:
-    """Longest first. In a script without spaces the name may end at any letter."""
-    ends = [len(mention), *(found.start() for found in re.finditer(_UNSPACED, mention[:100]))]
-    return [name for end in sorted(ends, reverse=True) if (name := mention[:end].rstrip(".-"))]
-
-
-def _call_that_reads(names: list[str], shell: Shell) -> tuple[str, ToolCall] | None:
-    """The first of `names` that is a file, else a variable, else a folder, and the call that reads it."""
-    paths = {name: os.path.expanduser(name) for name in names}  # noqa: PTH111 (Path's raises for an unknown ~user)
-    for name in names:
-        if os.path.isfile(paths[name]):  # noqa: PTH113 (Path's raises for too long a name)
-            return name, ToolCall("", "read_file", {"path": name})
-    for name in names:
-        if name.partition(".")[0] in shell.user_ns and not re.search(rf"\.[ -~]+{_UNSPACED}", name):
-            return name, ToolCall("", "inspect_variable", {"name": name})
-    for name in names:
-        if os.path.isdir(paths[name]):  # noqa: PTH112
-            return name, ToolCall("", "list_files", {"path": name})
     return None
 
 

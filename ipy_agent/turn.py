@@ -13,9 +13,10 @@ from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted
 from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Request
 from ipy_agent.loop import run_loop
+from ipy_agent.mentions import build_prompt
 from ipy_agent.model_requests import ContextWindow, ModelRequests
 from ipy_agent.notebook import markers
-from ipy_agent.prompt import build_prompt, kernel_note, system_prompt
+from ipy_agent.prompt import kernel_note, system_prompt
 from ipy_agent.safety.redaction import RESULT_LIMIT
 from ipy_agent.session import Caller, Session
 from ipy_agent.subagent import DELEGATE, Subagent

@@ -17,11 +17,11 @@ from ipy_agent.core.magic_syntax import MAX_PROMPT
 from ipy_agent.core.text import dollars, shorten, visible
 from ipy_agent.data import suggestions, summarize_variables
 from ipy_agent.kernel import compat
+from ipy_agent.mentions import MAX_ATTACHMENTS
 from ipy_agent.message_queue import MessageQueue
 from ipy_agent.notebook.base import FrontendInfo
 from ipy_agent.notebook.frontends import frontend_of_request
 from ipy_agent.notebook.page_link import Json, page_link
-from ipy_agent.prompt import MAX_ATTACHMENTS
 from ipy_agent.resume import earlier_conversation
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session import Caller, Session

@@ -9,8 +9,8 @@ from pathlib import Path
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.text import size
+from ipy_agent.mentions import MAX_ATTACHMENTS
 from ipy_agent.notebook.page_link import Json
-from ipy_agent.prompt import MAX_ATTACHMENTS
 
 FOLDER = "attachments"
 MAX_BYTES = 50_000_000  # of the files of one message
