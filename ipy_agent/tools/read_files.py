@@ -17,11 +17,15 @@ from pydantic import Field
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
-from ipy_agent.core.text import count, lines_of, size, some
+from ipy_agent.core.text import as_on_screen, count, lines_of, size, some
 from ipy_agent.kernel.outputs import prepare_image
+from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.safety.paths import holds_secrets, resolve
+from ipy_agent.safety.secrets import without_private_keys
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.cells import read_notebook
+from ipy_agent.tools.data_files import is_stored, profile
 from ipy_agent.tools.text_files import (
     BLOCK,
     MAX_LINE,
@@ -34,10 +38,10 @@ from ipy_agent.tools.text_files import (
     require_existing,
     require_file,
     shown,
+    with_lf,
 )
 
 _IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
-_HEADER_SAMPLE = 20_000  # characters of a table from which its header is judged
 _MAX_COUNTED_BYTES = 10_000_000  # The lines of a larger file are not counted: its end is read directly.
 
 
@@ -49,34 +53,27 @@ def read_file(
     limit: Annotated[int, Field(ge=1)] | None = None,
     encoding: str = "",
 ) -> Steps:
-    """Read a text file or look at an image. `offset` is the first line, from 1, and `limit` a number of lines.
-    In all file tools, `encoding` overrules a guess."""
+    """Read a text file, look at an image, or profile a data file (CSV, Excel, Parquet, JSONL, SQLite, DuckDB).
+    For raw lines, `offset` is the first, from 1, and `limit` their number. In all file tools, `encoding` overrules a guess."""
     target = locate(path)
     if target.suffix == ".ipynb":
         return (yield from read_notebook(context, path=path))
     yield Action("read", f"Read {shown(target)}", paths=(target,))
     require_file(target)
+    if tables := profile(context, target, encoding, wants_lines=offset is not None or limit is not None):
+        return tables
     if context.values or is_code(target):
         output = _read(context, target, offset or 1, limit, encoding)
         return output if context.values else replace(output, schema_text=output.text)
-    return _outline(context, target, encoding)
+    return _withheld(target)
 
 
-def _outline(context: Context, path: Path, encoding: str) -> Output:
-    """What the model learns of a data file when no values are shared: its size, and a table's column names."""
-    start = doubt = header = ""
-    with suppress(ToolError):  # A binary file still has a size.
-        scan = TextScan(path, context.frontend.tick, encoding)
-        start = next(scan.blocks(), "")[:_HEADER_SAMPLE]
-        doubt = _doubt(scan)
-    if path.suffix.lower() in (".csv", ".tsv"):
-        delimiter, names = context.known_names.header(path, start)
-        header = f" Its columns, separated by {delimiter!r}: {', '.join(names)}." if names else ""
+def _withheld(path: Path) -> Output:
     text = (
-        f"[{path.name} ({size(path.stat().st_size)}) may hold data values, so only the user can see it.{header} "
+        f"[{path.name} ({size(path.stat().st_size)}) may hold data values, so only the user can see it. "
         "Load it in a cell, and use inspect_variable.]"
     )
-    return Output.plain(text, "values withheld").noting(doubt)
+    return Output.plain(text, "values withheld")
 
 
 def _read(context: Context, target: Path, first: int, limit: int | None, encoding: str) -> Output:
@@ -241,12 +238,18 @@ class _Search:
         if not start.is_dir():
             require_file(start)
         for file in self._files(start, glob) if start.is_dir() else [start]:
-            if not (self._context.values or is_code(resolve(file))):
-                if _ONLY_CODE not in self.notes:
-                    self.notes.append(_ONLY_CODE)
-                continue
+            real = resolve(file)
+            is_searched = self._context.values or is_code(real)
+            if not is_searched and _ONLY_CODE not in self.notes:
+                self.notes.append(_ONLY_CODE)
             try:
-                yield from self._in_file(file, named=file == start)
+                if real.suffix == ".ipynb" and (cells := _cells_of(real)) is not None:
+                    yield from self._in_notebook(file, cells)
+                elif is_searched and is_stored(real):
+                    # Opening and closing a database would drop the locks that the kernel holds on it.
+                    self._remark(_NOT_TEXT, file)
+                elif is_searched:
+                    yield from self._in_file(file, named=file == start)
             except TimeoutError:
                 raise
             except OSError as error:
@@ -306,17 +309,30 @@ class _Search:
                 scan = TextScan(file, tick, self._encoding)
         if scan.guessed:
             self._remark(f"Not valid UTF-8, and {scan.encoding} is a guess that `encoding` overrules", file)
-        number = 1
-        for block in scan.blocks():
-            block, counted = normalize("NFC", block), 0
-            for start, line, column in self._in_block(block):
-                number, counted = number + block.count("\n", counted, start), start
-                yield f"{shown(file)}:{number}: {_around(self._context.mask(line), column)}"
-            number += block.count("\n", counted)
+        for number, line in self._in_text(scan.blocks()):
+            yield f"{shown(file)}:{number}: {line}"
         if scan.garbled and not scan.guessed:
             self._remark(f"May hold bytes that are not {scan.encoding}; give it as `path`, with `encoding`", file)
         if scan.cut:
             self._remark(f"Only the first {MAX_LINE:,} characters of each line were searched", file)
+
+    def _in_notebook(self, file: Path, cells: list[Cell]) -> Iterator[str]:
+        values = self._context.values
+        for cell in cells:
+            source = cell.source if values or cell.cell_type == "code" else ""
+            for part, text in (("line", source), ("output line", _output_text(cell) if values else "")):
+                for number, line in self._in_text([without_private_keys(with_lf(text))]):
+                    yield f"{shown(file)}: cell {cell.id}, {part} {number}: {line}"
+
+    def _in_text(self, blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
+        """Each matching line's number, and the part of it around the match."""
+        number = 1
+        for block in blocks:
+            block, counted = normalize("NFC", block), 0
+            for start, line, column in self._in_block(block):
+                number, counted = number + block.count("\n", counted, start), start
+                yield number, _around(self._context.mask(line), column)
+            number += block.count("\n", counted)
 
     def _in_block(self, block: str) -> Iterator[tuple[int, str, int]]:
         """Each matching line's start in `block`, its text, and the column of the match."""
@@ -350,6 +366,25 @@ class _Search:
 
     def _remark(self, remark: str, file: Path) -> None:
         self.remarks.setdefault(remark, []).append(shown(file))
+
+
+def _cells_of(notebook: Path) -> list[Cell] | None:
+    """None for a damaged notebook, such as one with a merge conflict, which is searched as the text that it is."""
+    try:
+        return NotebookFile.load(notebook).cells
+    except ToolError:
+        return None
+
+
+def _output_text(cell: Cell) -> str:
+    """The text of a cell's stored outputs, without their images and markup."""
+    texts = []
+    for output in cell.outputs:
+        data = output.get("data", {})
+        error = f"{output['ename']}: {output.get('evalue')}" if "ename" in output else ""
+        text = output.get("text") or data.get("text/markdown") or data.get("text/plain") or error
+        texts.append("".join(text).removesuffix("\n"))
+    return as_on_screen("\n".join(texts))
 
 
 def _around(line: str, position: int) -> str:

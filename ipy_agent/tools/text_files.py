@@ -107,7 +107,7 @@ class TextFile:
 
     @cached_property
     def text(self) -> str:
-        return _with_lf(self.stored)
+        return with_lf(self.stored)
 
     @property
     def doubt(self) -> str:
@@ -121,7 +121,7 @@ class TextFile:
                 f"If they look right, confirm it with encoding={self.encoding!r}."
             )
         if self.stored:
-            text = self.mark + self._with_line_ends(_with_lf(text.removeprefix("\ufeff")))
+            text = self.mark + self._with_line_ends(with_lf(text.removeprefix("\ufeff")))
         try:
             return text.encode(self.encoding, "strict" if _added(_STRAY_BYTE, self.stored, text) else "surrogateescape")
         except UnicodeEncodeError as error:
@@ -147,7 +147,7 @@ class TextFile:
         return "".join(result)
 
 
-def _with_lf(text: str) -> str:
+def with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
