@@ -24,6 +24,7 @@ BENCHMARKS = SPEED_TARGETS | {
     "data_note": "step_cost:data_note",
     "undo_files": "step_cost:undo_files",
     "undo_variables": "step_cost:undo_variables",
+    "data_files": "data_files:data_files",
     "panel": "panel:panel",
     "endurance": "endurance:endurance",
 }

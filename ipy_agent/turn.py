@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -83,7 +84,8 @@ class TurnRunner:
         self.executor = session.executor(caller, result_limit=SMALL_RESULT_LIMIT if small else RESULT_LIMIT)
         self._notebook = self.executor.context.notebook
         self._tools = _offered_tools(session, self._frontend, small=small)
-        self._named_files = "read_file" in self._tools and not small  # A small model takes a profile for the table.
+        # A small model is steered to preview a table instead, which costs it far fewer tokens.
+        self._build_prompt = partial(build_prompt, named_files="read_file" in self._tools and not small)
         system = session.mask(system_prompt(self.executor.context.paths, small=small))
         self.request = Request(system, [tool.spec for tool in self._tools.values()], messages=())
         if "delegate" in self._tools:
@@ -106,7 +108,7 @@ class TurnRunner:
                 kernel_note(self.executor.context, self._conversation.sent_to_model, cells, brief=self.profile.small),
                 markers.continue_after(notebook, earlier),
             ]
-            self._conversation.history.add(build_prompt(prompt, self.executor, notes, named_files=self._named_files))
+            self._conversation.history.add(self._build_prompt(prompt, self.executor, notes))
             text = self._loop()
             if answers_cell:
                 markers.mark(notebook, prompt, text, earlier, frontend)
@@ -119,9 +121,7 @@ class TurnRunner:
                 history,
                 next_reply=lambda: self.requests.reply(history, self.request, frontend),
                 run_calls=lambda calls: executor.run_all(calls, self._tools),
-                queued_prompts=lambda: [
-                    build_prompt(text, executor, named_files=self._named_files) for text in frontend.take_queued()
-                ],
+                queued_prompts=lambda: [self._build_prompt(text, executor) for text in frontend.take_queued()],
                 max_steps=self._max_steps,
             )
         except AgentError:

@@ -31,7 +31,7 @@ TABLE_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 
-_TABLE_BYTES = 2000
+_TABLE_BYTES = 1940  # 2 kB, with the closing line
 _WHOLE_BYTES = 2_000_000  # A larger file is sampled.
 _SAMPLE_BYTES = 500_000
 _PROBES, _PROBE_BYTES = 100, 40_000  # the pieces of a large file whose lines are counted
@@ -68,9 +68,10 @@ def _stored_profile(context: Context, path: Path) -> Output | None:
     if not file.format:
         return None
     title = f"{shown(path)} ({file.format}, {size(path.stat().st_size)})"
+    sharing = _sharing(context, path, file.tables)
     if file.format == "Parquet":
-        return _output(context, [_described(context, path, file.tables[0], title)], file.tables[0].rows)
-    sharing = _sharing(context)
+        [table] = file.tables
+        return _output(context, [describe(table, title, sharing, context.mask, _TABLE_BYTES)], table.rows)
 
     def name_of(name: str, kind: str) -> str:
         # A sheet is often named after a value, and so is a table that code has made.
@@ -79,10 +80,11 @@ def _stored_profile(context: Context, path: Path) -> Output | None:
 
     kind = "Sheet" if file.tables and file.tables[0].kind == "Sheet" else "Table"
     total = count(len(file.tables) + len(file.others), kind.lower())
-    room = min(_TABLE_BYTES - len(title.encode()) - 30, (context.room - 2000) // max(len(file.tables), 1))
+    room = min(_TABLE_BYTES - len(title.encode()), (context.room - 2000) // max(len(file.tables), 1))
     parts = [f"{title}: {total}."]
     for table in file.tables:
-        parts.append(_described(context, path, table, f"{table.kind} {name_of(table.name, kind)}", max(room, 300)))
+        heading = f"{table.kind} {name_of(table.name, kind)}"
+        parts.append(describe(table, heading, sharing, context.mask, max(room, 300)))
     if file.others:
         parts.append(f"Not read: {some([name_of(name, kind) for name in file.others[:1000]], 50)}.")
     if file.fault:
@@ -112,7 +114,7 @@ def _text_profile(context: Context, path: Path, given: str) -> Output | None:
         table.remarks.insert(0, Remark(f"Some bytes may not be {encoding}. `encoding` can name another"))
     facts = ["JSON Lines" if suffix in _JSON_LINES else "CSV", compression and "compressed", encoding]
     title = f"{shown(path)} ({', '.join(filter(None, facts))}, {size(path.stat().st_size)})"
-    parts = [_described(context, path, table, title, _TABLE_BYTES - 100)]
+    parts = [describe(table, title, _sharing(context, path, [table]), context.mask, _TABLE_BYTES)]
     if context.values and not compression:
         parts.append("[For raw lines, give `offset`.]")
     return _output(context, parts, table.rows)
@@ -139,7 +141,11 @@ def _excerpt(context: Context, path: Path, given: str) -> tuple[Excerpt, str]:
         stream.seek((total - _SAMPLE_BYTES // 5) // 4 * 4)  # between characters, in UTF-16 and UTF-32 too
         end = _decoded(stream.read(_SAMPLE_BYTES), encoding).partition("\n")[2]
     lines = line_ends * total / (_PROBES * min(step, _PROBE_BYTES))
-    return Excerpt(start.rpartition("\n")[0], False, end, lines), encoding
+    start = start.rpartition("\n")[0]
+    if line_ends < _PROBES * 10:  # Lines this long are seldom hit, so the first ones give the better estimate.
+        below_header = start.partition("\n")[2].encode(encoding, "replace")
+        lines = total * start.count("\n") / max(len(below_header), 1)
+    return Excerpt(start, False, end, lines), encoding
 
 
 def _decompressed(context: Context, path: Path, module: str, given: str) -> tuple[Excerpt, str]:
@@ -174,20 +180,21 @@ def _decoded(data: bytes, encoding: str) -> str:
     return without_private_keys(with_lf(data.decode(encoding, "replace").removeprefix("\ufeff")))
 
 
-def _sharing(context: Context) -> Sharing:
-    return EVERYTHING if context.values else context.frontend.on_main(context.sharing)
-
-
-def _described(context: Context, path: Path, table: Table, title: str, room: int = _TABLE_BYTES - 100) -> str:
-    if not context.values and table.header and (table.kind != "Table" or _sharing(context).catalogs):
-        context.known_names.header(path, _as_plain_csv(table))  # It learns the names, if they are plainly names.
-    return describe(table, title, _sharing(context), context.mask, room)
+def _sharing(context: Context, path: Path, tables: list[Table]) -> Sharing:
+    """What may be told of `tables`, once `KnownNames` has learned those headers that plainly hold names."""
+    if context.values:
+        return EVERYTHING
+    sharing = context.frontend.on_main(context.sharing)
+    for table in tables:
+        if table.header and table.is_regular and (table.kind != "Table" or sharing.catalogs):
+            context.known_names.header(path, _as_plain_csv(table))
+    return sharing
 
 
 def _as_plain_csv(table: Table) -> str:
     """The header over a row with a number wherever a column cannot hold words, which is how `KnownNames` knows it."""
     is_text = {column.name: column.type in ("text", "empty", "boolean") for column in table.columns}
-    names = [name for name in table.header if name.strip()]
+    names = table.header
     stream = io.StringIO()
     csv.writer(stream).writerows([names, ["text" if table.is_grid and is_text[name] else "1" for name in names]])
     return stream.getvalue()

@@ -54,7 +54,8 @@ def read_file(
     encoding: str = "",
 ) -> Steps:
     """Read a text file, look at an image, or profile a data file (CSV, Excel, Parquet, JSONL, SQLite, DuckDB).
-    For raw lines, `offset` is the first, from 1, and `limit` their number. In all file tools, `encoding` overrules a guess."""
+    For raw lines, `offset` is the first, from 1, and `limit` their number.
+    In all file tools, `encoding` overrules a guess."""
     target = locate(path)
     if target.suffix == ".ipynb":
         return (yield from read_notebook(context, path=path))

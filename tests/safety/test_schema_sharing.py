@@ -88,7 +88,14 @@ def test_no_value_reaches_a_request(planted, server):
     assert not any(request.images for request in server.requests)
     assert WORD in "".join(screen.drafts)  # The user still sees it.
     told = "\n".join(result.text for result in results)
-    for useful in ("city, amount", "int64", "ValueError", "AssertionError", "exit code 3", "source code still goes"):
+    for useful in (
+        '"amount" int',
+        "int64",
+        "ValueError",
+        "AssertionError",
+        "exit code 3",
+        "source code still goes",
+    ):
         assert useful in told
     assert "ValueError" in server.requests[0].raw
 

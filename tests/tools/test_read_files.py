@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+import nbformat
 import PIL.Image
 import pytest
 
@@ -234,3 +235,23 @@ def test_arguments_past_a_limit_are_refused_with_their_cause(use):
     assert "not a regular expression" in use("search_files", pattern="(" * 2000 + ")" * 2000).text
     assert "not a pattern of names" in use("search_files", pattern="a", glob="!").text
     assert "200 folders" in use("list_files", path="a/" * 1000).text
+
+
+def test_a_match_in_a_notebook_gives_the_cell_and_its_line(agent, use):
+    output = nbformat.v4.new_output("stream", text="one\nrate is 5\n")
+    picture = nbformat.v4.new_output("display_data", {"image/png": "rate"})
+    cells = [
+        nbformat.v4.new_code_cell('x = 1\nrate = "a"', id="code", outputs=[output, picture]),
+        nbformat.v4.new_markdown_cell("The rate", id="text"),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "a.ipynb")
+    make({"merged.ipynb": "<<<<<<< rate"})
+    in_code = 'a.ipynb: cell code, line 2: rate = "a"'
+    assert use("search_files", pattern="rate").text.split("\n") == [
+        in_code,
+        "a.ipynb: cell code, output line 2: rate is 5",
+        "a.ipynb: cell text, line 1: The rate",
+        "merged.ipynb:1: <<<<<<< rate",
+    ]
+    agent.share = "schema"
+    assert use("search_files", pattern="rate").text.split("\n")[:-1] == [in_code]

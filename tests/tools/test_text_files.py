@@ -23,7 +23,7 @@ STRAY = "José,Zürich\nn=1\nit".encode() + b"\x92s\n"
 )
 def test_a_common_encoding_is_guessed_and_every_tool_says_so(use, encoding, line, repeats):
     Path("f.csv").write_bytes((f"{line}\r\n" * repeats + "n=1\r\n").encode(encoding))
-    read = use("read_file", path="f.csv").text
+    read = use("read_file", path="f.csv", offset=1).text
     found = use("search_files", pattern=f"^{line}$|n=").text
     missed = use("edit_file", path="f.csv", old_str="n=7", new_str="n=8").text
     edited = use("edit_file", path="f.csv", old_str=f"{line}\nn=1", new_str=f"{line}\nn=2").text
@@ -67,13 +67,13 @@ def test_other_letters_are_written_only_once_the_encoding_is_given(use, encoding
 @pytest.mark.parametrize("before", [STRAY, "José,Zürich\nn=1\ncaf".encode() + b"\xe9"])
 def test_one_stray_byte_in_utf8_is_named_as_a_doubt_and_corrupts_nothing(use, before):
     Path("f.csv").write_bytes(before)
-    assert "`encoding`" in use("read_file", path="f.csv").text
+    assert "`encoding`" in use("read_file", path="f.csv", offset=1).text
     assert "`encoding`" in use("search_files", pattern="Müller").text
     assert use("edit_file", path="f.csv", old_str="n=1", new_str="René").is_error
     use("edit_file", path="f.csv", old_str="n=1", new_str="n=2")
     assert Path("f.csv").read_bytes() == before.replace(b"n=1", b"n=2")
 
-    assert use("read_file", path="f.csv", encoding="utf-8").text.startswith("José,Zürich\n")
+    assert use("read_file", path="f.csv", offset=1, encoding="utf-8").text.startswith("José,Zürich\n")
     use("edit_file", path="f.csv", old_str="Zürich\nn=2", new_str="Zürich\nRené", encoding="utf-8")
     assert Path("f.csv").read_bytes() == before.replace(b"n=1", "René".encode())
 
@@ -85,7 +85,7 @@ def test_letters_far_into_a_large_file_are_read_as_saved_or_named(use):
 
     Path("f.csv").write_bytes("é".encode() + rows)
     assert "May hold bytes that are not utf-8" in use("search_files", pattern="£199").text
-    assert "`encoding`" in use("read_file", path="f.csv").text
+    assert "`encoding`" in use("read_file", path="f.csv", offset=1).text
     assert use("search_files", pattern="£199", path="f.csv", encoding="cp1252").text == "f.csv:400001: £199"
 
 

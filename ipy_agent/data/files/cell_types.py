@@ -16,8 +16,9 @@ class StoredNumber(str):
 
 
 # What pandas reads as missing. Other markers count only among numbers or dates, where they cannot be a value.
-MISSING = frozenset(["", *"NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None".split()])
+_MISSING = frozenset(["", *"NA N/A n/a #N/A #NA <NA> NaN nan -NaN -nan NULL null None".split()])
 _ALSO_MISSING = frozenset("- -- – — . .. ... ? na n.a. N.A. NaT \\N missing".split())
+MARKERS = _MISSING | _ALSO_MISSING
 _BOOLEANS = frozenset("true false True False TRUE FALSE".split())
 _SHAPE = str.maketrans("12345678", "99999999")  # Many cells have one shape, which is then matched once.
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|(?:EUR|USD|GBP|CHF)"
@@ -26,9 +27,8 @@ _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|(?:EUR|USD|GBP|CHF)"
 def _number(decimal: str, groups: str) -> re.Pattern[str]:
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|[1-9]\d?(?:[{groups}]\d\d)+[{groups}]\d{{3}}|\d+)"
     digits = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
-    return re.compile(
-        rf"\(?[+−-]?(?:(?:{_CURRENCY})\s?)?[+−-]?{digits}(?:\s?(?:%|{_CURRENCY}))?[-)]?|[+-]?[iI]nf", re.A
-    )
+    before, after = rf"\(?[+−-]?(?:(?:{_CURRENCY}) ?)?[+−-]?", rf"(?: ?(?:%|{_CURRENCY}))?[-)]?"
+    return re.compile(rf"{before}{digits}{after}|[+-]?[iI]nf", re.ASCII)
 
 
 _SPACES = " \u00a0\u202f'’"
@@ -70,8 +70,8 @@ class _Survey:
     def __init__(self, cells: Sequence[str]) -> None:
         self._counts = Counter(map(str.strip, cells))
         self._kinds = set(map(type, cells))
-        self.markers = self._counts.keys() & MISSING
-        self._values = self._counts.keys() - MISSING - _ALSO_MISSING
+        self.markers = self._counts.keys() & _MISSING
+        self._values = self._counts.keys() - MARKERS
         self._text = "\0".join(self._values).replace("\u00a0", " ").replace("\u202f", " ")
         self._shapes = set(self._text.translate(_SHAPE).split("\0")) if self._values else set()
         self._as_text = {cell.strip() for cell in cells if type(cell) is str} & self._values
@@ -138,9 +138,9 @@ class _Survey:
         return kind, Remark("ambiguous, day or month may be first", min(self._values))
 
     def _other(self) -> tuple[str, Remark | None]:
-        if not self._counts.keys() - MISSING:
+        if not self._counts.keys() - _MISSING:
             return "empty", None
-        if self._counts.keys() - MISSING <= _BOOLEANS:
+        if self._counts.keys() - _MISSING <= _BOOLEANS:
             return "boolean", None
         # A few words among numbers make a reader take the whole column for text.
         filled = sum(self._counts[value] for value in self._values)

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from ipy_agent.core.text import count
-from ipy_agent.data.files.cell_types import MISSING, is_typed, typed_columns
+from ipy_agent.data.files.cell_types import MARKERS, is_typed, typed_columns
 from ipy_agent.data.files.profile import FIRST_ROWS, LAST_ROWS, MAX_COLUMNS, Remark, Row, Table
 
 _TOP = 50  # rows among which the header is looked for
@@ -52,6 +52,9 @@ def table_in(grid: list[Row], *, whole: bool, end: list[Row] | None = None) -> t
     elif repeats := body.count(names):
         remarks.append(Remark(f"Left out: {count(repeats, 'repeat')} of the header"))
         body = [row for row in body if row != names]
+    if has_header and _is_second_header(body[:_TOP]):
+        units = " / ".join(filter(None, body.pop(0)))
+        remarks.append(Remark("Ambiguous: the row below the header looks like units or names, and is left out", units))
     last = body[FIRST_ROWS:] if whole else [row[margin:stop] for row in ending]
     if len(body) > 1 and _TOTAL.match(next(filter(None, (last or body)[-1]), "")) and (whole or last):
         remarks.append(Remark("The last row may be a total, and is counted"))
@@ -66,7 +69,7 @@ def table_in(grid: list[Row], *, whole: bool, end: list[Row] | None = None) -> t
         remarks=remarks + spelling,
         header=names if has_header and not doubt else [],
         is_grid=True,
-        is_regular=not ragged and start < 10,
+        is_regular=not ragged,
     )
     return table, len(body)
 
@@ -103,25 +106,33 @@ def _first_row(rows: list[Row]) -> int:
 
 def _footnotes(rows: list[Row], grid: list[Row], width: int) -> int:
     """How many of the last `rows` are notes: a lone text that is set apart by an empty row, or has no other fields."""
-    found = lone = 0
-    position = len(grid)
-    for row in reversed(rows[1:][-_MAX_FOOTNOTES:]):
+    found, position = 0, len(grid)
+    for lone, row in enumerate(reversed(rows[1:][-_MAX_FOOTNOTES:]), 1):
         if width < 2 or _extent(row) > 1 or is_typed(row[0]):
             break
-        lone += 1
         position = next(n for n in range(position - 1, -1, -1) if grid[n] is row)
         if len(row) == 1 or _is_empty(grid[position - 1]):
             found = lone
     return found
 
 
+def _is_word_over_numbers(top: str, cells: list[str]) -> bool:
+    values = [cell for cell in cells if cell.strip() not in MARKERS]
+    return top.strip() not in MARKERS and not is_typed(top) and sum(map(is_typed, values)) * 2 > len(values)
+
+
+def _is_second_header(body: list[Row]) -> bool:
+    """Whether the first row has no number or date, and has words above several columns of them."""
+    if len(body) < 3 or any(map(is_typed, body[0])):
+        return False
+    return sum(_is_word_over_numbers(top, cells) for top, *cells in zip(*body, strict=True)) > 1
+
+
 def _has_header(first: Row, body: list[Row]) -> tuple[bool, str]:
     """Whether the first row holds names, and any doubt about that."""
     typed = [cell for cell in first if is_typed(cell)]
-    for name, *cells in zip_longest(first, *body):
-        values = [cell for cell in cells if cell.strip() not in MISSING]
-        if name.strip() not in MISSING and not is_typed(name) and sum(map(is_typed, values)) * 2 > len(values):
-            return True, "The first row is taken as the header, but holds numbers or dates" if typed else ""
+    if any(_is_word_over_numbers(name, cells) for name, *cells in zip(first, *body, strict=True)):
+        return True, "The first row is taken as the header, but holds numbers or dates" if typed else ""
     if not typed:
         return True, "The first row is taken as the header, but looks like the others"
     steps = {int(b) - int(a) for a, b in pairwise(typed)} if all(map(str.isdecimal, typed)) else set()

@@ -7,6 +7,7 @@ starts at once. Its current folder is a temporary one.
 
 import datetime
 import glob
+import html
 import importlib.util
 import json
 import re
@@ -153,18 +154,21 @@ class _SharedStrings:
     """A workbook's strings, parsed only as far as they are needed. openpyxl would parse them all first."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._nodes = (node for _, node in iterparse(stream) if node.tag.endswith("}si"))
-        self._strings: list[str] = []
+        self._stream = stream
+        self._items: list[bytes] = [b""]  # The last is unfinished.
         self._end = time.monotonic() + SECONDS + 0.1
 
     def __getitem__(self, index: int) -> str:
-        while len(self._strings) <= index:
+        while len(self._items) <= index + 1:
             if time.monotonic() > self._end:
                 raise TimeoutError
-            node = next(self._nodes)
-            self._strings.append("".join(t.text or "" for t in [*node.findall("{*}t"), *node.findall("{*}r/{*}t")]))
-            node.clear()
-        return self._strings[index]
+            if not (more := self._stream.read(500_000)):
+                raise IndexError(index)
+            # A later sheet's strings may follow a million others, which an XML parser takes seconds to pass.
+            self._items[-1:] = re.split(rb"</(?:\w+:)?si>|<(?:\w+:)?si ?/>", self._items[-1] + more)
+        item = re.sub(rb"(?s)<(?:\w+:)?rPh\b.*?rPh>", b"", self._items[index])  # phonetic guides
+        texts = re.findall(rb"<(?:\w+:)?t(?: [^>]*)?>([^<]*)</", item)
+        return html.unescape(b"".join(texts).decode(errors="replace"))
 
 
 def _xlsx(path: Path) -> Iterator[Found]:
@@ -245,9 +249,8 @@ def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
             if event == "end" and node.tag == f"{table}table-row":
                 yield node, list(islice(repeated(((cell, value(cell)) for cell in node), "columns", ""), 16_384))
 
-    for position, (_, node) in enumerate(
-        pair for pair in events if pair[0] == "start" and pair[1].tag == f"{table}table"
-    ):
+    sheets = (node for event, node in events if event == "start" and node.tag == f"{table}table")
+    for position, node in enumerate(sheets):
         found = {"name": node.get(f"{table}name"), "kind": "Sheet"} | _sheet(repeated(rows(), "rows", []), deadline)
         is_last = not found["whole"] or position + 1 == MAX_TABLES
         yield found | {"remarks": ["Any later sheets were not reached"] if is_last else []}

@@ -29,8 +29,9 @@ class Excerpt:
     lines: float = 0  # an estimate for the whole file, if there is one
 
     def row_count(self, rows_read: int, lines_read: int) -> str:
+        """`lines_read` includes one for the header."""
         if self.lines and rows_read:
-            return about(self.lines * rows_read / max(lines_read, 1))
+            return about(self.lines * (rows_read + 1) / max(lines_read, 1) - 1)
         return f"more than {count(rows_read, 'row')}"
 
 
@@ -133,7 +134,7 @@ def json_lines_table(excerpt: Excerpt) -> Table:
     last = records[FIRST_ROWS:] if excerpt.whole else _records(excerpt.end.split("\n")[-10:])
     broken = len(filled) - len(records)
     return Table(
-        rows=count(len(records), "row") if excerpt.whole else excerpt.row_count(len(records), len(lines)),
+        rows=count(len(records), "row") if excerpt.whole else excerpt.row_count(len(records), len(lines) + 1),
         sampled="" if excerpt.whole else f"Sampled: all else is from the first {count(len(records), 'row')}.",
         width=len(seen),
         columns=list(map(column, keys)),
