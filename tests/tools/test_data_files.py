@@ -15,7 +15,7 @@ from pathlib import Path
 import duckdb
 import openpyxl
 import pandas as pd
-import pyarrow
+import pyarrow.parquet
 import pytest
 import xlwt
 
@@ -103,6 +103,7 @@ def test_a_profile_gives_the_shape_the_layout_the_columns_and_some_rows(read):
         (CLEAN.replace(",12\n", ",12\n\n,,,\n") + "\n,,,\n", "2 empty rows"),
         (CLEAN + "\nSource: shop\n", '1 row of notes below it: "Source: shop"'),
         (CLEAN.replace("units\n", "units\n,,EUR,pcs\n"), 'looks like units or names, and is left out: "EUR / pcs"'),
+        ("# a, b, c, d\n" + "# note\n" * 20 + CLEAN, "below 21 rows"),
         (CLEAN.replace("\n", ",\n"), "Separator"),
         (CLEAN.replace(",12\n", ",12\nday,city,price,units\n"), "1 repeat of the header"),
         (CLEAN.replace("Köln", '"Köln,\nam ""Rhein"""'), "Separator"),
@@ -228,6 +229,13 @@ def test_a_long_sheet_is_sampled_and_the_next_still_gets_its_strings(read):
     assert "R&D 東京 | 3749.875" in short
 
 
+def test_parquet_values_that_python_cannot_hold_do_not_stop_the_profile(read):
+    fine = pyarrow.array([1], pyarrow.timestamp("ns", "UTC"))
+    far = pyarrow.array([[2**62]], pyarrow.list_(pyarrow.timestamp("us")))
+    pyarrow.parquet.write_table(pyarrow.table({"fine": fine, "far": far, "parts": [{"a": 1}]}), "f.parquet")
+    assert "00:00:00.000000001Z | <not shown> | {'a': 1}" in read("f.parquet")
+
+
 def run_reader(name, without):
     """The reader's answer where these libraries are not installed."""
     code = f"import sys, runpy; sys.modules.update(dict.fromkeys({without}))\n"
@@ -300,6 +308,17 @@ def test_duckdb_is_read_while_it_is_held_open_and_none_of_its_sql_runs(agent, re
         agent.share = "schema"
         assert read("f.duckdb").count('"city" ENUM\n') == 1
         connection.execute("INSERT INTO t VALUES (8, NULL)")
+
+
+@pytest.mark.slow
+def test_a_duckdb_file_too_large_to_copy_is_read_while_it_is_held_open(read, tmp_path):
+    with duckdb.connect("f.duckdb") as connection:
+        connection.execute("CREATE TABLE t AS SELECT hash(range) AS n FROM range(27_000_000); CHECKPOINT")
+        connection.execute("INSERT INTO t VALUES (7)")
+        files = {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()}
+        assert Path("f.duckdb").stat().st_size > reader.MAX_COPY
+        assert "27,000,001 rows" in read("f.duckdb")
+        assert {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()} == files
 
 
 @pytest.mark.parametrize("name", ["f.csv", "f.parquet"])

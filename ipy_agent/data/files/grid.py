@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import MARKERS, is_typed, typed_columns
@@ -88,6 +88,9 @@ def _extent(row: Row) -> int:
 
 def _first_row(rows: list[Row]) -> int:
     """Where the table starts. A title is much emptier than the table, or narrower than a header below it."""
+    comments = len(list(takewhile(lambda row: row[0].startswith("#"), rows)))
+    if comments and [any(map(is_typed, row)) for row in rows[comments : comments + 2]] == [False, True]:
+        return comments
     usual = Counter(map(len, rows[::-1])).most_common(1)[0][0]
     fullest = max(_filled(row) for row in rows if len(row) == usual)
     for position, (row, below) in enumerate(pairwise(rows)):

@@ -262,7 +262,6 @@ def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
 
 
 def _parquet_by_pyarrow(path: Path) -> Found:
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # Optional, and slow to import.
     arrow, parquet = import_module("pyarrow"), import_module("pyarrow.parquet")
     with suppress(KeyError):  # Before pyarrow 14.0.1, this type unpickles what the file says.
         arrow.unregister_extension_type("arrow.py_extension_type")
@@ -270,20 +269,31 @@ def _parquet_by_pyarrow(path: Path) -> Found:
     schema, metadata = file.schema_arrow, file.metadata
     groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
 
-    def rows(batch: Any) -> list[Sequence[Any]]:
-        # Python's times cannot hold nanoseconds.
-        columns = (c.cast("string") if getattr(c.type, "unit", "") == "ns" else c for c in batch.columns)
-        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+    def cells(column: Any) -> list[Any]:
+        # Python's times hold neither nanoseconds nor every year, and converting them would import pandas.
+        with suppress(arrow.ArrowException, ValueError, OverflowError):
+            return list((column.cast("string") if arrow.types.is_temporal(column.type) else column).to_pylist())
+        return ["<not shown>"] * len(column)
 
-    first: list[Sequence[Any]] = []
-    last: list[Sequence[Any]] = []
-    if groups:
-        row_bytes = metadata.row_group(groups[0]).total_byte_size // metadata.row_group(groups[0]).num_rows + 1
-        size = min(_sample_size(len(schema)), 5_000_000 // row_bytes + 3)
-        first = rows(next(file.iter_batches(size)))
-        if (ending := metadata.row_group(groups[-1])).total_byte_size <= MAX_LAST_GROUP and ending.num_rows < 5e6:
-            last = rows(file.read_row_group(groups[-1]).slice(max(ending.num_rows - 2, 0)))
-    found = _typed([(field.name, str(field.type)) for field in schema], metadata.num_rows, first, last)
+    def rows(batch: Any) -> list[Sequence[Any]]:
+        return list(zip(*map(cells, batch.columns), strict=True))
+
+    def kind(field: Any) -> str:
+        extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+        return f"{field.type} ({extension})" if extension else str(field.type)
+
+    columns = [(field.name, kind(field)) for field in schema]
+    if not groups:
+        return _typed(columns, 0, [], [])
+    opening, ending = metadata.row_group(groups[0]), metadata.row_group(groups[-1])
+    row_bytes = opening.total_byte_size // opening.num_rows + 1
+    first = next(file.iter_batches(min(_sample_size(len(schema)), 5_000_000 // row_bytes + 3)))
+    last = []
+    # Cells that repeat take little room in the file, but not in memory.
+    if ending.total_byte_size <= MAX_LAST_GROUP and ending.num_rows * len(schema) <= MAX_LAST_GROUP / 2:
+        last = rows(file.read_row_group(groups[-1]).slice(max(ending.num_rows - 2, 0)))
+    found = _typed(columns, metadata.num_rows, rows(first.slice(0, 20)), last)
+    found |= {"read": len(first), "missing": [column.null_count for column in first.columns]}
     is_flat = not any(field.type.num_fields for field in schema) and metadata.num_columns == len(schema)
     if is_flat and len(first) < metadata.num_rows and len(groups) * len(schema) <= 20_000:
         statistics = [[metadata.row_group(g).column(c).statistics for g in groups] for c in range(len(schema))]
@@ -393,7 +403,6 @@ def _sqlite(path: Path) -> Iterator[Found]:
 
 
 def _duckdb_connection() -> Any:
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # Optional, and slow to import.
     options = ("autoinstall_known_extensions", "autoload_known_extensions")
     connection = import_module(_installed("duckdb")).connect(config=dict.fromkeys(options, "false"))
     connection.execute("SET enable_progress_bar = false")
@@ -431,7 +440,7 @@ def _duckdb(path: Path) -> Iterator[Found]:
         return {"name": name if schema == "main" else f"{schema}.{name}", "kind": kind}
 
     readers: list[tuple[Found, Callable[[float], Found]]]
-    readers = [(title(*row[:2], "Table"), partial(read, *row)) for row in listed("table_name, sql", "tables")]
+    readers = [(title(row[0], row[1], "Table"), partial(read, *row)) for row in listed("table_name, sql", "tables")]
     readers += [(title(row[0], row[1], "View"), lambda _: _NOT_RUN) for row in listed("view_name", "views")]
     return _each(readers)
 

@@ -94,6 +94,8 @@ def _rows(text: str, options: dict[str, Any], *, whole: bool) -> tuple[list[Row]
 def _separator(text: str) -> str:
     """The one that gives most rows the same number of fields. In a tie a comma loses, as it may be a decimal mark."""
     lines = text[: text.find("\n", _SNIFFED) + 1 or None].splitlines(keepends=True)[:200]
+    if text.startswith("#"):  # Comments, the last of which may be the header.
+        lines = lines[next((n for n, line in enumerate(lines) if not line.startswith("#")), 1) - 1 :]
     if all(map(is_typed, filter(str.strip, lines[1:]))) and not any(mark in lines[0] for mark in "\t;|,"):
         return ""
     scores = {}
