@@ -357,6 +357,15 @@ def test_under_schema_a_file_that_code_wrote_vouches_for_no_name(agent, use, rea
     assert "3 rows" in text and "Zanzibar" not in text
 
 
+@pytest.mark.xfail(reason="labels.py does not count ExcelWriter as a write", strict=True)
+def test_under_schema_a_workbook_that_an_excel_writer_saved_vouches_for_no_name(agent, use, read):
+    agent.share = "schema"
+    agent.parent.user_ns.update(df=sales(), pd=pd)
+    use("run_python", code="with pd.ExcelWriter('f.xlsx') as book:\n    pd.crosstab(df.units, df.city).to_excel(book)")
+    text = read("f.xlsx")
+    assert "3 rows" in text and "Zanzibar" not in text
+
+
 def test_raw_lines_can_be_read_and_edited(read, use):
     read("f.csv", CLEAN)
     assert read("f.csv", offset=1) == CLEAN
