@@ -104,6 +104,7 @@ def test_a_profile_gives_the_shape_the_layout_the_columns_and_some_rows(read):
         (CLEAN + "\nSource: shop\n", '1 row of notes below it: "Source: shop"'),
         (CLEAN.replace("units\n", "units\n,,EUR,pcs\n"), 'looks like units or names, and is left out: "EUR / pcs"'),
         ("# a, b, c, d\n" + "# note\n" * 20 + CLEAN, "below 21 rows"),
+        (CLEAN.replace("units\n", "units\n-,,$,-\n"), "looks like units"),
         (CLEAN.replace("\n", ",\n"), "Separator"),
         (CLEAN.replace(",12\n", ",12\nday,city,price,units\n"), "1 repeat of the header"),
         (CLEAN.replace("Köln", '"Köln,\nam ""Rhein"""'), "Separator"),

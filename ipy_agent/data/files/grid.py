@@ -125,10 +125,11 @@ def _is_word_over_numbers(top: str, cells: list[str]) -> bool:
 
 
 def _is_second_header(body: list[Row]) -> bool:
-    """Whether the first row has no number or date, and has words above several columns of them."""
+    """Whether the first row has no number or date, and has words above several columns of them, or just one such."""
     if len(body) < 3 or any(map(is_typed, body[0])):
         return False
-    return sum(_is_word_over_numbers(top, cells) for top, *cells in zip(*body, strict=True)) > 1
+    units = sum(_is_word_over_numbers(top, cells) for top, *cells in zip(*body, strict=True))
+    return units > 1 or units == sum(cell.strip() not in MARKERS for cell in body[0]) == 1
 
 
 def _has_header(first: Row, body: list[Row]) -> tuple[bool, str]:
