@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,9 +14,10 @@ from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted
 from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Request
 from ipy_agent.loop import run_loop
+from ipy_agent.mentions import build_prompt
 from ipy_agent.model_requests import ContextWindow, ModelRequests
 from ipy_agent.notebook import markers
-from ipy_agent.prompt import build_prompt, kernel_note, system_prompt
+from ipy_agent.prompt import kernel_note, system_prompt
 from ipy_agent.safety.redaction import RESULT_LIMIT
 from ipy_agent.session import Caller, Session
 from ipy_agent.subagent import DELEGATE, Subagent
@@ -82,6 +84,8 @@ class TurnRunner:
         self.executor = session.executor(caller, result_limit=SMALL_RESULT_LIMIT if small else RESULT_LIMIT)
         self._notebook = self.executor.context.notebook
         self._tools = _offered_tools(session, self._frontend, small=small)
+        # A small model is steered to preview a table instead, which costs it far fewer tokens.
+        self._build_prompt = partial(build_prompt, named_files="read_file" in self._tools and not small)
         system = session.mask(system_prompt(self.executor.context.paths, small=small))
         self.request = Request(system, [tool.spec for tool in self._tools.values()], messages=())
         if "delegate" in self._tools:
@@ -104,7 +108,7 @@ class TurnRunner:
                 kernel_note(self.executor.context, self._conversation.sent_to_model, cells, brief=self.profile.small),
                 markers.continue_after(notebook, earlier),
             ]
-            self._conversation.history.add(build_prompt(prompt, self.executor, notes))
+            self._conversation.history.add(self._build_prompt(prompt, self.executor, notes))
             text = self._loop()
             if answers_cell:
                 markers.mark(notebook, prompt, text, earlier, frontend)
@@ -117,7 +121,7 @@ class TurnRunner:
                 history,
                 next_reply=lambda: self.requests.reply(history, self.request, frontend),
                 run_calls=lambda calls: executor.run_all(calls, self._tools),
-                queued_prompts=lambda: [build_prompt(text, executor) for text in frontend.take_queued()],
+                queued_prompts=lambda: [self._build_prompt(text, executor) for text in frontend.take_queued()],
                 max_steps=self._max_steps,
             )
         except AgentError:

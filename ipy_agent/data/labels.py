@@ -238,7 +238,7 @@ _LOADER = re.compile(
     rf"(read|scan)_(csv|table|fwf|excel|parquet|feather|ipc|orc|stata|sas|spss|delta|ndjson)|load_dataset|{_QUERY.pattern}"
 )
 _READS_A_FILE = re.compile(r"read|scan|load|^(csv|parquet)$")
-_WRITES_A_FILE = re.compile(r"(to|write|sink|save)(_\w+)?")
+_WRITES_A_FILE = re.compile(r"(to|write|sink|save)(_\w+)?|\w+Writer")
 _FILLS_A_TABLE = re.compile(r"to_sql|to_table|to_view|write_database|create|create_view|register|saveAsTable")
 _SQL = re.compile(r"\s*(select|with|from|create|copy|(un)?pivot)\s", re.I)
 _SQL_FROM_VALUES = re.compile(r"\b(pivot|crosstab)\b|\bcreate\b.*\bas\b(?!.*\bfrom\s+(read_\w+\()?')", re.I | re.S)
