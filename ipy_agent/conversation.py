@@ -14,6 +14,7 @@ from ipy_agent.conversation_log import Log
 from ipy_agent.core.events import Difference, Todo
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.text import fenced, inline_code, shorten
+from ipy_agent.data import Listings
 from ipy_agent.loop import History
 from ipy_agent.notebook.base import Cell
 from ipy_agent.settings import Settings
@@ -30,7 +31,9 @@ class SentToModel:
 
     facts: Mapping[str, str] = field(default_factory=dict)  # such as the folder and the mode, by name
     variables: Any = None  # the last result of `data.summarize_variables`
-    last_cell: int = 0  # the number of the last cell of the user's that was reported
+    versions: Mapping[str, str] = field(default_factory=dict)  # of Python and of each library in use
+    folders: Listings = field(default_factory=dict)  # the names of the files, to tell which are new
+    last_cell: int = 0  # the number of the last run of a cell that was reported
 
 
 @dataclass

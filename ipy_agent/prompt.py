@@ -3,6 +3,7 @@
 The system prompt stays the same from turn to turn, so that providers can cache it. All news goes with the prompt.
 """
 
+import json
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ from ipy_agent.conversation import SentToModel
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.magic_syntax import CELL_MENTION
 from ipy_agent.core.messages import Prompt, ToolCall
-from ipy_agent.core.text import clip, shorten, size
+from ipy_agent.core.text import clip, shorten, size, some
 from ipy_agent.kernel.cell_history import CellRun, cell_history
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.base import Cell
@@ -26,12 +27,16 @@ from ipy_agent.tools.base import Context
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.cells import without_prose
 from ipy_agent.tools.executor import Executor
-from ipy_agent.tools.text_files import TextFile
+from ipy_agent.tools.read_files import not_ignored
+from ipy_agent.tools.text_files import TextFile, shown
 
 MAX_INSTRUCTION_BYTES = 100_000
 MAX_ATTACHMENTS = 10
 _MAX_MENTIONS = 1000
 _MAX_USERS_CELLS = 8
+SLOW_SECONDS = 5
+_MAX_SLOW_CELLS = 5
+_MAX_NEW_FILES, _MAX_CHECKED_FILES = 10, 200
 _MAX_ERROR = 1500  # characters of a failed cell's source, and of its message
 # Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around an @name.
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"
@@ -116,7 +121,11 @@ def kernel_note(context: Context, sent: SentToModel, cells: list[Cell], *, brief
     lines = [] if brief else [*_new_facts(context, sent), *_position(context, cells)]
     if changes:
         lines += ["Variables:" if brief else f"Variables ({size(data.free_memory())} of memory free):", changes]
-    lines += _users_cells(context, sent, brief=brief)
+    last_sent, runs = sent.last_cell, [*cell_history.cells, *cell_history.runs]
+    sent.last_cell = max((run.number for run in runs), default=last_sent)
+    lines += _users_cells(context, last_sent, brief=brief)
+    if not brief:
+        lines += [*_slow_cells(context, last_sent, cells), *_new_files(context, sent)]
     return "\n".join(["<kernel>", *lines, "</kernel>"]) if lines else ""
 
 
@@ -133,7 +142,41 @@ def _new_facts(context: Context, sent: SentToModel) -> list[str]:
     }
     new = {name: fact for name, fact in facts.items() if fact and sent.facts.get(name) != fact}
     sent.facts = {**sent.facts, **new}  # A new dict, since undo's bookmark holds the old one.
-    return [f"{name}: {fact}" for name, fact in new.items()]
+    lines = [f"{name}: {fact}" for name, fact in new.items()]
+    versions = data.versions(sent.variables)
+    if news := [f"{name} {version}" for name, version in versions.items() if sent.versions.get(name) != version]:
+        lines.append(f"Versions: {', '.join(news)}")
+    sent.versions = {**sent.versions, **versions}
+    return lines
+
+
+def _new_files(context: Context, sent: SentToModel) -> list[str]:
+    """The files that have appeared since the last note, apart from secret and ignored ones."""
+    rules, notebook = context.paths, context.notebook
+    now = data.list_folders(root for root in (resolve("."), rules.workspace) if not rules.concern(root, writing=False))
+    new, sent.folders = data.new_paths(sent.folders, now), now
+    allowed = (path for path in new[:_MAX_CHECKED_FILES] if not rules.concern(path, writing=False))
+    paths = [path for path in not_ignored(allowed, rules.workspace) if path not in notebook.own_files]
+    if not paths:
+        return []
+    more = ", and perhaps more" if len(new) > _MAX_CHECKED_FILES else ""
+    if not context.values:  # Code that writes a file for each group makes names out of values.
+        return [f"New files or folders: {len(paths)}{more}"]
+    names = [json.dumps(shown(path) + ("/" if path.is_dir() else ""), ensure_ascii=False) for path in paths]
+    return [f"New files: {some(names, _MAX_NEW_FILES)}{more}"]
+
+
+def _slow_cells(context: Context, last_sent: int, cells: list[Cell]) -> list[str]:
+    """The slowest cells since the last note. One of the agent's that is gone, as after an undo, is left out."""
+    present = {cell.id for cell in cells}
+    slow = {
+        run.cell_id or run.source: run
+        for run in list(cell_history.runs)
+        if run.number > last_sent and run.seconds >= SLOW_SECONDS and (run.cell_id in present or not run.by_agent)
+    }
+    slowest = sorted(slow.values(), key=lambda run: -run.seconds)[:_MAX_SLOW_CELLS]
+    lines = [f"- {_label(run)} took {run.seconds:,.0f} s: {shorten(context.mask(run.source), 60)}" for run in slowest]
+    return ["Slow cells:", *lines] if lines else []
 
 
 def _position(context: Context, cells: list[Cell]) -> list[str]:
@@ -150,13 +193,11 @@ def _position(context: Context, cells: list[Cell]) -> list[str]:
     return lines
 
 
-def _users_cells(context: Context, sent: SentToModel, *, brief: bool) -> list[str]:
+def _users_cells(context: Context, last_sent: int, *, brief: bool) -> list[str]:
     """The cells that the user has run since the last note, and their last error."""
-    last_sent = sent.last_cell
     runs = [run for run in list(cell_history.cells) if run.number > last_sent]
     if not runs:
         return []
-    sent.last_cell = runs[-1].number
     lines = []
     if not brief:
         lines.append("The user last ran:")

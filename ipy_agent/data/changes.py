@@ -3,22 +3,26 @@
 import operator
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ipy_agent.core.introspection import module_name
-from ipy_agent.core.text import count
+from ipy_agent.core.text import count, some
+from ipy_agent.data.joins import Origin
 from ipy_agent.data.labels import Sharing
-from ipy_agent.data.objects import Kind, own_library
+from ipy_agent.data.objects import Kind, own_library, type_of
 from ipy_agent.data.summary import Summary, summarize
-from ipy_agent.data.tables import PandasTable, table_of
+from ipy_agent.data.tables import ArrowColumn, PandasTable, PolarsColumn, array_dtype, table_of
 
 _NOT_DATA = (Kind.MODULE, Kind.FUNCTION, Kind.CLASS, Kind.FIGURE)
 _MAX_NAMED = 5
 _MAX_COLUMNS = 1_000  # For a wider table, changes are not told by column.
 _SLICE = 200_000  # values compared at once
+# The most values that are checked for being missing: before a step, and for one variable after it.
+_COUNTED_BEFORE, _COUNTED_AFTER = 5_000_000, 100_000_000
+_OBJECT_COST, _COLUMN_COST = 50, 10_000  # Checking a Python object, or starting on a column, takes as long as so many.
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
 WasWritten = Callable[[object], bool]  # asks undo's snapshot whether a column's own array was written to
@@ -32,10 +36,14 @@ class Outline:
     value: Any = None
     columns: tuple[Any, ...] | None = None
     index: Any = None
+    missing: tuple[int | None, ...] = ()  # in each column, if they were counted before the step
 
 
-def outline(value: object, *, holding: bool = True) -> Outline:
-    """Without `holding`, the outline refers to nothing of the value's, and less can be told of a change."""
+def outline(value: object, *, holding: bool = True, counting: bool = False) -> Outline:
+    """Without `holding`, the outline refers to nothing of the value's, and less can be told of a change.
+
+    `counting` is for a table that may be written to in place, after which its missing values could not be counted.
+    """
     summary = summarize(value, _MAX_COLUMNS)
     if not holding:
         return Outline(summary)
@@ -45,7 +53,8 @@ def outline(value: object, *, holding: bool = True) -> Outline:
             if table.width <= _MAX_COLUMNS:
                 columns = (table.column(position) for position in range(table.width))
                 stored = tuple(column and column.stored() for column in columns)
-                return Outline(summary, value, stored, table.index if isinstance(table, PandasTable) else None)
+                missing = tuple(map(_MissingCounter(_COUNTED_BEFORE).count, stored)) if counting else ()
+                return Outline(summary, value, stored, table.index if isinstance(table, PandasTable) else None, missing)
     return Outline(summary, value)
 
 
@@ -59,6 +68,8 @@ class Change:
     what: str = ""  # a change that the two summaries do not show
     columns: tuple[str, ...] = ()  # whose values changed
     of_index: bool = False  # `what` is about the index, and so is worth saying beside other differences.
+    missing: tuple[tuple[str, int], ...] = ()  # the columns that have more missing values, and how many more
+    multiplied: tuple[str, int] | None = None  # the table whose rows a join has repeated, and how many it had
 
     def text(self, sharing: Sharing) -> str:
         """The line to show, or "" if it is of no interest, as for a function, or a new number that the code shows."""
@@ -67,19 +78,49 @@ class Change:
         if self.new is None:
             return f"{self.name}: deleted"
         if self.old is None:
-            return f"{self.name}: new {_brief(self.new)}" if self.new.is_shaped else ""
-        phrases = differences(self.old, self.new, sharing)
+            phrases = [f"new {_brief(self.new)}"] if self.new.is_shaped else []
+        else:
+            phrases = differences(self.old, self.new, sharing)
         if self.columns:
             phrases.append(f"values changed in {_listed('column', list(self.columns), sharing)}")
         elif self.what and (not phrases or self.of_index):
             phrases.append(self.what)
+        if self.multiplied:
+            phrases.append(f"the join multiplied the {count(self.multiplied[1], 'row')} of {self.multiplied[0]}")
+        if self.missing:
+            phrases.append(_missing_phrase(self.missing, self.new, sharing))
         return f"{self.name}: {', '.join(phrases)}" if phrases else ""
 
 
 def change_of(name: str, before: Outline, value: object, in_place: bool, was_written: WasWritten) -> Change:
     """Describe the change to a variable that is known to have been rebound or changed `in_place`."""
     after = outline(value)
-    old, new = before.summary, after.summary
+    change = _compare(name, before, after, in_place, was_written)
+    if before.summary.type != after.summary.type:
+        return change
+    # With the same rows, a column that has kept its type and its values needs no counting.
+    is_by_column = before.summary.length == after.summary.length and after.summary.kind is Kind.TABLE
+    was, now = _keyed(before.summary), _keyed(after.summary)
+    if is_by_column and not change.what:
+        now = {key: dtype for key, dtype in now.items() if was.get(key) != dtype or key[0] in change.columns}
+    return replace(change, missing=_new_missing(before, after, now, was_written))
+
+
+def after_join(change: Change, origin: Origin, left: Outline, value: object, was_written: WasWritten) -> Change:
+    """Add how the result of a join differs from the table on its `left`."""
+    after = outline(value)
+    had, has = left.summary.length, after.summary.length
+    if not (left.summary.kind is after.summary.kind is Kind.TABLE) or had is None or has is None:
+        return change
+    return replace(
+        change,
+        missing=_new_missing(left, after, _keyed(after.summary), was_written),
+        multiplied=(origin.name, had) if has > had and not origin.keeps_unmatched else None,
+    )
+
+
+def _compare(name: str, before: Outline, after: Outline, in_place: bool, was_written: WasWritten) -> Change:
+    old, new, value = before.summary, after.summary, after.value
     if old.type != new.type or (old.length != new.length and new.kind in (Kind.TABLE, Kind.SERIES)):
         return Change(name, old, new)
     try:
@@ -108,6 +149,71 @@ def _compare_tables(change: Change, before: Outline, after: Outline, was_written
     if after.summary.kind is Kind.SERIES:
         return replace(change, what="values changed" if changed else "")
     return replace(change, columns=changed)
+
+
+class _MissingCounter:
+    """Counts the missing values of columns, until it has checked about `budget` values."""
+
+    def __init__(self, budget: int) -> None:
+        self._left = budget
+
+    def count(self, array: Any) -> int | None:
+        """None if there is no time left for the column, or it holds objects that could run the user's code."""
+        if array is None:
+            return None
+        library, rows = type_of(array).library, len(array)
+        if library in ("polars", "pyarrow"):  # They store the count.
+            return (PolarsColumn if library == "polars" else ArrowColumn)(array).missing(slice(None))
+        if library == "numpy" and array.dtype.kind in "iub":
+            return 0
+        is_objects = array.dtype.kind == "O" and not hasattr(array, "_pa_array") and not hasattr(array, "codes")
+        if (cost := _COLUMN_COST + rows * (_OBJECT_COST if is_objects else 1)) > self._left:
+            return None
+        self._left -= cost
+        total = 0
+        for part in (array[start : start + 5 * _SLICE] for start in range(0, rows, 5 * _SLICE)):
+            if array_dtype(part) == "object":
+                samples = dict(zip(map(id, map(type, part)), part, strict=True)).values()
+                if any(type_of(one).depth or type_of(one).kind is Kind.OTHER for one in samples):
+                    return None
+            total += int(sys.modules["pandas"].isna(part).sum())
+        return total
+
+
+def _new_missing(
+    before: Outline, after: Outline, wanted: Iterable[_Key], was_written: WasWritten
+) -> tuple[tuple[str, int], ...]:
+    """Those of the `wanted` columns that have more missing values than before, and how many more."""
+    if before.columns is None or after.columns is None:
+        return ()
+    counter, found = _MissingCounter(_COUNTED_AFTER), []
+    positions = {key: position for position, key in enumerate(_keyed(before.summary))}
+    columns = dict(zip(_keyed(after.summary), after.columns, strict=True))
+    dropped = [position for key, position in positions.items() if key not in columns]
+
+    def had(position: int) -> int | None:
+        if before.missing and before.missing[position] is not None:
+            return before.missing[position]
+        column = (before.columns or ())[position]
+        return None if was_written(column) else counter.count(column)
+
+    with suppress(Exception):  # A library may refuse to count.
+        for key in wanted:
+            if not (now := counter.count(columns[key])):
+                continue
+            if key in positions:
+                earlier = had(positions[key])
+            else:  # A column that has only been renamed has as many as one that is gone.
+                earlier = now if any(had(position) in (now, None) for position in dropped) else 0
+            if earlier is not None and now > earlier:
+                found.append((key[0], now - earlier))
+    return tuple(found)
+
+
+def _missing_phrase(missing: tuple[tuple[str, int], ...], table: Summary, sharing: Sharing) -> str:
+    if table.kind is Kind.SERIES:
+        return count(missing[0][1], "new missing value")
+    return "new missing values in " + some([f"{sharing.label(name)} ({more:,})" for name, more in missing], _MAX_NAMED)
 
 
 def _same_values(old: Any, new: Any) -> bool:

@@ -1,17 +1,17 @@
-"""Descriptions of data for `inspect_variable`: tables, arrays, lazy queries, databases and models."""
+"""Descriptions of data for `inspect_variable`: tables, arrays, lazy queries and models."""
 
 import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from types import FrameType, FunctionType
 from typing import Any
 
 from ipy_agent.core.introspection import ABSENT, attributes, class_attribute, instance_dict, public_attributes
 from ipy_agent.core.text import count
+from ipy_agent.data.describe_databases import describe_database
 from ipy_agent.data.describe_python import (
     TYPES_ONLY,
     Describer,
@@ -53,8 +53,8 @@ from ipy_agent.data.tables import (
     array_dtype,
     dtype_name,
     known_schema,
+    spark_schema,
     table_of,
-    without_members,
 )
 from ipy_agent.safety.secret_names import is_secret, is_secret_name
 
@@ -363,16 +363,14 @@ _ADVICE = {
     "polars": "Keep the work in the lazy query, and call .collect() only on a small result.",
     "pyspark": "Keep the work in Spark, and call .toPandas() or .collect() only on a small result.",
 }
-_CATALOG = """
-    SELECT schema_name, table_name, column_name, data_type FROM duckdb_columns()
-    WHERE NOT internal AND database_name = current_database()
-    ORDER BY schema_name, table_name, column_index LIMIT 5000
-"""
 
 
 def _query(value: object, sharing: Sharing) -> Iterator[str]:
     found, plain = type_of(value), without_subclass(value)
     library = found.library.removesuffix("_expr")
+    if library == "distributed":
+        yield "Its result was not fetched. Pass the future to further tasks, and call .result() only on a small one."
+        return
     yield f"Nothing was computed, and it may be larger than memory. {_ADVICE[library]}"
     if found.known_as == "Array":
         yield f"{count(plain.npartitions, 'chunk')} of up to {plain.chunksize}"
@@ -382,10 +380,8 @@ def _query(value: object, sharing: Sharing) -> Iterator[str]:
             yield "Its schema depends on a Python function in the query. Use run_python to call .collect_schema()."
             return
         width = len(schema)
-    elif library == "pyspark":
-        dtypes = plain.dtypes  # Pairs, or a Series for the pandas API on Spark.
-        pairs = dtypes if type(dtypes) is list else list(dtypes.items())
-        width, schema = len(pairs), tuple((label(name), cut(str(dtype), 200)) for name, dtype in pairs)
+    elif library == "pyspark" and found.known_as == "DataFrame":
+        width, schema = spark_schema(value, _MAX_COLUMNS)
     elif library == "duckdb":
         schema = tuple(zip(map(label, plain.columns), map(dtype_name, plain.types), strict=True))
         width = len(schema)
@@ -394,21 +390,6 @@ def _query(value: object, sharing: Sharing) -> Iterator[str]:
     else:
         return
     yield f"Columns: {sharing.columns(schema, width, 5_000)}"
-
-
-def _database(connection: Any, sharing: Sharing) -> Iterator[str]:
-    yield _ADVICE["duckdb"]
-    with connection.cursor() as cursor:  # A query on the connection itself would discard a result not yet fetched.
-        rows = cursor.execute(_CATALOG).fetchall()
-    if sharing.catalogs:
-        sharing = replace(sharing, is_name=lambda _: True)
-    lines = [
-        f"  {label(table if schema == 'main' else f'{schema}.{table}')}: "
-        + sharing.columns(tuple((label(name), without_members(dtype)) for *_, name, dtype in columns), None, 600)
-        for (schema, table), columns in groupby(rows, key=lambda row: row[:2])
-    ]
-    yield f"Tables and views, not counting temporary or attached ones:{'' if lines else ' none'}"
-    yield from lines_within(lines, len(lines), 5_000)
 
 
 def _polars_schema(frame: Any) -> Schema | None:
@@ -550,7 +531,7 @@ DESCRIBERS: dict[Kind, Describer] = {
     Kind.SPARSE: _sparse,
     Kind.XARRAY: _xarray,
     Kind.LAZY: _query,
-    Kind.DATABASE: _database,
+    Kind.DATABASE: describe_database,
     Kind.ESTIMATOR: _estimator,
     Kind.NETWORK: _network,
 }

@@ -1,10 +1,15 @@
 """Descriptions of plain Python values for `inspect_variable`: containers, objects, functions, classes and modules."""
 
 import inspect
+import os
+import re
 import sys
+import tokenize
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from types import FunctionType, MethodType
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from ipy_agent.core.introspection import (
@@ -33,6 +38,7 @@ from ipy_agent.data.objects import (
     type_of,
 )
 from ipy_agent.data.summary import summarize
+from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.secret_names import is_secret
 
 Describer = Callable[[Any, Sharing], Iterator[str]]  # gives the lines that follow a value's summary
@@ -42,7 +48,7 @@ TYPES_ONLY = Sharing(values=False)
 
 _MAX_ITEMS = 12
 _MAX_DEPTH = 3
-_BRACKETS = {"list": "[]", "deque": "[]", "tuple": "()", "set": "{}", "frozenset": "{}", "dict": "{}"}
+BRACKETS = {"list": "[]", "deque": "[]", "tuple": "()", "set": "{}", "frozenset": "{}", "dict": "{}"}
 
 
 def preview(value: Any, sharing: Sharing, room: int = 120, depth: int = 0) -> str:
@@ -65,7 +71,7 @@ def preview(value: Any, sharing: Sharing, room: int = 120, depth: int = 0) -> st
             ]
         else:
             texts = [preview(item, sharing, room // 2, depth + 1) for item in items]
-        brackets = _BRACKETS[found.known_as]
+        brackets = BRACKETS[found.known_as]
         return f"{brackets[0]}{listed(texts, room, length_of(value))}{brackets[1]}"
     if depth < _MAX_DEPTH and found.name == "ndarray" and plain_array(value).size <= _MAX_ITEMS:
         return f"array({preview(value.tolist(), sharing, room, depth + 1)})"
@@ -183,6 +189,8 @@ def _scope(length: int) -> str:
 # Functions, classes and modules
 
 _MAX_WRAPPERS = 20
+_MAX_SOURCE = 4_000
+_DOCSTRING = re.compile(r'""".*?"""', re.DOTALL)
 
 
 class _Verbatim(str):
@@ -208,9 +216,7 @@ def _function(value: Any, sharing: Sharing) -> Iterator[str]:
             break
     if type(value) is FunctionType:
         yield f"{value.__qualname__}{_signature(value, sharing, is_bound)}"
-        # The source may hold values, from a cell that has since been deleted, so it goes only with values.
-        source = _source(value) if sharing.values and value.__module__ == "__main__" else ""
-        yield from [cut(source, 4_000)] if source else _docstring(value.__doc__, 4_000)
+        yield from _definition(value, sharing)
     elif type_of(value).kind is Kind.FUNCTION and not type_of(value).depth:
         if type(signature := getattr(value, "__text_signature__", None)) is str:
             yield f"{value.__name__}{signature}"
@@ -298,11 +304,38 @@ def _annotation(value: Any, depth: int = 0) -> object:
     return inspect.Parameter.empty
 
 
-def _source(function: FunctionType) -> str:
-    try:
-        return inspect.getsource(function.__code__).rstrip()
-    except OSError:
-        return ""
+def _definition(function: FunctionType, sharing: Sharing) -> Iterator[str]:
+    """Where the function is defined, and its source or else its docstring."""
+    code, source = function.__code__, ""
+    file = resolve(code.co_filename)
+    if is_file := os.path.isfile(file):  # noqa: PTH113 (Path's raises for too long a name)
+        yield f"File: {file}, line {code.co_firstlineno}"
+    # A cell's source may hold values, from a cell that has since been deleted, so it goes only with values.
+    if function.__module__ == "__main__" and sharing.values:
+        with suppress(OSError):
+            source = inspect.getsource(code)
+    elif is_file and file.suffix == ".py" and (sharing.may_read(file) or "site-packages" in file.parts):
+        source = _source_in(file, code)
+        if not source:
+            yield "The file no longer holds the code that is loaded."
+    if not source or len(source) > _MAX_SOURCE:
+        yield from _docstring(function.__doc__, 2_500 if source else 4_000)
+    if source:
+        # A long function's docstring would leave no room for its code.
+        whole = len(source) <= _MAX_SOURCE or type(function.__doc__) is not str
+        yield cut((source if whole else _DOCSTRING.sub('"""…"""', source, 1)).rstrip(), _MAX_SOURCE if whole else 2_000)
+
+
+def _source_in(file: Path, code: CodeType) -> str:
+    """The function's source, or "" if the file has been edited there since it was loaded."""
+    with suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
+        lines = opened.readlines()
+        waiting = [compile("".join(lines), code.co_filename, "exec", dont_inherit=True)]
+        for candidate in waiting:
+            if candidate == code:
+                return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+            waiting += [part for part in candidate.co_consts if type(part) is CodeType]
+    return ""
 
 
 DESCRIBERS: dict[Kind, Describer] = {

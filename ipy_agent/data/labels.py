@@ -49,6 +49,7 @@ class Sharing:
     values: bool
     is_name: Callable[[str], bool] = lambda _: False
     catalogs: bool = False  # whether the columns in a database's catalog are known to be names
+    may_read: Callable[[Path], bool] = lambda _: False  # whether a source file may be read without asking
 
     def allows(self, label: str) -> bool:
         return self.values or self.is_name(label)

@@ -1,21 +1,31 @@
 """What is said about all the variables together: the model's note of what is new, and the suggested prompts."""
 
+import functools
+import importlib.metadata
+import platform
 import re
+import sys
 from collections.abc import Collection, Mapping
 from itertools import islice
+from typing import Any
 
+from ipy_agent.core.introspection import instance_dict
 from ipy_agent.data.changes import differences
+from ipy_agent.data.describe_python import BRACKETS
 from ipy_agent.data.labels import Sharing
-from ipy_agent.data.objects import Kind, cut, listed, type_of, user_variables
+from ipy_agent.data.objects import Kind, cut, first_items, listed, scalar_text, type_of, user_variables
 from ipy_agent.data.summary import FITTED, Summary, summarize
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.secret_names import is_secret
+from ipy_agent.safety.secret_names import is_secret, is_secret_name
 
 Summaries = Mapping[str, Summary]  # by variable, the oldest first
 
 MAX_DETAILED = 20_000  # variables; older ones are known by type alone
 _COLUMNS_OF_A_TABLE, _COLUMNS_IN_ALL = 300, 1_500
 _COLUMNS_A_TABLE_COSTS = 20  # Opening a table takes as long as listing this many columns.
+_CONTAINERS = (Kind.SEQUENCE, Kind.SET, Kind.MAPPING, Kind.ARRAY)
+_MAX_SHORT = 500  # the newest variables, among which a short container is written out
+_SHORT_ITEMS, _SHORT_LENGTH = 12, 120
 
 
 def summarize_variables(shell: Shell) -> Summaries:
@@ -28,11 +38,63 @@ def summarize_variables(shell: Shell) -> Summaries:
         summary = summarize(value, _COLUMNS_OF_A_TABLE if columns_left > 0 else 0)
         if summary.schema is not None or summary.kind is Kind.LAZY:
             columns_left -= _COLUMNS_A_TABLE_COSTS + len(summary.schema or ())
-        summaries[name] = (
-            summary._replace(value=None) if summary.kind is Kind.TEXT and is_secret(name, value) else summary
-        )
+        if summary.kind is Kind.TEXT and is_secret(name, value):
+            summary = summary._replace(value=None)
+        elif summary.kind in _CONTAINERS and len(summaries) < _MAX_SHORT and not is_secret_name(name):
+            summary = summary._replace(value=_short_text(value))
+        summaries[name] = summary
     summaries |= {name: Summary(type_of(value), id(value)) for name, value in newest_first}
     return dict(reversed(summaries.items()))
+
+
+def _short_text(value: Any, depth: int = 0) -> str | None:
+    """All of a short value. None if a part would be cut or left out, or if a text in it names a secret."""
+    found = type_of(value)
+    if found.kind not in _CONTAINERS:
+        text = None if is_secret_name(value) else scalar_text(value, _SHORT_LENGTH)
+        return None if text is None or "…" in text else text
+    if found.depth or depth > 1:  # A subclass, such as a named tuple, may have a field that names a secret.
+        return None
+    if found.kind is Kind.ARRAY:
+        is_short = value.ndim == 1 and value.size <= _SHORT_ITEMS and value.dtype.kind in "biuf"
+        return _short_text(value.tolist(), depth) if is_short else None
+    if not 0 < len(value) <= _SHORT_ITEMS:
+        return None
+    items = first_items(value, _SHORT_ITEMS)
+    entries = [[_short_text(part, depth + 1) for part in (item if type(value) is dict else [item])] for item in items]
+    if any(None in entry for entry in entries):
+        return None
+    start, end = BRACKETS[found.known_as]
+    text = start + ", ".join(": ".join(map(str, entry)) for entry in entries) + end
+    return text if len(text) <= _SHORT_LENGTH else None
+
+
+_MAX_LIBRARIES = 15
+_VERSION = re.compile(r"\d+(\.\d+)+[\w.+-]{0,20}")
+
+
+def versions(now: Summaries) -> dict[str, str]:
+    """Of Python, and of the installed libraries that the variables are or come from. Nothing is imported."""
+    found = {"Python": platform.python_version()}
+    names = (one.state.partition(".")[0] if one.kind is Kind.MODULE else one.type.library for one in now.values())
+    for name in dict.fromkeys(names):
+        stored = instance_dict(sys.modules.get(name))
+        is_installed = type(file := stored.get("__file__")) is str and "-packages" in file
+        if not is_installed or name == "ipy_agent" or len(found) > _MAX_LIBRARIES:
+            continue
+        # Some libraries work out `__version__` only when asked.
+        version = stored.get("__version__") or _installed_version(name)
+        if issubclass(type(version), str) and (match := _VERSION.match(version)):
+            found[name] = match[0]
+    return found
+
+
+@functools.cache
+def _installed_version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
 
 
 # The note that tells the model what is new
@@ -106,8 +168,10 @@ def _changes(old: Summary, new: Summary, sharing: Sharing) -> list[str]:
 
 
 def _line(name: str, summary: Summary, phrases: list[str], column_room: int, sharing: Sharing) -> str:
-    if summary.value is not None:
-        text = f"{name}: {summary.title} = {summary.value}" if sharing.values else f"{name}: {summary.title}"
+    if summary.value is not None and sharing.values:
+        text = f"{name}: {summary.text(sharing) if summary.is_shaped else summary.title} = {summary.value}"
+    elif summary.value is not None and summary.kind not in _CONTAINERS:
+        text = f"{name}: {summary.title}"
     else:
         text = f"{name}: {summary.text(sharing)}"
     if phrases:

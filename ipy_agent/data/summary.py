@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ipy_agent.core.introspection import attributes, instance_dict
 from ipy_agent.core.text import count, size
+from ipy_agent.data.clusters import cluster_state, future_status
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (
     Kind,
@@ -29,7 +30,7 @@ from ipy_agent.data.tables import Schema, dtype_name, known_schema, table_of
 FITTED = "fitted"
 _FIGURE_PARTS = "of figure parts"  # such as the list that `plt.plot` returns
 
-_SHORT_TEXT = 60
+_SHORT_TEXT = 100
 _LARGE_BYTES = 1_000_000
 _LARGE_CELLS = 20_000
 
@@ -47,7 +48,7 @@ class Summary(NamedTuple):
     schema: Schema | None = None  # the first columns; None if they were not read
     size: int = 0  # bytes
     state: str = ""  # such as "fitted", or a module's real name
-    value: str | None = None  # of a short scalar
+    value: str | None = None  # of a short scalar or, in the note, a short container
 
     @property
     def kind(self) -> Kind:
@@ -67,7 +68,8 @@ class Summary(NamedTuple):
     @property
     def title(self) -> str:
         """The class, with its library where several have a class of that name."""
-        is_ambiguous = self.kind in (Kind.TABLE, Kind.SERIES, Kind.LAZY) and self.type.library != "pandas"
+        is_shared = self.kind in (Kind.TABLE, Kind.SERIES, Kind.LAZY, Kind.DATABASE)
+        is_ambiguous = is_shared and self.type.library != "pandas" and self.type.name != "DuckDBPyConnection"
         return f"{self.type.library} {self.type.name}" if is_ambiguous else self.type.name
 
     @property
@@ -109,7 +111,7 @@ def _scalar(value: object, columns: int) -> dict[str, Any]:
 
 def _text(value: object, columns: int) -> dict[str, Any]:
     length = length_of(value)
-    return {"length": length, "value": scalar_text(value) if length <= _SHORT_TEXT else None}
+    return {"length": length, "value": scalar_text(value, _SHORT_TEXT) if length <= _SHORT_TEXT else None}
 
 
 def _container(value: object, columns: int) -> dict[str, Any]:
@@ -185,7 +187,9 @@ def _dimensions(sizes: Any) -> dict[str, Any]:
 
 
 def _lazy(value: object, columns: int) -> dict[str, Any]:
-    found: dict[str, Any] = {"state": "lazy"}
+    if type_of(value).known_as == "Future":
+        return {"state": future_status(value)}
+    found: dict[str, Any] = {"state": cluster_state(value) or "lazy"}
     if type_of(value).known_as == "Array":
         array = without_subclass(value)
         return found | {"shape": array.shape, "dtype": dtype_name(array.dtype)}

@@ -262,7 +262,7 @@ class ArrowColumn:
 def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
     """A lazy query's number of columns and its first `limit` columns, if they are known without any work.
 
-    None for Spark, which would have to ask its driver, and for polars, which would have to open files.
+    None for Spark Connect, which would have to ask its server, and for polars, which would have to open files.
     """
     found = type_of(value)
     if found.library == "duckdb":
@@ -273,7 +273,19 @@ def known_schema(value: object, limit: int) -> tuple[int, Schema] | None:
     if found.library.startswith("dask") and found.known_as in ("DataFrame", "Series"):
         empty = table_of(without_subclass(value)._meta)
         return empty.width, empty.schema(limit)
+    if found.library == "pyspark" and not instance_dict(value).keys().isdisjoint(("_jdf", "_internal_frame")):
+        return spark_schema(value, limit)
     return None
+
+
+def spark_schema(frame: object, limit: int) -> tuple[int, Schema]:
+    """The number of columns and the first `limit` of them. Spark knows these from the query, and runs no job."""
+    if internal := instance_dict(frame).get("_internal_frame"):  # the pandas API on Spark
+        names = (name[0] if len(name) == 1 else name for name in internal.column_labels)
+        pairs = list(zip(names, (field.dtype for field in internal.data_fields), strict=True))
+    else:
+        pairs = without_subclass(frame).dtypes
+    return len(pairs), tuple((label(name), cut(str(dtype), _MAX_LENGTH)) for name, dtype in pairs[:limit])
 
 
 # Names of data types, without the values that some of them carry

@@ -40,9 +40,14 @@ def run_python(context: Context, /, code: str) -> Steps:
 
 
 def inspect_variable(context: Context, /, name: str) -> Steps:
-    """Describe a variable without running anything: type, shape, columns and a sample, or signature and docstring."""
+    """Describe a variable without running anything: type, shape, columns and a sample, or signature and source."""
     yield Action("read", f"Inspect {shorten(name)}")
-    text = context.frontend.on_main(lambda: data.describe(name, context.shell, context.sharing()))
+
+    def describe() -> str:
+        sharing = replace(context.sharing(), may_read=lambda file: not context.paths.concern(file, writing=False))
+        return data.describe(name, context.shell, sharing)
+
+    text = context.frontend.on_main(describe)
     return Output(text, schema_text=None if context.values else text)
 
 

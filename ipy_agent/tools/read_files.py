@@ -1,5 +1,6 @@
 """The tools that read files: read_file, list_files and search_files."""
 
+import functools
 import os
 import re
 import time
@@ -394,6 +395,19 @@ def _walk(start: Path, workspace: Path, ignored: list[Path]) -> Iterator[os.DirE
             yield entry
             if is_folder and entry.name not in _NOT_ENTERED and not os.path.lexists(path / "pyvenv.cfg"):
                 queue.append((path, rules))
+
+
+def not_ignored(paths: Iterable[Path], workspace: Path) -> Iterator[Path]:
+    """Those of `paths` that no ignore file in the workspace leaves out, by their own name or a folder's."""
+    rules_in = functools.cache(_rules_in)
+    for path in paths:
+        rules: _Rules = ()
+        for step in reversed([part for part in (path, *path.parents) if workspace in part.parents]):
+            rules += rules_in(step.parent)
+            if _ignored(step, step.is_dir(), rules):
+                break
+        else:
+            yield path
 
 
 def _rules_in(folder: Path) -> _Rules:

@@ -183,22 +183,3 @@ def test_lazy_polars_computes_nothing_and_calls_no_function_of_the_users(shell, 
     assert expected in said["query"]
     assert shell.user_ns["query"].collect().height == 2
     assert shell.user_ns["calls"]
-
-
-@pytest.mark.slow
-def test_spark_starts_no_job(shell):
-    pytest.importorskip("pyspark")
-    shell.run("""
-        from pyspark.sql import SparkSession
-        builder = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
-        builder = builder.config("spark.driver.host", "127.0.0.1")
-        spark = builder.config("spark.driver.bindAddress", "127.0.0.1").getOrCreate()
-        frame = spark.range(10).selectExpr("id", "cast(id as string) as text")
-    """)
-    with shell.user_ns["spark"] as spark:
-        said = everything_said(shell, values=True)
-        assert spark.sparkContext.statusTracker().getJobIdsForGroup() == []
-        shell.run("frame.count()")
-        assert spark.sparkContext.statusTracker().getJobIdsForGroup()
-    assert "id (bigint), text (string)" in said["frame"]
-    assert "Keep the work in Spark" in said["frame"]

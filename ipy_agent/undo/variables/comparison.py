@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import types
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class StepComparison:
         self.possible_losses: dict[str, PossibleLoss] = {}  # by name
         self._unrestorable: set[int] = set()  # the ids of the objects that changed in a way that cannot be restored
         self._opaque_changed: set[int] = set()  # the ids of the iterators, files and the like that were seen to change
+        self._changed_outside: dict[int, str] = {}  # by id, what `Saver.outside_change` has said
 
         self._compare_states()
         not_ours = snapshot.written_by_others - snapshot.written
@@ -60,6 +62,8 @@ class StepComparison:
                 continue
             try:
                 now = self.now.state(obj)
+                if what := old.saver.outside_change(old, now):
+                    self._changed_outside[key] = what
                 if key in samples and old.saver.checksum(now, whole=False) != samples[key]:
                     self._unrestorable.add(key)  # A write bypassed copy-on-write, and there is no copy.
                 elif old.saver.was_written(old) or not old.same(now):
@@ -123,6 +127,8 @@ class StepComparison:
         snapshot = self.snapshot
         if name in snapshot.written_by_others:
             return None
+        if keys := self._changed_outside.keys() & saved.ids:
+            return PossibleLoss(f"`{name}` is or holds {self._changed_outside[min(keys)]}.", likely=True)
         if nouns := [snapshot.states[key].saver.opaque_name for key in self._opaque_changed & saved.ids]:
             return PossibleLoss(f"`{name}` is or holds {nouns[0]}, and what was done to that stays.", likely=True)
         if name not in snapshot.named or not name.isidentifier():
@@ -153,14 +159,26 @@ class StepComparison:
                 is_uncertain = any(found.uncertain and found.ids & ids for found in self.found.values())
                 self.found[name] = VariableChange(obj, ids=ids, uncertain=is_uncertain)
 
-    def changes(self) -> list[data.Change]:
+    def changes(self, code: str) -> list[data.Change]:
         """The changes to tell the user and the model: in the order of the variables, and then the deleted ones."""
         namespace = self.snapshot.namespace
         names = [*namespace, *self.snapshot.names - namespace.keys()]
         below_frames = {key for key, state in self.earlier.items() if not isinstance(state.saver, FrameSaver)}
-        return [self._change(name, below_frames) for name in names if name in self.found]
+        was_written, joins = functools.partial(self._was_written, changed=below_frames), data.joins_in(code)
+        changes = (self._change(name, was_written) for name in names if name in self.found)
+        return [self._after_join(one, joins[one.name], was_written) if one.name in joins else one for one in changes]
 
-    def _change(self, name: str, below_frames: set[int]) -> data.Change:
+    def _after_join(self, change: data.Change, origin: data.Origin, was_written: data.WasWritten) -> data.Change:
+        left = self.snapshot.value(origin.name)
+        if origin.as_before and (found := self.found.get(origin.name)):
+            if found.created:
+                return change
+            before = self._outline_before(origin.name)
+        else:
+            before = data.outline(left)
+        return data.after_join(change, origin, before, self.snapshot.value(change.name), was_written)
+
+    def _change(self, name: str, was_written: data.WasWritten) -> data.Change:
         found, value = self.found[name], self.snapshot.value(name)
         if found.created:
             return data.Change(name, None, data.summarize(value))
@@ -170,7 +188,7 @@ class StepComparison:
         if found.why_lost:  # Its old contents are not there to compare with.
             outline = data.Outline(outline.summary)
         in_place = bool(found.ids) or not found.rebound
-        return data.change_of(name, outline, value, in_place, lambda column: self._was_written(column, below_frames))
+        return data.change_of(name, outline, value, in_place, was_written)
 
     def _outline_before(self, name: str) -> data.Outline:
         """The variable's outline from before the step, or an alias's. If neither has one, its shape has not changed."""

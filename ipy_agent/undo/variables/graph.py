@@ -12,7 +12,7 @@ from typing import Any
 
 from ipy_agent.core.introspection import ancestry, class_field, class_name, collector_paused, members, module_name
 from ipy_agent.kernel.random_streams import global_generators
-from ipy_agent.undo.variables import library_savers, savers
+from ipy_agent.undo.variables import cluster_savers, library_savers, savers
 from ipy_agent.undo.variables.savers import SAMPLE, ObjectState, Saver, is_users
 
 
@@ -53,6 +53,7 @@ _MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 # Both are keyed by the id of the class, since hashing a class can run its metaclass's code.
 _saver_cache: dict[int, Saver | None] = {}
 _BY_CLASS = {id(cls): saver for cls, saver in savers.BY_CLASS.items()}
+_BY_NAME = library_savers.BY_NAME | cluster_savers.BY_NAME
 
 
 def saver_of(cls: type) -> Saver | None:
@@ -81,7 +82,7 @@ def _choose(cls: type) -> Saver | None:
     if "numpy.MaskedConstant" in names:
         return None
     for base, name in zip(lineage, names, strict=True):
-        if known := _BY_CLASS.get(id(base)) or library_savers.BY_NAME.get(name):
+        if known := _BY_CLASS.get(id(base)) or _BY_NAME.get(name):
             return known(cls, base)
     if packages[0] in _VALUE_PACKAGES or not _VALUES.isdisjoint(names):
         return Saver(cls) if is_users(module_name(cls)) and "enum.Enum" not in names else None

@@ -111,7 +111,7 @@ class VariableRecord:
             try:
                 with self._noting_failure(interrupts_too=True):
                     if snapshot:
-                        self._finish_step(snapshot, changes)
+                        self._finish_step(snapshot, code, changes)
             finally:
                 del snapshot  # The step's traceback may keep this frame alive, and with it all that was saved.
 
@@ -146,9 +146,9 @@ class VariableRecord:
             effects, self._namespace, self._keeper.variables(), scratch, lambda size: size <= room()
         )
 
-    def _finish_step(self, snapshot: VariableSnapshot, changes: list[data.Change]) -> None:
+    def _finish_step(self, snapshot: VariableSnapshot, code: str, changes: list[data.Change]) -> None:
         step = StepComparison(snapshot, self._keeper.variables())
-        changes += step.changes()
+        changes += step.changes(code)
         created = self._created()
         for name, loss in step.possible_losses.items():
             if name not in created and (loss.likely or name not in self._possible_losses):

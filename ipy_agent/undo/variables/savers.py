@@ -195,6 +195,10 @@ class Saver:
         """A checksum of the bulk contents or, unless `whole`, of a sample of them."""
         return 0
 
+    def outside_change(self, old: ObjectState, now: ObjectState) -> str:
+        """What the object has become through a change outside the kernel, which undo cannot take back, or ""."""
+        return ""
+
     def is_open(self, obj: Any) -> bool:
         """Whether the object holds on to something, such as a lock or unwritten text, until it is freed."""
         return False

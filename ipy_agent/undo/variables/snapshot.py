@@ -147,7 +147,8 @@ class VariableSnapshot:
             saved.limits = QUICK  # A new value may get the id of this one, once it is freed.
         if name.isidentifier():
             is_opaque = bool(top and top.saver.opaque_name)
-            saved.outline = data.outline(obj, holding=saved.value is obj and not is_opaque)
+            holding = saved.value is obj and not is_opaque
+            saved.outline = data.outline(obj, holding=holding, counting=bool(changeable) and name in self.written)
 
     def _keep_value(self, name: str, obj: Any, held: Graph) -> None:
         """Keep a reference to the value, unless that would change what the step does or take too much memory."""
