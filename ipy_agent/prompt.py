@@ -143,7 +143,7 @@ def _new_facts(context: Context, sent: SentToModel) -> list[str]:
     new = {name: fact for name, fact in facts.items() if fact and sent.facts.get(name) != fact}
     sent.facts = {**sent.facts, **new}  # A new dict, since undo's bookmark holds the old one.
     lines = [f"{name}: {fact}" for name, fact in new.items()]
-    versions = data.versions(sent.variables)
+    versions = data.versions(context.shell)
     if news := [f"{name} {version}" for name, version in versions.items() if sent.versions.get(name) != version]:
         lines.append(f"Versions: {', '.join(news)}")
     sent.versions = {**sent.versions, **versions}

@@ -26,7 +26,7 @@ def note(agent, server):
 def test_versions_are_told_once_and_nothing_is_imported_for_them(agent, note):
     agent.parent.user_ns |= {"df": pd.DataFrame(), "platform": platform}
     assert f"Versions: Python {platform.python_version()}, pandas {pd.__version__}\n" in note()
-    agent.parent.user_ns["random"], modules = np.random, set(sys.modules)
+    agent.parent.user_ns["Generator"], modules = np.random.Generator, set(sys.modules)
     assert f"Versions: numpy {np.__version__}\n" in note()
     assert set(sys.modules) == modules
     assert "Versions" not in note()

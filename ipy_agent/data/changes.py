@@ -1,5 +1,6 @@
 """Saying what a step did to a variable, such as "df: + column age", in words that reveal no values."""
 
+import functools
 import operator
 import sys
 from collections import Counter
@@ -191,6 +192,7 @@ def _new_missing(
     columns = dict(zip(_keyed(after.summary), after.columns, strict=True))
     dropped = [position for key, position in positions.items() if key not in columns]
 
+    @functools.cache
     def had(position: int) -> int | None:
         if before.missing and before.missing[position] is not None:
             return before.missing[position]

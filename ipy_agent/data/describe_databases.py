@@ -181,7 +181,7 @@ def _sqlite_tables(cursor: Any, sharing: Sharing) -> Iterator[str]:
     if any(name in _SQLITE_FUNCTIONS and not built_in for name, built_in, *_ in query("PRAGMA function_list")):
         yield f"It was not read, since a function of the user's replaces one of SQLite's. {_USE_CODE}"
         return
-    tables = []
+    tables: list[_Table] = []
     for name, kind, page in query(_SQLITE_TABLES):
         if kind == "view" or not page or len(tables) >= _MAX_TABLES:
             remark = "a view, not run" if kind == "view" else "not read" if page else "a virtual table, not read"

@@ -314,7 +314,7 @@ def _definition(function: FunctionType, sharing: Sharing) -> Iterator[str]:
     if function.__module__ == "__main__" and sharing.values:
         with suppress(OSError):
             source = inspect.getsource(code)
-    elif is_file and file.suffix == ".py" and (sharing.may_read(file) or "site-packages" in file.parts):
+    elif is_file and file.suffix == ".py" and (sharing.may_read(file) or "-packages/" in file.as_posix()):
         source = _source_in(file, code)
         if not source:
             yield "The file no longer holds the code that is loaded."

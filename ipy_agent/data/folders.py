@@ -10,7 +10,7 @@ from pathlib import Path
 Listings = Mapping[str, frozenset[str]]  # the names in each folder that was read whole; a folder's ends in a slash
 
 _MAX_IN_A_FOLDER, _MAX_ENTRIES, _MAX_FOLDERS = 2_000, 10_000, 200
-_NOT_LISTED = ("__pycache__", "node_modules")
+_NOT_LISTED = (".", "__pycache__", "node_modules")
 
 
 def list_folders(roots: Iterable[Path]) -> Listings:
@@ -27,9 +27,7 @@ def list_folders(roots: Iterable[Path]) -> Listings:
             # In a part of a folder, an old name could seem new.
             if len(entries) > _MAX_IN_A_FOLDER or any(entry.name == "pyvenv.cfg" for entry in entries):
                 continue
-            entries = [
-                one for one in entries if not (one.name[0] == "." or one.name in _NOT_LISTED or one.is_symlink())
-            ]
+            entries = [one for one in entries if not (one.name.startswith(_NOT_LISTED) or one.is_symlink())]
             listings[folder] = frozenset(entry.name + ("/" if entry.is_dir() else "") for entry in entries)
             queue += sorted(entry.path for entry in entries if entry.is_dir())
     return listings

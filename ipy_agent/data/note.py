@@ -6,10 +6,12 @@ import platform
 import re
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from itertools import islice
+from types import FunctionType
 from typing import Any
 
-from ipy_agent.core.introspection import instance_dict
+from ipy_agent.core.introspection import instance_dict, package
 from ipy_agent.data.changes import differences
 from ipy_agent.data.describe_python import BRACKETS
 from ipy_agent.data.labels import Sharing
@@ -41,7 +43,8 @@ def summarize_variables(shell: Shell) -> Summaries:
         if summary.kind is Kind.TEXT and is_secret(name, value):
             summary = summary._replace(value=None)
         elif summary.kind in _CONTAINERS and len(summaries) < _MAX_SHORT and not is_secret_name(name):
-            summary = summary._replace(value=_short_text(value))
+            with suppress(Exception):  # An item may be half built.
+                summary = summary._replace(value=_short_text(value))
         summaries[name] = summary
     summaries |= {name: Summary(type_of(value), id(value)) for name, value in newest_first}
     return dict(reversed(summaries.items()))
@@ -64,8 +67,8 @@ def _short_text(value: Any, depth: int = 0) -> str | None:
     entries = [[_short_text(part, depth + 1) for part in (item if type(value) is dict else [item])] for item in items]
     if any(None in entry for entry in entries):
         return None
-    start, end = BRACKETS[found.known_as]
-    text = start + ", ".join(": ".join(map(str, entry)) for entry in entries) + end
+    brackets = BRACKETS[found.known_as]
+    text = brackets[0] + ", ".join(": ".join(map(str, entry)) for entry in entries) + brackets[1]
     return text if len(text) <= _SHORT_LENGTH else None
 
 
@@ -73,20 +76,27 @@ _MAX_LIBRARIES = 15
 _VERSION = re.compile(r"\d+(\.\d+)+[\w.+-]{0,20}")
 
 
-def versions(now: Summaries) -> dict[str, str]:
+def versions(shell: Shell) -> dict[str, str]:
     """Of Python, and of the installed libraries that the variables are or come from. Nothing is imported."""
     found = {"Python": platform.python_version()}
-    names = (one.state.partition(".")[0] if one.kind is Kind.MODULE else one.type.library for one in now.values())
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys(map(_package_of, user_variables(shell).values())):
         stored = instance_dict(sys.modules.get(name))
         is_installed = type(file := stored.get("__file__")) is str and "-packages" in file
-        if not is_installed or name == "ipy_agent" or len(found) > _MAX_LIBRARIES:
+        if not is_installed or name in ("ipy_agent", "IPython") or len(found) > _MAX_LIBRARIES:
             continue
         # Some libraries work out `__version__` only when asked.
         version = stored.get("__version__") or _installed_version(name)
         if issubclass(type(version), str) and (match := _VERSION.match(version)):
             found[name] = match[0]
     return found
+
+
+def _package_of(value: Any) -> str:
+    kind = type_of(value).kind
+    if kind is Kind.MODULE or type(value) is FunctionType:
+        name = instance_dict(value).get("__name__") if kind is Kind.MODULE else value.__module__
+        return name.partition(".")[0] if type(name) is str else ""
+    return package(value if kind is Kind.CLASS else type(value))
 
 
 @functools.cache

@@ -61,6 +61,7 @@ class CellHistory:
         self._starts = {by_agent: (time.monotonic(), time.time()) for by_agent in (False, True)}
 
     def start(self, shell: Shell) -> None:
+        self._before_cell(None)  # The cell that loads the extension has begun already.
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 

@@ -65,6 +65,33 @@ def test_a_later_note_says_how_a_variable_changed(shell, code, expected):
     assert expected in variables_note(before, summarize_variables(shell.run(code)), EVERYTHING)
 
 
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("['age', 'fare']", "list = ['age', 'fare']"),
+        ("{'depth': 3, 'rates': (0.1, None)}", "dict = {'depth': 3, 'rates': (0.1, None)}"),
+        ("np.array([0.5, 2])", "ndarray, shape (2,), float64 = [0.5, 2.0]"),
+        ("list(range(13))", "list, 13 items"),
+        ("['word ' * 20] * 2", "list, 2 items"),
+        ("[pd.DataFrame()]", "list, 1 item"),
+        ("{'user': 'ann', 'password': 'hunter2'}", "dict, 2 items"),
+        ("[('password', 'hunter2')]", "list, 1 item"),
+        ("__import__('collections').namedtuple('Login', 'password')('hunter2')", "Login, 1 item"),
+    ],
+)
+def test_a_short_value_is_shown_unless_it_may_be_secret_or_only_the_schema_is_shared(shell, code, expected):
+    now = summarize_variables(shell.run(f"x = {code}; auth = ('ann', 'hunter2')"))
+    lines = variables_note(None, now, EVERYTHING).splitlines()
+    assert {f"x: {expected}", "auth: tuple, 2 items"} <= set(lines)
+    assert " = " not in variables_note(None, now, Sharing(values=False)).partition("Modules")[0]
+
+
+def test_a_change_inside_a_short_value_is_news(shell):
+    before = summarize_variables(shell.run("options = {'month': 3}"))
+    after = summarize_variables(shell.run("options['month'] = 4"))
+    assert variables_note(before, after, EVERYTHING) == "options: dict = {'month': 4} (value changed)"
+
+
 def test_the_note_is_bounded_and_says_what_it_left_out(shell):
     shell.run("wide = pd.DataFrame(np.zeros((2, 50_000)))")
     shell.user_ns |= {f"number_{n}": n for n in range(30_000)} | {f"function_{n}": len for n in range(500)}

@@ -6,14 +6,15 @@ import pytest
 
 from tests.support.environments import CHECKOUT, environment, run_tests
 
-PACKAGES = ["dask[dataframe]", "distributed", "pyspark==4.3.0", "pytest", "pytest-timeout"]
+# The pandas API on Spark does not run on pandas 3.
+PACKAGES = ["dask[dataframe]", "distributed", "pyspark==4.3.0", "pandas==2.*", "pytest", "pytest-timeout"]
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    return environment(tmp_path_factory.mktemp("clusters"), "-c", CHECKOUT / "constraints.txt", CHECKOUT, *PACKAGES)
+    return environment(tmp_path_factory.mktemp("clusters"), CHECKOUT, *PACKAGES)
 
 
 def test_nothing_of_ours_starts_a_task_in_a_dask_cluster(python):

@@ -47,11 +47,11 @@ def notebook(notebook, client):
     return notebook.run("""
         import dask, dask.array as da, dask.dataframe as dd, numpy as np, pandas as pd
         from distributed import wait
-        source = dd.from_pandas(pd.DataFrame({"k": [3, 1, 2, 0], "v": np.random.rand(4) * 0 + 98765.5}), npartitions=2)
+        source = dd.from_pandas(pd.DataFrame({"k": [3, 1, 2, 0], "v": 98765.5}), npartitions=2)
         kept, grid = source.assign(noise=np.random.rand()).persist(), da.random.random((4, 4), chunks=2).persist()
         indexed, total, later = kept.set_index("k"), kept.v.sum(), dask.delayed(len)([1])
         future, futures = client.submit(abs, -98765, pure=False), client.map(abs, [1, 2], pure=False)
-        _ = wait([kept, grid, future, *futures])
+        assert wait([kept, grid, future, *futures])
     """)
 
 
@@ -69,8 +69,7 @@ def test_the_note_and_inspection_start_no_task(notebook, work, share):
     assert "source: dask DataFrame, 2 columns, lazy" in request.prompts[0]
     assert "float64, persisted" in said["grid"]
     assert "future: distributed Future, finished" in said["future"]
-    assert "k (int64), v (float64)" in said["kept"]
-    assert share == "samples" or "98765" not in request.raw
+    assert "k (int64), v (float64)" in said["kept"] if share == "samples" else "98765" not in request.raw
 
     notebook.run("total.compute()")
     assert work() > before
@@ -106,7 +105,7 @@ def test_a_change_is_reported_and_undone_with_no_task_and_no_persisted_data_lost
 
 def test_what_the_turn_persisted_comes_back_on_redo_without_being_computed_again(notebook, work):
     before = work()
-    notebook.turn("doubled = (kept * 2).persist()\n_ = wait(doubled)")
+    notebook.turn("doubled = (kept * 2).persist()\nassert wait(doubled)")
     assert (after := work()) > before
     assert "doubled" in notebook.undo().removed
     gc.collect()
@@ -137,7 +136,7 @@ def test_data_that_the_cluster_has_dropped_is_named_at_once_and_by_undo(notebook
 def test_undo_lets_go_of_persisted_data_once_the_user_deletes_its_variable(notebook, client):
     keys = {future.key for future in notebook["client.futures_of(grid)"]}
     notebook.turn("grid = grid + 1")
-    notebook.run("del grid, _")
+    notebook.run("del grid")
     deadline = time.monotonic() + 30
     while keys & client.cluster.scheduler.tasks.keys():
         assert time.monotonic() < deadline

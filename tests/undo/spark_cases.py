@@ -58,9 +58,11 @@ def test_the_note_and_inspection_start_no_job(notebook, jobs, share):
     assert "kept: pyspark DataFrame, 2 columns, persisted" in request.prompts[0]
     assert "pyspark 4." in request.prompts[0]
     assert all("Keep the work in Spark" in said[name] for name in ("frame", "like_pandas", "series"))
-    assert "text (string)" in said["frame"]
-    assert "Columns: text (" in said["like_pandas"]
-    assert share == "samples" or "98765" not in request.raw
+    if share == "samples":
+        assert "id (bigint), text (string)" in said["frame"]
+        assert "Columns: text (" in said["like_pandas"]
+    else:
+        assert "98765" not in request.raw
 
     notebook.run("frame.count()")
     assert jobs() > before

@@ -44,7 +44,7 @@ def done_by(shell, code):
         ("df.loc[701, 'kind'] = 'a'", "df: values changed in column kind"),
         ("df['kind'] = df.kind.cat.rename_categories(['x', 'y'])", "df: values changed in column kind"),
         ("df.loc[701, 'count'] = 1", "df: values changed in column count"),
-        ("df.loc[7, 'when'] = pd.NaT", "df: values changed in column when"),
+        ("df.loc[7, 'when'] = pd.NaT", "df: values changed in column when, new missing values in when (1)"),
         ("df = df.sort_values('shop')", "df: rows reordered or replaced"),
         ("df.index += 1", "df: index changed"),
         ("df = df.price", "df: DataFrame → Series, 1,204 rows"),
