@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ipy_agent.core.introspection import attributes, instance_dict
 from ipy_agent.core.text import count, size
-from ipy_agent.data.clusters import cluster_state, future_status
+from ipy_agent.data.clusters import PERSISTED, cluster_state, future_status
 from ipy_agent.data.labels import EVERYTHING, Sharing
 from ipy_agent.data.objects import (
     Kind,
@@ -190,6 +190,8 @@ def _lazy(value: object, columns: int) -> dict[str, Any]:
     if type_of(value).known_as == "Future":
         return {"state": future_status(value)}
     found: dict[str, Any] = {"state": cluster_state(value) or "lazy"}
+    if found["state"] == PERSISTED and type_of(value).library != "pyspark":
+        found["state"] = "over persisted data"  # A query that only starts from such data may still be costly.
     if type_of(value).known_as == "Array":
         array = without_subclass(value)
         return found | {"shape": array.shape, "dtype": dtype_name(array.dtype)}

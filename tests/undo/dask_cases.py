@@ -65,9 +65,9 @@ def test_the_note_and_inspection_start_no_task(notebook, work, share):
     request = notebook.server.requests[-1]
     said = dict(zip(names, (result.text for result in request.results), strict=True))
     assert not [text for text in said.values() if "failed with" in text]
-    assert "kept: dask DataFrame, 3 columns, persisted" in request.prompts[0]
+    assert "kept: dask DataFrame, 3 columns, over persisted data" in request.prompts[0]
     assert "source: dask DataFrame, 2 columns, lazy" in request.prompts[0]
-    assert "float64, persisted" in said["grid"]
+    assert "float64, over persisted data" in said["grid"]
     assert "future: distributed Future, finished" in said["future"]
     assert "k (int64), v (float64)" in said["kept"] if share == "samples" else "98765" not in request.raw
 
@@ -131,6 +131,13 @@ def test_data_that_the_cluster_has_dropped_is_named_at_once_and_by_undo(notebook
     assert work() == before
     assert [name for name in names if f"`{name}`" not in left or f"`{name}`" not in screen.text] == []
     assert "`source`" not in left
+
+
+def test_undo_says_when_a_collection_comes_back_without_its_data(notebook, client):
+    futures = notebook["client.futures_of(grid)"]
+    notebook.turn("grid = None")
+    client.cancel(futures)
+    assert "`grid` came back, but as persisted data that the cluster has dropped" in notebook.undo().left[0]
 
 
 def test_undo_lets_go_of_persisted_data_once_the_user_deletes_its_variable(notebook, client):

@@ -71,15 +71,15 @@ def test_the_note_and_inspection_start_no_job(notebook, jobs, share):
 @pytest.mark.parametrize(
     ("step", "name", "line"),
     [
-        ("kept = kept.withColumn('twice', kept.id * 2)", "kept", "kept: + column twice"),
-        ("kept = kept.join(frame.select('id'), 'id')", "kept", "kept: replaced"),
+        ("kept = kept.withColumn('twice', kept.id * 2)", "kept", "kept: persisted → lazy, + column twice"),
+        ("kept = kept.join(frame.select('id'), 'id')", "kept", "kept: persisted → lazy"),
         ("del kept", "kept", "kept: deleted"),
         ("like_pandas['one'] = 1", "like_pandas", "like_pandas: + column one"),
         ("like_pandas['text'] = 'x'", "like_pandas", "like_pandas: values changed"),
     ],
 )
 def test_a_change_is_reported_and_undone_with_no_job_and_no_cache_lost(notebook, jobs, step, name, line):
-    contents = "kept.collect(), like_pandas.assign(more=like_pandas.text + series).to_spark().collect()"
+    contents = "kept.collect(), like_pandas.assign(more=like_pandas.text + series).to_spark('id').collect()"
     values, before = notebook[contents], jobs()
     notebook.turn(step)
     assert line in notebook.result.text

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from ipy_agent.core.introspection import attributes, instance_dict
 from ipy_agent.data.clusters import CANCELLED, PERSISTED, cluster_state, future_status
+from ipy_agent.data.objects import Kind, type_of
 from ipy_agent.undo.variables.savers import ObjectState, OpaqueSaver, Saver
 
 # The attributes that hold a collection's query. A change in place, such as `frame["a"] = 1`, replaces one of them.
 _QUERY = ("_expr", "dask", "_dask", "_internal_frame", "_anchor", "_col_label")
 # The pandas API on Spark builds these again from the query when they are missing.
 _REBUILT = ("_psseries", "_repr_pandas_cache")
+DROPPED = "persisted data that the cluster has dropped. Persist it again from its source"
 
 
 class QuerySaver(Saver):
@@ -36,10 +38,15 @@ class QuerySaver(Saver):
     def outside_change(self, old: ObjectState, now: ObjectState) -> str:
         before, after = old.restore_data[-1], now.restore_data[-1]
         if before == PERSISTED and (after == CANCELLED or (not after and old.same(now))):
-            return "persisted data that the cluster has dropped. Persist it again from its source"
+            return DROPPED
         if not before and after == PERSISTED and old.same(now):
             return "a frame that is now cached, and stays so until you call `unpersist()`"
         return ""
+
+
+def is_cancelled(value: object) -> bool:
+    """Whether the value is a collection whose persisted data the cluster has dropped."""
+    return type_of(value).kind is Kind.LAZY and cluster_state(value) == CANCELLED
 
 
 class FutureSaver(OpaqueSaver):

@@ -20,6 +20,7 @@ from ipy_agent.kernel.shell import Shell
 from ipy_agent.undo.journal import Reverted
 from ipy_agent.undo.variables import warnings
 from ipy_agent.undo.variables.budget import VariableChange, keep_within
+from ipy_agent.undo.variables.cluster_savers import DROPPED, is_cancelled
 from ipy_agent.undo.variables.comparison import PossibleLoss, StepComparison
 from ipy_agent.undo.variables.graph import THOROUGH, Graph, Walker
 from ipy_agent.undo.variables.library_savers import BufferSaver
@@ -332,6 +333,9 @@ class VariableRecord:
         values = {name: dereference(change.before) for name, change in changes.items()}
         for name in self._write_back(changes, values):
             left[name] = f"{_quoted(name)} came back only in part: something in it refused to be changed."
+        for name, value in values.items():
+            if name not in self._possible_losses and is_cancelled(value):  # This happened after the step.
+                left[name] = f"{_quoted(name)} came back, but as {DROPPED}."
         self._drop_derived(graphs[name] for name, change in changes.items() if change.ids)
         for state in inverse._earlier.values():
             state.saver.finalize(state)
