@@ -23,7 +23,7 @@ _MAX_COLUMNS = 1_000  # For a wider table, changes are not told by column.
 _SLICE = 200_000  # values compared at once
 # The most values that are checked for being missing: before a step, and for one variable after it.
 _COUNTED_BEFORE, _COUNTED_AFTER = 5_000_000, 100_000_000
-_OBJECT_COST, _COLUMN_COST = 50, 10_000  # Checking a Python object, or starting on a column, takes as long as so many.
+_OBJECT_COST, _COLUMN_COST = 40, 10_000  # Checking a Python object, or starting on a column, takes as long as so many.
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
 WasWritten = Callable[[object], bool]  # asks undo's snapshot whether a column's own array was written to

@@ -60,7 +60,9 @@ def _table_lines(tables: Sequence[_Table], query: Query, sharing: Sharing) -> It
         is_read = table.source and time.monotonic() < deadline
         remark = _row_count(table, query) if is_read else table.remark
         schema = tuple((label(name), without_members(dtype) or "any") for name, dtype in table.columns)
-        yield f"  {label(table.name)}: " + "; ".join(filter(None, [sharing.columns(schema, None, 600), remark]))
+        yield f"  {sharing.label(label(table.name))}: " + "; ".join(
+            filter(None, [sharing.columns(schema, None, 600), remark])
+        )
         sampled = dict(table.sampled[:_SAMPLED_COLUMNS])
         if is_read and sampled and sharing.values and position < _SAMPLED_TABLES:
             selected = ", ".join(f"{sql} AS c{number}" for number, sql in enumerate(sampled.values()))
@@ -125,6 +127,8 @@ def _duckdb(connection: Any, sharing: Sharing) -> Iterator[str]:
 
 def _duckdb_cell(name: str, dtype: str) -> tuple[str, str]:
     column = _quoted(name)
+    if "STRUCT(" in dtype or "MAP(" in dtype:  # As text, a field with a secret's name would not be hidden.
+        return name, "'<nested>'"
     return name, column if _DUCKDB_NUMBER.fullmatch(dtype) else f"left(CAST({column} AS VARCHAR), {_CELL})"
 
 

@@ -81,6 +81,16 @@ def test_no_hook_of_an_sqlite_connection_is_called(shell, monkeypatch, setup, ex
     assert shell.user_ns["calls"] == []
 
 
+def test_under_schema_a_table_named_after_a_value_is_not_named(agent, use):
+    agent.share = "schema"
+    agent.parent.user_ns["people"] = ["Ann"]
+    cell = "import sqlite3, pandas as pd\ncon = sqlite3.connect(':memory:')\n"
+    use("insert_cell", source=cell + "for name in people: pd.DataFrame({'age': [3]}).to_sql(name, con, index=False)")
+    text = use("inspect_variable", name="con").text
+    assert "1 row" in text
+    assert "Ann" not in text
+
+
 def test_a_large_table_is_not_counted_to_its_end(shell):
     shell.run("con = duckdb.connect(); con.execute('CREATE TABLE big AS FROM range(1500000)')")
     assert "about 1,500,000 rows" in describe("con", shell, EVERYTHING)
