@@ -63,6 +63,7 @@ class CellHistory:
 
     def start(self, shell: Shell) -> None:
         self.started = time.time()
+        self._before_cell(None)  # The cell that loads the extension has begun already.
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
