@@ -74,22 +74,36 @@ class UserModules:
 
     def edited(self, about_to_change: Collection[Path] = ()) -> list[str]:
         """The modules whose files differ from their loaded code, and those that import them, in the order to reload."""
-        found: list[str] = []
-        for name, known in list(self.watched.items()):
-            follows = found and not known.is_broken and _imports_any(known.file, found)
-            if known.is_edited or known.file in about_to_change or follows:
-                found.append(name)
-        return found
+        watched = dict(self.watched)
+        found = [name for name, known in watched.items() if known.is_edited or known.file in about_to_change]
+        if not found:
+            return []
+        imported = {name: _imported_words(known.file) for name, known in watched.items()}
+        for name in found:  # It grows meanwhile.
+            users = (other for other in watched if name.rpartition(".")[2] in imported[other])
+            found += [other for other in users if other not in found and not watched[other].is_broken]
+        # An edit may have added an import, so the order in which they were first imported only breaks cycles.
+        waiting, ordered = [name for name in watched if name in found], list[str]()
+        while waiting:
+            last_parts = {name: name.rpartition(".")[2] for name in waiting}
+            pending = set(last_parts.values())
+            ready = (name for name in waiting if not (imported[name] & pending) - {last_parts[name]})
+            ordered.append(next(ready, waiting[0]))
+            waiting.remove(ordered[-1])
+        return ordered
 
     def reload(self, shell: Shell, names: Iterable[str]) -> list[str]:
         """Returns the names of the files that were reloaded. A version that fails raises ReloadFailed, once."""
         done = []
-        for known in (self.watched[name] for name in names):
+        waiting = [self.watched[name] for name in names]
+        for position, known in enumerate(waiting):
             version = _version(known.file)
             try:
                 self._reload(shell, known)
             except (Exception, SystemExit) as error:
                 known.refused = version
+                for later in waiting[position + 1 :]:  # They are still due, though their files may be unchanged.
+                    later.version = None
                 raise ReloadFailed(known.file, error) from None
             known.version, known.refused, known.reloaded = version, None, time.time()
             done.append(known.file.name)
@@ -161,13 +175,12 @@ def _version(file: Path) -> tuple[int, int] | None:
     return None
 
 
-def _imports_any(file: Path, modules: Iterable[str]) -> bool:
-    """By the last part of their names, which is all that a relative import shows."""
+def _imported_words(file: Path) -> set[str]:
+    """Modules are told by the last part of their names, which is all that a relative import shows."""
     with suppress(OSError):
         imports = imports_in(file.read_text("utf-8", "replace")).values()
-        words = {word for origin, member in imports for word in (*origin.split("."), member)}
-        return any(name.rpartition(".")[2] in words for name in modules)
-    return False
+        return {word for origin, member in imports for word in (*origin.split("."), member)}
+    return set()
 
 
 user_modules = UserModules()

@@ -64,3 +64,21 @@ def test_a_declined_call_reloads_nothing(imported, agent, server, tmp_path):
     (question,) = say(agent, "--mode ask Go.", answers="n").questions
     assert "First reloads features.py" in question.rows[0].warning
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_import_that_the_edit_adds_decides_the_order(agent, use, module, watched_cells):
+    first, second = module("report", "X = 1\n"), module("rates", "Y = 1\n")
+    agent.parent.run_cell("import report, rates", store_history=True)
+    first.write_text("from rates import Y\nX = Y\n")
+    second.write_text("Y = 22\n")
+    assert use("run_python", code="report.X").text.startswith("22\n")
+
+
+def test_a_failed_reload_does_not_leave_other_importers_behind(agent, use, module, watched_cells):
+    rates, plots = module("rates", "Y = 1\n"), module("plots", "")
+    module("report", "from rates import Y\n")
+    agent.parent.run_cell("import rates, plots, report", store_history=True)
+    rates.write_text("Y = 22\n")
+    plots.write_text("1 / 0\n")
+    assert use("run_python", code="report.Y").is_error
+    assert use("run_python", code="report.Y").text.startswith("22\n")
