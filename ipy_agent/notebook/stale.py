@@ -17,6 +17,7 @@ class LastRun:
     inputs: frozenset[str] = frozenset()
     outputs: frozenset[str] = frozenset()
     unchanged: frozenset[str] = frozenset()  # names that running it again would bind to the same things: its imports
+    changes: frozenset[str] = frozenset()  # in place, by the functions that it calls or by an earlier version of it
 
 
 class Dependencies:
@@ -32,10 +33,10 @@ class Dependencies:
         functions: dict[str, frozenset[str]] = {}
         for cell in (cell for cell in cells if cell.id in runs):
             names, run = names_in(cell.source), runs[cell.id]
-            reads = _through_calls(names.uses | names.optional, functions) | run.inputs
+            reads = _through_calls(names.uses | names.optional, functions) | run.inputs | run.changes
             self._needs[cell.id] = {name: providers[name] for name in reads if name in providers}
             defines = (names.defines | run.outputs) - run.unchanged
-            self._writes[cell.id] = defines | names.mutates
+            self._writes[cell.id] = defines | names.mutates | names.deletes | run.changes
             for name in names.defines:
                 functions.pop(name, None)
                 providers.pop(name, None)
@@ -43,6 +44,7 @@ class Dependencies:
             for name in self._writes[cell.id]:
                 providers[name] = [cell.id] if name in defines else [*providers.get(name, ()), cell.id]
                 self._writers[name].append(cell.id)
+        self._latest = {name: max(ids, key=lambda writer: runs[writer].order) for name, ids in self._writers.items()}
 
     def stale(self) -> dict[str, str]:
         """The reason for each cell whose output may differ from that of a run now, by id, in the notebook's order."""
@@ -77,8 +79,7 @@ class Dependencies:
     def _to_start_afresh(self, cell_id: str) -> Iterable[str]:
         """After `df = df[df.month == 3]` has run, running it for another month needs the `df` from above it again."""
         for name, providers in self._needs[cell_id].items():
-            latest = max(self._writers[name], key=lambda writer: self._runs[writer].order)
-            if self._position[latest] >= self._position[cell_id]:
+            if not self._position[providers[0]] <= self._position[self._latest[name]] < self._position[cell_id]:
                 yield providers[0]
 
     def _to_end_right(self, cell_id: str, read_from: Collection[tuple[str, str]]) -> Iterable[str]:

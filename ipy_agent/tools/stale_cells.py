@@ -9,6 +9,7 @@ import difflib
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.kernel.user_modules import user_modules
 from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.in_place import Mutator, changed_by_calls, mutators_in, overwrites
 from ipy_agent.notebook.stale import Dependencies, LastRun
 from ipy_agent.tools.base import Context
 from ipy_agent.undo.files.named_paths import files_named
@@ -77,6 +79,15 @@ class _Evidence:
             if action.cell_id in self._counts and action.code:
                 self._counts[action.cell_id] = len(self._history)
                 self._history.append(action.code)
+        self._mutators: dict[str, Mutator] = {}  # of the cells above the one that is being judged
+        self._superseded: dict[str, list[int]] = defaultdict(list)  # earlier counts, by cell id
+        self._unclaimed: dict[str, list[int]] = defaultdict(list)  # those of no known cell, by the names they wrote
+        for count in set(range(1, len(self._history))) - set(self._counts.values()):
+            if count in self._runs and self._runs[count].cell_id in self._counts:
+                self._superseded[self._runs[count].cell_id].append(count)
+            else:
+                for name in (names := names_in(self._history[count])).defines | names.mutates:
+                    self._unclaimed[name].append(count)
         self._about_to_change = {path for action in context.pending if action.effect == "edit" for path in action.paths}
         self._first_planned = len(self._shell.history_manager.input_hist_raw)
         user_modules.notice_imports()
@@ -95,18 +106,22 @@ class _Evidence:
             imports = imports_in(cell.source)
             reached = {*imports.values(), *(imported[name] for name in names.uses & imported.keys())}
             edited = _differs(cell.source, self._history[count])
+            self._learn_functions(cell.source)
+            left = self._left_by_earlier_runs(cell, defined_at)
             outdated = (
                 ("it has been edited" if edited else "")
                 or self._changed_module(reached, count)
                 or self._changed_file(inputs, count, self._cells[position + 1 :])
-                or self._ran_on_its_own_result(cell, defined_at)
+                or (f"it ran on the {min(left)} that its earlier run had changed" if left else "")
                 or self._failed_after_working(cell)
             )
             same = frozenset(name for name in imports if not self._changed_module([imports[name]], count))
-            runs[cell.id] = LastRun(count, outdated, inputs, outputs, same)
+            runs[cell.id] = LastRun(count, outdated, inputs, outputs, same, left | self._changes(cell.source))
             imported = {name: origin for name, origin in imported.items() if name not in names.defines}
             imported.update(imports)
             defined_at |= dict.fromkeys(names.defines, count)
+            for name in imports:  # Importing again makes nothing afresh.
+                defined_at.pop(name, None)
         return Dependencies(self._cells, runs)
 
     def _ended(self, count: int) -> float:
@@ -138,19 +153,47 @@ class _Evidence:
         run = self._runs.get(self._counts[cell.id])
         return bool(run and run.started - _CLOCK_TICK <= moment <= run.started + run.seconds)
 
-    def _ran_on_its_own_result(self, cell: Cell, defined_at: dict[str, int]) -> str:
-        """Such as `df = df[df.month == 4]`, run on the `df` that it left when it said 3."""
-        names, count = names_in(cell.source), self._counts[cell.id]
-        others = set(self._counts.values())
-        for name in sorted(names.uses & names.defines & defined_at.keys()):
-            for between in range(defined_at[name] + 1, count):
-                earlier = self._history[between]
-                if between in others or name not in earlier or name not in names_in(earlier).defines:
-                    continue
-                worked = between not in self._runs or self._runs[between].succeeded
-                if worked and _differs(cell.source, earlier) and _is_version_of(cell.source, earlier):
-                    return f"it ran on the {name} that its earlier version had changed"
-        return ""
+    def _changes(self, source: str) -> frozenset[str]:
+        return changed_by_calls(source, self._mutators)
+
+    def _learn_functions(self, source: str) -> None:
+        for name in names_in(source).defines:
+            self._mutators.pop(name, None)
+        self._mutators |= mutators_in(source)
+        for alias, (origin, member) in imports_in(source).items():
+            if not member:
+                prefix = origin if origin.startswith(f"{alias}.") else alias
+                self._mutators |= {f"{prefix}.{name}": found for name, found in _mutators_of(origin).items()}
+            elif member == "*":
+                self._mutators |= _mutators_of(origin)
+            elif found := _mutators_of(origin).get(member):
+                self._mutators[alias] = found
+            else:
+                self._mutators |= {f"{alias}.{name}": each for name, each in _mutators_of(f"{origin}.{member}").items()}
+
+    def _left_by_earlier_runs(self, cell: Cell, defined_at: dict[str, int]) -> frozenset[str]:
+        """The variables from above that still show an earlier run of this cell, which a run from the top would lack.
+
+        Such as `df`, if `df = df[df.month == 4]` once said 3. A plain repeat of the same run does not count.
+        """
+        names, count, left = names_in(cell.source), self._counts[cell.id], set[str]()
+        afresh = names.defines - names.uses
+        own = [count, *self._superseded[cell.id]]
+        unclaimed = {
+            at for name in names.uses for at in self._unclaimed[name] if defined_at.get(name, count) < at < count
+        }
+        for at in [*own, *unclaimed]:
+            earlier = self._history[at]
+            before = names_in(earlier)
+            written = (before.defines | before.mutates | self._changes(earlier)) - afresh
+            written = frozenset(name for name in written if defined_at.get(name, math.inf) < at <= count)
+            if not written or (at in self._runs and not self._runs[at].succeeded):
+                continue
+            has_new_input = at < count and any(at < defined_at.get(name, 0) < count for name in names.uses - written)
+            is_own = at in own or _is_version_of(cell.source, earlier)
+            if is_own and (has_new_input or _differs(cell.source, earlier)):
+                left |= {name for name in written if not overwrites(cell.source, earlier, name)}
+        return frozenset(left)
 
     def _failed_after_working(self, cell: Cell) -> str:
         if self._counts[cell.id] >= self._first_planned or not error_name(cell.outputs):
@@ -165,6 +208,14 @@ class _Evidence:
                 _named_files.clear()
             _named_files[count, source] = files_named(source, self._shell.user_ns, Path.cwd())
         return _named_files[count, source]
+
+
+def _mutators_of(module: str) -> dict[str, Mutator]:
+    """In a module of the user's. Its globals are not the notebook's."""
+    with suppress(KeyError, OSError):
+        source = user_modules.watched[module].file.read_text("utf-8", "replace")
+        return {name: replace(found, globals=frozenset()) for name, found in mutators_in(source).items()}
+    return {}
 
 
 def _differs(source: str, other: str) -> bool:

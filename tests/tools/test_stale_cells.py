@@ -132,3 +132,62 @@ def test_one_reply_edits_a_module_and_runs_what_depends_on_it_under_one_question
     assert [row.detail for row in question.rows[1:]] == [book.cells[n].source for n in (0, 1, 3)]
     assert [bool(row.warning) for row in question.rows] == [False, True, False, False]
     assert book.shell.user_ns["best"] == 2
+
+
+LOAD = "import pandas as pd\ndf = pd.DataFrame({'month': [3, 4, 4], 'paid': [1.0, 2.0, None]})"
+TOTAL = "out = df.to_json()"
+SCALE = "def scale(frame, by):\n    frame['paid'] *= by"
+REWORK = {
+    "a filter, run again by hand": (["m = 3", LOAD, "df = df[df.month == m]", TOTAL], (0, "m = 4"), [0, 2, 3]),
+    "a change in place, edited and run": ([LOAD, "df['paid'] *= 2", TOTAL], (1, "df['paid'] *= 3"), [1]),
+    "a column made from itself": ([LOAD, "df['paid'] = df.paid * 2", TOTAL], (1, "df['paid'] = df.paid * 3"), [1]),
+    "a timed fill": (
+        [LOAD, "%%time\ndf.fillna(0, inplace=True)", TOTAL],
+        (1, "%%time\ndf.fillna(9, inplace=True)"),
+        [1],
+    ),
+    "a column renamed": ([LOAD, "df['a'] = 1", TOTAL], (1, "df['b'] = 1"), [1]),
+    "a filter commented out": ([LOAD, "df = df.dropna()", TOTAL], (1, "# df = df.dropna()"), []),
+    "a filter commented out and run": ([LOAD, "df = df.dropna()", TOTAL], (1, "# df = df.dropna()"), [1]),
+    "a filter given its own name": ([LOAD, "df = df.dropna()", TOTAL], (1, "full = df.dropna()"), [1]),
+    "a function that changes its argument": (["k = 2", LOAD, SCALE, "scale(df, k)", TOTAL], (0, "k = 3"), []),
+    "the same, by keyword": (["k = 2", LOAD, SCALE, "n = scale(by=k, frame=df)", TOTAL], (0, "k = 3"), [0]),
+    "a function that changes a global": (
+        ["k = 2", LOAD, "def scale():\n    df['paid'] *= k", "scale()", TOTAL],
+        (0, "k = 3"),
+        [],
+    ),
+    "a name used three times": (["k = 1", "t = k", "t = 5", "out = t + k", "t = 6"], (0, "k = 2"), []),
+    "a name bound again from above": (["k = 1", "t = 0", "t = 5", "out = t + k"], (0, "k = 2"), [1]),
+    "a deleted input": (["k = 1", "raw = [1]", "out = raw * k", "del raw"], (0, "k = 2"), []),
+}
+
+
+@pytest.mark.parametrize("case", REWORK)
+def test_rework_in_place_ends_with_the_result_of_a_run_from_the_top(notebook, case):
+    sources, edit, ran_by_hand = REWORK[case]
+    book = notebook(*sources)
+    book.edit(*edit)
+    book.run(*ran_by_hand)
+    book.run_stale()
+    fresh = {}
+    exec("\n".join(cell.source.removeprefix("%%time") for cell in book.cells), fresh)
+    assert (book.shell.user_ns["out"], book.run_stale()) == (fresh["out"], [])
+
+
+@pytest.mark.parametrize("edited", ["df['twice'] = df.paid * 3", "df['twice'] = df.paid * 2"])
+def test_setting_a_column_anew_needs_no_fresh_frame(notebook, edited):
+    book = notebook(LOAD, "df['twice'] = df.paid * 2", TOTAL)
+    book.edit(1, edited)
+    book.run(1)
+    assert book.run_stale() == [2]
+
+
+@pytest.mark.parametrize(
+    ("imports", "call"), [("from tidy import scale as by", "by(df, k)"), ("import tidy as t", "%time t.scale(df, k)")]
+)
+def test_a_modules_function_that_changes_its_argument_gets_a_fresh_one(notebook, module, imports, call):
+    module("tidy", SCALE)
+    book = notebook(imports, "k = 2", LOAD, call, "out = df.paid.sum()")
+    book.edit(1, "k = 3")
+    assert (book.run_stale(), book.shell.user_ns["out"]) == ([1, 2, 3, 4], 9)
