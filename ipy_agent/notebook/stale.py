@@ -57,7 +57,9 @@ class Dependencies:
                 if any(other in found or self._runs[other].order > run.order for other in providers)
             ]
             if run.outdated or changed:
-                found[cell_id] = run.outdated or f"it uses {min(changed).rpartition('/')[2]}"
+                # A file's name may be made of values, as in f"{customer}.csv".
+                used = min(filter(str.isidentifier, changed), default="a file that a cell above writes")
+                found[cell_id] = run.outdated or f"it uses {used}"
         return found
 
     def to_run_again(self) -> list[str]:

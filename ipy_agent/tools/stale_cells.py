@@ -68,7 +68,7 @@ def dependencies(context: Context, cells: Sequence[Cell]) -> Dependencies:
 
 class _Evidence:
     def __init__(self, context: Context, cells: Sequence[Cell]) -> None:
-        self._shell = context.shell
+        self._shell, self._shares_values = context.shell, context.values
         self._history = list(self._shell.history_manager.input_hist_raw)
         self._counts = counts_in_this_kernel(context, cells)
         self._cells = [cell for cell in as_planned(context, cells) if cell.id in self._counts]
@@ -146,7 +146,8 @@ class _Evidence:
                 changed = math.inf if Path(path) in self._about_to_change else max(found.st_mtime, found.st_ctime)
                 # What a later cell writes, as to a database, comes after this cell in a run from the top too.
                 if changed > self._ended(count) and not any(self._was_running(cell, changed) for cell in below):
-                    return f"{Path(path).name} has changed"
+                    # The name may be made of values, as in f"{customer}.csv".
+                    return f"{Path(path).name if self._shares_values else 'a file that it reads'} has changed"
         return ""
 
     def _was_running(self, cell: Cell, moment: float) -> bool:

@@ -105,3 +105,26 @@ def test_the_note_has_the_real_selection_and_cells_follow_one_that_was_placed(op
     assert r"selected 2 cells:\n--- cell c1 (code)\ntwo = 2\n--- cell c2 (code)\nthree = 3" in server.requests[-1].raw
     assert "at position 7 of 10" in server.requests[-1].results[-1].text
     assert tab.sources() == ["one = 1", *(f"new{n} = 0" for n in range(6)), "two = 2", "three = 33", "four = 4"]
+
+
+@pytest.mark.slow
+def test_a_change_in_place_starts_afresh_and_no_reason_names_a_file_under_schema(open_notebook, server):
+    writes = "who = 'rabiznaZ'[::-1]\nprint(1, file=open(f'{who}.txt', 'w'), flush=True)"
+    reads = "n = len(open(f'{who}.txt').read())"
+    tab = open_notebook("paid = {'a': 1}", "paid['a'] *= 2", "print(paid)", writes, reads, mode="ask")
+    tab.run_all()
+    chat = Chat(tab, server).open()
+    edit = ("edit_cell", {"cell_id": "c1", "old_str": "2", "new_str": "3"})
+    server.script(reply(calls=[edit, ("run_cell", {"cell_id": "stale"})]), says("Tripled."))
+    chat.say("Triple it")
+    expect(tab.card.get_by_role("checkbox")).to_have_count(4)
+    chat.button("Approve all").click()
+    chat.rests("Tripled.")
+    assert text_of(tab.cell("c2")) == "{'a': 3}\n"
+
+    tab.quietly("get_ipython().run_line_magic('config', 'Agent.share = \"schema\"'); open(f'{who}.txt', 'w').close()")
+    server.script(says("One is."))
+    chat.say("Is anything out of date?")
+    chat.rests("One is.")
+    assert "c4 (a file that it reads has changed)" in server.requests[-1].raw
+    assert "Zanzibar" not in server.requests[-1].raw
