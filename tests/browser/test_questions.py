@@ -57,6 +57,7 @@ def test_nine_calls_take_one_click_and_the_turn_folds_to_a_line_with_undo(open_n
     assert "nothing to undo" not in Chat(tab, server).root.inner_text()
 
 
+@pytest.mark.slow
 def test_calls_are_left_out_amended_declined_with_words_or_allowed_for_the_turn(open_notebook, server):
     tab = open_notebook("%%agent\nOne.", "%%agent\nTwo.", mode="ask")
     server.script(cells("a = 1", "b = 2", "c = 3"), cells("d = 4"), cells("e = 5"), cells("f = 6"))

@@ -77,7 +77,7 @@ def test_run_python_follows_autoreload(kernel, server, tmp_path):
     by_hand(kernel, "%load_ext autoreload\n%autoreload 2\nimport feat\nfrom feat import version")
     edit = calls("edit_file", path="feat.py", old_str="return 1", new_str="return 2")
     _, results = turn(kernel, server, calls("read_file", path="feat.py"), edit, scratch("feat.version(), version()"))
-    assert results[-1] == "(2, 2)"
+    assert results[-1].startswith("(2, 2)\n")
 
 
 def test_the_users_plots_still_draw_after_run_python_chose_a_backend(kernel, server):
