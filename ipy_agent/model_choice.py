@@ -18,6 +18,7 @@ def connection_of(settings: Settings) -> providers.Connection:
         workspace=Path(settings.workspace),
         tool_protocol=settings.tool_protocol,
         cache_ttl=settings.cache_ttl,
+        effort=settings.effort or "",
         client=settings.client,
         refused=frozenset(digest for digest, is_used in read_answers(Path(settings.workspace)).items() if not is_used),
     )

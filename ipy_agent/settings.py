@@ -40,6 +40,13 @@ class Settings(Configurable):
     cache_ttl = Enum(
         ["5m", "1h"], "5m", config=True, help="How long Anthropic caches the conversation. `1h` costs more to write."
     )
+    effort = Enum(
+        ["low", "medium", "high", "max"],
+        None,
+        allow_none=True,
+        config=True,
+        help="How hard the model thinks, where its provider has such a setting. Unset: the provider's default.",
+    )
     max_steps = Int(50, min=1, config=True, help="The most model requests in one turn, besides a subagent's.")
     max_cost = Float(None, allow_none=True, min=0, config=True, help="US dollars for a conversation. Unset: no limit.")
 

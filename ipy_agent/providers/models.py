@@ -4,6 +4,7 @@ The code for each kind of model is imported only when one is opened, which keeps
 """
 
 import json
+from dataclasses import replace
 from importlib.util import find_spec
 
 from ipy_agent.core.errors import AgentError, install_hint
@@ -49,7 +50,7 @@ def open_model(full_name: str, connection: Connection) -> Model:
         from ipy_agent.providers.local_model import LocalModel
 
         return LocalModel(model_id)
-    model = _remote_model(_endpoint(provider, model_id, connection), connection)
+    model = _remote_model(replace(_endpoint(provider, model_id, connection), effort=connection.effort), connection)
     if connection.tool_protocol == "text":
         from ipy_agent.providers.text_tools import TextTools
 

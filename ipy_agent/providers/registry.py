@@ -74,6 +74,7 @@ class Connection:
     workspace: Path
     tool_protocol: str = "native"
     cache_ttl: str = "5m"
+    effort: str = ""
     client: object | None = None  # the user's own SDK client, sync or async, which we never close
     refused: frozenset[str] = frozenset()  # digests of the keys and hosts in a .env that the user refused
 
@@ -126,6 +127,7 @@ class Endpoint:
     key: ApiKey = ApiKey()
     client: Any = None  # the user's own SDK client, which replaces the address and the key
     silence_seconds: float | None = None  # how long to wait for the next event, if not the usual time
+    effort: str = ""  # the `effort` setting, which each adapter maps to what its model takes
 
     @property
     def label(self) -> str:
