@@ -14,7 +14,7 @@ from ipy_agent.safety.modes import MODES
 from ipy_agent.session import Caller, Session
 
 
-def doctor(session: Session, _arguments: str, caller: Caller) -> str:
+def doctor(session: Session, caller: Caller) -> str:
     checks: dict[str, Callable[[Session], str]] = {
         "Python": _python,
         "Model": _model,

@@ -16,8 +16,19 @@ from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Answer, ConversationChanged, Notice, Question, Report, Turn
 from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
-from ipy_agent.core.text import TODO_GLYPHS, count, dollars, encodable, fenced, inline_code, literal, size
+from ipy_agent.core.text import (
+    TODO_GLYPHS,
+    count,
+    dollars,
+    encodable,
+    fenced,
+    inline_code,
+    literal,
+    literal_with_code,
+    size,
+)
 from ipy_agent.doctor import doctor
+from ipy_agent.doctor_live import try_live
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.model_choice import connection_of
 from ipy_agent.notebook.base import FrontendInfo
@@ -387,12 +398,30 @@ def _setkey(session: Session, arguments: str, caller: Caller) -> str:
         raise AgentError("Nobody can type a key here. Set the provider's variable, such as ANTHROPIC_API_KEY.")
     if not answer.text:
         return _Unfinished("No key was entered, so nothing changed.")
-    file = providers.save_key(provider, answer.text)
+    from ipy_agent.providers.key_check import check_key
+
     session.secrets.learn([answer.text])
     if words and (caller.info.source or caller.info.kind == "terminal"):  # The panel does not keep the line.
         where = _where_the_key_is(caller.info)
         caller.frontend.show(Notice(f"{where} `/setkey` alone asks without showing it.", "warning"))
-    return f"Saved the {provider} key in {inline_code(str(file))}, which only you can read."
+    key = providers.checked_spelling(provider, answer.text)
+    try:
+        finding, workspace = check_key(provider, key, connection_of(session.settings), caller.frontend)
+    except KeyboardInterrupt:
+        finding, workspace = "It was not checked.", ""
+    file = providers.save_key(provider, key)
+    if workspace:
+        providers.save_workspace(key, workspace)
+    saved = f"Saved the {provider} key in {inline_code(str(file))}, which only you can read."
+    return f"{saved} {literal_with_code(finding)}".strip()
+
+
+def _doctor(session: Session, arguments: str, caller: Caller) -> str:
+    if arguments not in ("", "live"):
+        raise AgentError("Use `/doctor`, or `/doctor live` to try the model with a few real requests.")
+    if not arguments:
+        return doctor(session, caller)
+    return try_live(session, caller) or _Unfinished("Nothing was sent.")
 
 
 def _provider_in_use(session: Session) -> str:
@@ -441,6 +470,12 @@ COMMANDS = {
     "tasks": Command("", "Show the lasting task list.", _tasks),
     "verify": Command("", "Run the notebook from the top in a fresh kernel.", _verify, once=True),
     "rerun": Command("", "Run the stale cells again, with no model.", _rerun, once=True),
-    "setkey": Command("[PROVIDER]", "Enter an API key, and save it for later kernels.", _setkey, once=True),
-    "doctor": Command("", "Check the set-up, and say how to mend it.", doctor),
+    "setkey": Command("[PROVIDER]", "Enter an API key, check it, and save it for later kernels.", _setkey, once=True),
+    "doctor": Command(
+        "[live]",
+        "Check the set-up, and say how to mend it. `live` tries the model, for a few cents.",
+        _doctor,
+        once=True,
+        lists="",
+    ),
 }

@@ -58,6 +58,7 @@ class Question:
     warning: str = ""
     always: str = ""
     secret: bool = False  # True if it asks for a key instead, which must not be echoed
+    asks_for: str = "API key"  # the name of that field
     takes_advice: bool = False  # True if the user may decline with a sentence for the model
     calls: tuple[Proposal, ...] = ()  # if it is about the calls of a reply
     id: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)  # what a page answers to

@@ -17,8 +17,8 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import closing, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from operator import attrgetter
@@ -31,6 +31,7 @@ from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Profile, Request
 from ipy_agent.providers.errors_and_retries import Failure, from_error_body, from_exception, wait_to_retry
 from ipy_agent.providers.history import Omissions
+from ipy_agent.providers.keys import MAX_WORKSPACE_QUESTIONS, ask_for_workspace, save_workspace
 from ipy_agent.providers.registry import CATALOG, Endpoint, is_loopback
 from ipy_agent.providers.tool_json import Json
 
@@ -53,19 +54,37 @@ class RemoteModel(ABC):
         self._client: _Client | None = None
 
     def reply(self, request: Request, frontend: Frontend) -> Reply:
-        attempt = 1
+        attempt, workspaces = 1, list[str]()  # the ids that the user has given for this request
         while True:
             sent = self._omissions.applied_to(request)
             try:
-                return replace(self._attempt(sent, frontend), model=self.profile.name)
+                reply = replace(self._attempt(sent, frontend), model=self.profile.name)
+                break
             except Failure as raised:
                 failure = raised  # Handled outside, so that no traceback shows the provider's text, key included.
             if notice := self._omissions.learn_from(failure, sent):
                 frontend.show(Notice(notice, "warning"))
-            else:
+            elif failure.cause != "no_workspace" or not self._takes_workspace(workspaces, frontend):
                 wait_to_retry(failure, attempt, self.endpoint, frontend)
                 attempt += 1
             frontend.show(Waiting())
+        if workspaces:
+            try:
+                save_workspace(self.endpoint.key.value, workspaces[-1])
+            except AgentError as error:
+                frontend.show(Notice(str(error), "warning"))
+        return reply
+
+    def _takes_workspace(self, given: list[str], frontend: Frontend) -> bool:
+        """Ask for the id of the key's workspace, and send it from now on. False if none is given."""
+        key = self.endpoint.key
+        if self.endpoint.client or len(given) == MAX_WORKSPACE_QUESTIONS:
+            return False
+        if workspace := ask_for_workspace(frontend, key.workspace):
+            given.append(workspace)
+            self.close()
+            self.endpoint = replace(self.endpoint, key=replace(key, workspace=workspace))
+        return bool(workspace)
 
     def close(self) -> None:
         if self._client:
@@ -106,6 +125,15 @@ class RemoteModel(ABC):
         request.result()
 
 
+def list_models(endpoint: Endpoint, frontend: Frontend) -> None:
+    """Ask for the provider's models, to see whether it takes the key. Raises Failure."""
+    with closing(_Client(endpoint, "")) as client:
+        request = client.list_models()
+        while not wait([request], TICK).done:
+            frontend.tick()
+        request.result()
+
+
 class _Client:
     """An SDK client and the thread that it runs on. The kernel's own event loop is busy with the waiting cell.
 
@@ -123,6 +151,16 @@ class _Client:
     def start(self, body: Json, on_event: Callable[[Json], None]) -> Future[None]:
         """Cancelling the future drops the connection. `on_event` is called on a background thread."""
         return asyncio.run_coroutine_threadsafe(self._request(body, on_event), self._loop)
+
+    def list_models(self) -> Future[None]:
+        async def get() -> None:
+            try:
+                self._sdk_client = self._new_sdk_client()
+                await self._sdk_client.models.with_raw_response.list()
+            except Exception as error:
+                raise from_exception(error) from None
+
+        return asyncio.run_coroutine_threadsafe(get(), self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -196,6 +234,7 @@ class _Client:
         return client_class(
             **{credential: endpoint.key.value or PLACEHOLDER_KEY},
             base_url=endpoint.base_url,
+            default_headers={"anthropic-workspace-id": endpoint.key.workspace} if endpoint.key.workspace else None,
             max_retries=0,  # The SDKs retry in silence, and never once a stream has begun.
             timeout=sdk.Timeout(endpoint.silence_seconds or SILENCE_SECONDS, connect=CONNECT_SECONDS),
             http_client=sdk.DefaultAsyncHttpxClient(**http),

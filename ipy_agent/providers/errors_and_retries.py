@@ -25,13 +25,14 @@ _JITTER = random.SystemRandom()  # The `random` module's own generator is the us
 
 # The causes that no retry can mend. The status decides where it can. Many servers answer 400, 429 or 500 to all of
 # these, and then only their error code or text tells them apart.
-Cause = Literal["too_long", "bad_key", "no_credit", "no_model", "no_tools", "unparsable"]
+Cause = Literal["too_long", "bad_key", "no_credit", "no_model", "no_tools", "unparsable", "no_workspace"]
 CAUSE_BY_STATUS: dict[int, Cause] = {413: "too_long", 401: "bad_key", 402: "no_credit"}
 CAUSE_PATTERNS: dict[Cause, str] = {
     "too_long": (
         r"prompt (is )?too long|context_length_exceeded|maximum context length|exceed_context_size"
         r"|exceeds? (the )?(available )?context|exceeds the maximum number of tokens|context size has been exceeded"
     ),
+    "no_workspace": r"anthropic-workspace-id",
     "bad_key": r"authentication_error|invalid_api_key|api key not valid|valid api key",
     "no_credit": r"insufficient_quota|spend_limit_reached|billing_error|credit balance",
     "no_model": r"model_not_found|model_decommissioned",
@@ -148,11 +149,11 @@ def wait_to_retry(failure: Failure, attempt: int, endpoint: Endpoint, frontend: 
         delay = FIRST_DELAY_SECONDS * 2 ** (attempt - 1) * _JITTER.uniform(0.75, 1)
     elif delay > MAX_RETRY_AFTER_SECONDS:
         raise AgentError(
-            f"{_summary(failure, endpoint)}. It asks for a wait of {delay:,.0f} s: try again then, "
+            f"{summary(failure, endpoint)}. It asks for a wait of {delay:,.0f} s: try again then, "
             "or choose another model with `%agent /model`."
         )
     plan = f"Retrying in {math.ceil(delay)} s (attempt {attempt + 1} of {attempts})."
-    frontend.show(Notice(f"{_summary(failure, endpoint)}. {plan}", "warning"))
+    frontend.show(Notice(f"{summary(failure, endpoint)}. {plan}", "warning"))
     frontend.show(Waiting("Waiting to retry"))
     deadline = time.monotonic() + delay
     while (left := deadline - time.monotonic()) > 0:
@@ -201,6 +202,10 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
         case "bad_key":  # The provider's message is not quoted, because it may echo part of the key.
             problem = f"did not accept the key from {endpoint.key.origin}" if endpoint.key.origin else "wants a key"
             return AgentError(f"{who} {problem}. Give it a valid one with `%agent /setkey {provider}`.")
+        case "no_workspace":
+            client = "Give your client the header `anthropic-workspace-id`"
+            remedy = client if endpoint.client else "Set ANTHROPIC_WORKSPACE_ID to the id of yours"
+            return AgentError(f"{summary(failure, endpoint)}. {remedy}, from Settings → Workspaces in the Console.")
         case "no_credit":
             return AgentError(
                 f"Your account with {endpoint.label} is out of credit or at its spending limit. "
@@ -211,10 +216,10 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
             return AgentError(f"{who} has no model {model} for you. {remedy}, or see the choices with `%agent /model`.")
     if failure.kind == "unreachable" and provider == "ollama":
         return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
-    return AgentError(f"{_summary(failure, endpoint)}. {_remedy(failure, endpoint)}.")
+    return AgentError(f"{summary(failure, endpoint)}. {_remedy(failure, endpoint)}.")
 
 
-def _summary(failure: Failure, endpoint: Endpoint) -> str:
+def summary(failure: Failure, endpoint: Endpoint) -> str:
     """What happened, as a sentence without its full stop."""
     who, message = _capitalised(endpoint.label), failure.quote(endpoint)
     match failure.kind:

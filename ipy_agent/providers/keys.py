@@ -5,15 +5,27 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
+from ipy_agent.core.events import Frontend, Question
 from ipy_agent.core.fileio import dotenv_files, read_dotenv, settings_folder, write_atomically
-from ipy_agent.providers.registry import CATALOG, KEY_VARIABLES, ApiKey, Connection, digest, host_of, url_variable
+from ipy_agent.providers.registry import (
+    CATALOG,
+    KEY_VARIABLES,
+    WORKSPACE_VARIABLE,
+    ApiKey,
+    Connection,
+    digest,
+    host_of,
+    url_variable,
+)
 
 FORMAT_VERSION = 1
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
+WORKSPACE_PATTERN = re.compile(r"[A-Za-z0-9_-]{1,100}")
+MAX_WORKSPACE_QUESTIONS = 3
 SAVED = "your saved keys"
 
 # Keys saved in this kernel. They outrank the variables, which a user cannot easily change without a restart.
@@ -33,7 +45,31 @@ def find_key(provider: str, connection: Connection) -> ApiKey | None:
     usable = (
         key for key in _candidates(provider, connection) if not (key.dotenv and digest(key.value) in connection.refused)
     )
-    return next(usable, None)
+    return (key := next(usable, None)) and with_workspace(provider, key)
+
+
+def with_workspace(provider: str, key: ApiKey) -> ApiKey:
+    """An id that was saved with this very key outranks the variable, which may be meant for another key."""
+    if provider != "anthropic":
+        return key
+    sources = [os.environ, read_dotenv(key.dotenv) if key.dotenv else {}]
+    ids = [source.get(WORKSPACE_VARIABLE, "").strip() for source in sources]
+    with suppress(AgentError):
+        ids.insert(0, _read_saved(keys_path(), "workspaces").get(digest(key.value), ""))
+    return replace(key, workspace=next(filter(WORKSPACE_PATTERN.fullmatch, ids), ""))
+
+
+def ask_for_workspace(frontend: Frontend, refused: str) -> str:
+    """Empty if the user gives none. Nothing else is taken for an id, since it might be a key."""
+    why = "Anthropic did not take that workspace id" if refused else "This key is tied to a person, not to a workspace"
+    title = f"{why}. Paste the id (wrkspc_…) from Settings → Workspaces in the Claude Console"
+    text = frontend.ask(Question(title, secret=True, asks_for="Workspace id")).text.strip()
+    return text if WORKSPACE_PATTERN.fullmatch(text) and not text.startswith("sk-") else ""
+
+
+def save_workspace(key: str, workspace: str) -> None:
+    """By the key's digest, so that a key from a variable is not written down."""
+    _save("workspaces", digest(key), workspace, WORKSPACE_VARIABLE)
 
 
 def from_dotenv(full_name: str, connection: Connection) -> list[FromDotenv]:
@@ -72,26 +108,37 @@ def known_keys(connection: Connection) -> set[str]:
     return {value.strip() for value in values if isinstance(value, str)} - {""}
 
 
-def save_key(provider: str, value: str) -> Path:
-    """Use this key from now on, here and in later kernels. Returns the file that holds it."""
+def checked_spelling(provider: str, value: str) -> str:
+    """The key without the blanks around it. Raises AgentError if it cannot be a key of that provider's."""
     providers = [name for name, known in CATALOG.items() if known.key_variables]
     if provider not in providers:  # The message leaves it out, since it may be a key typed in the wrong place.
         raise AgentError(f"A key can be saved for one of these: {', '.join(providers)}.")
-    value = value.strip()
-    if not KEY_PATTERN.fullmatch(value):
+    if not KEY_PATTERN.fullmatch(value.strip()):
         raise AgentError("Nothing was saved: a key is one word of plain ASCII. Copy it again.")
+    return value.strip()
+
+
+def save_key(provider: str, value: str) -> Path:
+    """Use this key from now on, here and in later kernels. Returns the file that holds it."""
+    value = checked_spelling(provider, value)
+    _save("keys", provider, value, CATALOG[provider].key_variables[0])
+    _saved_here[keys_path(), provider] = value
+    return keys_path()
+
+
+def _save(section: str, name: str, value: str, variable: str) -> None:
     path = keys_path()
-    document = {"version": FORMAT_VERSION, "keys": _read_saved(path) | {provider: value}}
+    sections = {each: _read_saved(path, each) for each in ("keys", "workspaces")}
+    sections[section][name] = value
+    if not sections["workspaces"]:
+        del sections["workspaces"]
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
             path.chmod(0o600)
-        write_atomically(path, f"{json.dumps(document, indent=2)}\n".encode(), 0o600)
+        write_atomically(path, f"{json.dumps({'version': FORMAT_VERSION, **sections}, indent=2)}\n".encode(), 0o600)
     except OSError as error:
-        variable = CATALOG[provider].key_variables[0]
         raise AgentError(f"Could not write {path} ({error.strerror}). Set {variable} instead.") from None
-    _saved_here[path, provider] = value
-    return path
 
 
 def keys_path() -> Path:
@@ -137,7 +184,7 @@ def _dotenv_of_key(variable: str, value: str, workspace: Path) -> Path | None:
     return None
 
 
-def _read_saved(path: Path) -> dict[str, str]:
+def _read_saved(path: Path, section: str = "keys") -> dict[str, str]:
     try:
         document = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -149,6 +196,7 @@ def _read_saved(path: Path) -> dict[str, str]:
     match document:
         case {"version": int(version)} if version > FORMAT_VERSION:
             raise AgentError(f"{path} was written by a newer ipy_agent. Upgrade, or move the file away.")
-        case {"version": int(), "keys": dict(keys)} if all(isinstance(key, str) for key in keys.values()):
-            return keys
+        case {"version": int(), "keys": dict()} if isinstance(found := document.get(section, {}), dict):
+            if all(isinstance(value, str) for value in found.values()):
+                return found
     raise AgentError(f"{path} is damaged. Mend it, or delete it and run `%agent /setkey` again.")

@@ -62,6 +62,7 @@ CATALOG = {
     "local": Provider("the local model"),
 }
 
+WORKSPACE_VARIABLE = "ANTHROPIC_WORKSPACE_ID"
 PROVIDERS = tuple(CATALOG)
 KEY_VARIABLES = tuple(variable for provider in CATALOG.values() for variable in provider.key_variables)
 
@@ -92,7 +93,7 @@ class Connection:
 
     def address_variables(self) -> list[str | None]:
         """The current values of all address variables. A model must be opened again when one changes."""
-        names = [*map(url_variable, CATALOG), *(known.url_variable for known in CATALOG.values())]
+        names = [*map(url_variable, CATALOG), *(known.url_variable for known in CATALOG.values()), WORKSPACE_VARIABLE]
         return [os.environ.get(name) for name in names]
 
     def base_url(self, provider: str) -> str:
@@ -115,6 +116,7 @@ class ApiKey:
     origin: str = ""  # for the user; it completes "the key from ..."
     variable: str = ""  # its name in the environment or in a .env file
     dotenv: Path | None = None  # the .env file that holds it, even if `load_dotenv()` has copied it to the environment
+    workspace: str = ""  # the id of the Anthropic workspace to act in, for a key that is tied to a person
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ def ask_with_card(
         "rows": [_row(row) for row in question.rows],
         "always": visible(question.always),
         "secret": question.secret,
+        "asks_for": question.asks_for,
         "takes_advice": question.takes_advice,
     }
     try:

@@ -1,5 +1,6 @@
 """Turns against llama.cpp's own server through `compatible:`, with the default local model's weights."""
 
+import re
 import subprocess
 import sys
 
@@ -96,3 +97,12 @@ def test_its_model_is_listed_and_its_errors_are_explained(kernel):
 
     kernel.run("os.environ['IPY_AGENT_COMPATIBLE_KEY'] = 'not-the-right-key'")
     assert "did not accept the key from IPY_AGENT_COMPATIBLE_KEY" in kernel.run("%agent Hello").error
+
+
+def test_doctor_live_gets_through_every_step(kernel):
+    report = kernel.run("%agent /doctor live", answers=["y"], timeout=900).text
+    print(report)
+    marks = dict(map(reversed, re.findall(r"^(ok|partly|FAILED) +([\w ]+):", report, re.MULTILINE)))
+    assert [marks["text"], marks["image"], marks["cache"], marks["interrupt"]] == ["ok", "partly", "ok", "ok"], report
+    assert marks["two calls"] != "FAILED", report
+    assert KEY not in report

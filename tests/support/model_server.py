@@ -121,6 +121,9 @@ class ModelServer:
         self.refusals = []  # the reason for each request that a real API would refuse
         self.window = None  # the most characters that a request's body may hold
         self.models = []  # what GET /v1/models lists
+        self.bad_keys = {}  # the status and message with which each is refused
+        self.workspace = None  # if set, the key is tied to a person, and each request must name this workspace
+        self.listings = []  # the headers of each request for the models
         self.hanging = threading.Event()  # set while a `hangs()` step holds a client
         self.abandoned = threading.Event()  # set once a client has left a `hangs()` step
         self._steps = deque()
@@ -149,7 +152,8 @@ class ModelServer:
 
     def env(self):
         """The variables that point a kernel at this server."""
-        return {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": self.url}
+        others = dict.fromkeys(["OPENAI_BASE_URL", "IPY_AGENT_GEMINI_URL", "IPY_AGENT_GROQ_URL"], f"{self.url}/v1")
+        return {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": self.url, **others}
 
     def script(self, *steps):
         """Queue steps, one for each request. A step may be a function from the request to a step."""
@@ -193,6 +197,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if self.path == "/v1/models":
+            self.owner.listings.append(self.headers)
+            if self._refuses_credentials():
+                return
             self._send_json(200, {"object": "list", "data": [{"id": name} for name in self.owner.models]})
         else:
             self._send_json(404, wire.openai_error(404, "not found"))
@@ -210,6 +217,8 @@ class _Handler(BaseHTTPRequestHandler):
             owner.refusals.append(f"nothing is served at {path}")
             self._send_json(404, wire.openai_error(404, "not found"))
             return
+        if self._refuses_credentials():
+            return
         self.wire = wire_class(received, owner._prompt_cache)
         try:
             self._read(received)
@@ -220,6 +229,16 @@ class _Handler(BaseHTTPRequestHandler):
         except BadRequest as refusal:
             owner.refusals.append(str(refusal))
             self._send_json(400, self.wire.error(400, str(refusal)))
+
+    def _refuses_credentials(self):
+        key = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+        refusal, workspace = self.owner.bad_keys.get(key), self.headers.get("anthropic-workspace-id")
+        if not refusal and workspace != self.owner.workspace:
+            missing = "is required when authenticating with an identity-linked API key"
+            refusal = 400, f"anthropic-workspace-id {'header must be a valid workspace ID' if workspace else missing}"
+        if refusal:
+            self._send_json(refusal[0], wire.openai_error(*refusal))
+        return bool(refusal)
 
     def _read(self, received):
         try:

@@ -46,8 +46,8 @@ function keyParts(question, answer) {
   const key = make("input.field", {
     type: "password",
     autocomplete: "off",
-    "aria-label": "API key",
-    placeholder: "Paste the key",
+    "aria-label": question.asks_for,
+    placeholder: question.asks_for,
     onkeydown: (event) => event.key === "Enter" && save(),
   });
   const buttons = [button(".button.primary", "Save", save), button(".button", "Cancel", () => answer("decline"))];
