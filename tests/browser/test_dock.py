@@ -233,6 +233,7 @@ def test_small_things_in_the_chat_are_as_users_expect(open_notebook, server):
     keys.press("Enter")
     chat.rests("column13")
     expect(chat.log.get_by_text("You said: Leave x alone.")).to_be_visible()
+    assert "\n" not in chat.box.input_value()
     last_column = chat.log.get_by_role("columnheader").last
     last_column.scroll_into_view_if_needed()
     expect(last_column).to_be_in_viewport(ratio=0.95)

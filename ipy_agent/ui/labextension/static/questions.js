@@ -46,8 +46,9 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
     }
     const holder = !chat && sheetOf(notebook.view).holder;
     if (holder && shown.card.element.parentNode !== holder) holder.append(shown.card.element);
-    // Only a key's field takes the keyboard, lest the key be pasted into a cell. The user has just asked for it.
-    if (shown.wantsKeyboard && notebook === notebooks.front && (chat || !isTyping(notebook.view))) shown.card.focus();
+    // Only a key's field takes the keyboard, lest the key be pasted into a cell, and never from someone typing.
+    const isFree = chat?.element.contains(document.activeElement) || !isTyping(notebook.view);
+    if (shown.wantsKeyboard && notebook === notebooks.front && isFree) shown.card.focus();
     shown.wantsKeyboard = false;
   }
 

@@ -41,6 +41,15 @@ export function createCard(question, { send, leave, showCell, shortcut }) {
   };
 }
 
+/** An answer gives the keyboard back, and the key must not then add a line where it has gone. */
+function onEnter(act) {
+  return (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.preventDefault();
+    act();
+  };
+}
+
 function keyParts(question, answer) {
   const save = () => answer("approve", { text: key.value });
   const key = make("input.field", {
@@ -48,7 +57,7 @@ function keyParts(question, answer) {
     autocomplete: "off",
     "aria-label": question.asks_for,
     placeholder: question.asks_for,
-    onkeydown: (event) => event.key === "Enter" && save(),
+    onkeydown: onEnter(save),
   });
   const buttons = [button(".button.primary", "Save", save), button(".button", "Cancel", () => answer("decline"))];
   const choices = make(".choices", {}, ...buttons, make("small", {}, "It is never kept in the notebook"));
@@ -67,7 +76,7 @@ function approvalParts(question, answer, showCell, shortcut) {
     placeholder: "Or say what to do instead",
     value: draft.text,
     oninput: () => change({ text: instead.value }),
-    onkeydown: (event) => event.key === "Enter" && !event.isComposing && instead.value.trim() && decline.click(),
+    onkeydown: onEnter(() => instead.value.trim() && decline.click()),
   });
   const approving = (classes, label, choice, title) =>
     button(classes, label, () => answer(choice, { left_out: draft.left_out, amended: draft.amended }), title);
