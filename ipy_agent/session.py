@@ -183,7 +183,7 @@ class Session:
         connection, conversation = connection_of(self.settings), self.conversation
         model, models, problem = "", [], ""
         try:
-            models = providers.usable_models(connection, ask_servers=False)
+            models = providers.usable_models(connection, at_a_glance=True)
             model = providers.resolve_model(self.settings.model, connection)
             providers.require_usable(model, connection)
         except AgentError as error:

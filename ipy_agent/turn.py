@@ -80,6 +80,7 @@ class TurnRunner:
         self.profile = model.profile
         small = self.profile.small
         window = session.context_windows.setdefault(self.profile.name, ContextWindow(self.profile.context_window))
+        window.tokens = self.profile.context_window  # The model may have been opened again, with another window.
         self.requests = ModelRequests(model, window, self._conversation, session.settings.max_cost)
         self.executor = session.executor(caller, result_limit=SMALL_RESULT_LIMIT if small else RESULT_LIMIT)
         self._notebook = self.executor.context.notebook

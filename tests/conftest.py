@@ -4,8 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.addresses import refusing_url
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
-FOREIGN_PREFIXES = ("IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_", "GROQ_")
+FOREIGN_PREFIXES = ("IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_", "GROQ_", "OLLAMA_")
+
+
+def pytest_configure():
+    """Fixtures that outlive a test start before `private_home`. They must not find the developer's Ollama either."""
+    os.environ["IPY_AGENT_OLLAMA_URL"] = refusing_url()
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +23,7 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name)
     for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "IPYTHONDIR", "JUPYTER_CONFIG_DIR"):
         monkeypatch.setenv(name, str(home / name.lower()))
+    monkeypatch.setenv("IPY_AGENT_OLLAMA_URL", refusing_url())
     return home
 
 

@@ -50,7 +50,7 @@ class RemoteModel(ABC):
     def __init__(self, endpoint: Endpoint, profile: Profile) -> None:
         self.endpoint, self.profile = endpoint, profile
         self._omissions = Omissions(endpoint)
-        self._client: _Client | None = None
+        self._client: Client | None = None
 
     def reply(self, request: Request, frontend: Frontend) -> Reply:
         attempt = 1
@@ -76,10 +76,13 @@ class RemoteModel(ABC):
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
         """Send the request once. Raises Failure."""
 
+    def _new_client(self) -> "Client":
+        return Client(self.endpoint, self.api)
+
     def _send(self, body: Json, read: Callable[[Json], Iterable[Event]], frontend: Frontend) -> None:
         """Post `body`, pass each event of the response to `read`, and show what that yields. Raises Failure."""
         if self._client is None:
-            self._client = _Client(self.endpoint, self.api)
+            self._client = self._new_client()
             self._close_client = weakref.finalize(self, self._client.close)
         to_show: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
 
@@ -106,7 +109,7 @@ class RemoteModel(ABC):
         request.result()
 
 
-class _Client:
+class Client:
     """An SDK client and the thread that it runs on. The kernel's own event loop is busy with the waiting cell.
 
     Events are handed on as plain dictionaries. The SDKs' helpers that assemble a reply are not used, because they raise
@@ -152,16 +155,19 @@ class _Client:
         sys.set_asyncgen_hooks(firstiter=generators.append)  # for this thread only
         try:
             content = _encoded_body({"model": self._endpoint.model_id, "stream": True, **body})
-            self._sdk_client = self._sdk_client or self._new_sdk_client()
-            post = self._post_through_users_client if self._endpoint.client else self._post
-            read = _read if inspect.iscoroutinefunction(self._sdk_client.close) else _read_blocking
-            await read(lambda: post(content), on_event)
+            await self._exchange(content, on_event)
         except Exception as error:
             raise from_exception(error) from None
         finally:
             for generator in generators:
                 with suppress(Exception):
                     await generator.aclose()
+
+    async def _exchange(self, content: bytes, on_event: Callable[[Json], None]) -> None:
+        self._sdk_client = self._sdk_client or self._new_sdk_client()
+        post = self._post_through_users_client if self._endpoint.client else self._post
+        read = _read if inspect.iscoroutinefunction(self._sdk_client.close) else _read_blocking
+        await read(lambda: post(content), on_event)
 
     def _post(self, content: bytes) -> Any:
         """Uses the SDK's raw `post`. Its typed `create` walks the whole history, which would dominate a long turn."""

@@ -41,7 +41,7 @@ CAUSE_PATTERNS: dict[Cause, str] = {
 # An error in the middle of a stream has no status, so its type says whether it is temporary.
 TEMPORARY = r"overloaded|api_error|server_error|rate_limit|timeout|unavailable"
 LARGER_CONTEXT = {
-    "ollama": "restart Ollama with OLLAMA_CONTEXT_LENGTH=64000",
+    "ollama": "ask for a larger window, if the model has one, with `%env OLLAMA_CONTEXT_LENGTH=64000`",
     "compatible": "start the server with a larger context",
 }
 

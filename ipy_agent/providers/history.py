@@ -93,9 +93,9 @@ def data_url(image: Image) -> str:
 class Omissions:
     """Leaves out the images and reasoning that a model refuses, so that one of them cannot fail every later request."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, *, has_vision: bool = True) -> None:
         self._endpoint = endpoint
-        self._has_vision = endpoint.provider != "local" and "gpt-oss" not in endpoint.model_id
+        self._has_vision = has_vision and endpoint.provider != "local" and "gpt-oss" not in endpoint.model_id
         self._refused_images: set[Image] = set()
         self._refused_seals: set[object] = set()
 

@@ -10,7 +10,16 @@ from pathlib import Path
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.fileio import dotenv_files, read_dotenv, settings_folder, write_atomically
-from ipy_agent.providers.registry import CATALOG, KEY_VARIABLES, ApiKey, Connection, digest, host_of, url_variable
+from ipy_agent.providers.registry import (
+    CATALOG,
+    KEY_VARIABLES,
+    ApiKey,
+    Connection,
+    digest,
+    host_of,
+    url_in,
+    url_variable,
+)
 
 FORMAT_VERSION = 1
 KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
@@ -124,7 +133,7 @@ def _dotenv_of_address(provider: str, connection: Connection) -> Path | None:
         dotenv = read_dotenv(file)
         for name in (url_variable(provider), known.url_variable):
             # `load_dotenv()` expands ${NAME}, so a value that holds one could have become any address.
-            if host == host_of(url := dotenv.get(name, "")) or "${" in url:
+            if host == host_of(url_in(name, value := dotenv.get(name, ""))) or "${" in value:
                 return file
     return None
 

@@ -3,7 +3,6 @@
 The code for each kind of model is imported only when one is opened, which keeps `%load_ext` quick.
 """
 
-import json
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -12,16 +11,17 @@ from ipy_agent.core.model import Model, Profile
 from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address
 from ipy_agent.providers.registry import CATALOG, ApiKey, Connection, Endpoint, host_of, is_loopback, local_is_installed
 
-LISTING_SECONDS = 1.0
-MAX_LISTING_BYTES = 5_000_000
-MAX_MODELS_LISTED = 50  # A router serves hundreds.
+LISTING_SECONDS = 3.0
+GLANCE_SECONDS = 0.15  # for a listing that the user did not ask for
+MAX_MODELS_NAMED = 5
+SMALL_WINDOW = 16_384  # Below this, the full prompt and tools would leave little room.
 HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]
 PROVIDER_BY_PREFIX = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 NO_MODEL = f"""No model is set up yet. Any one of these will do:
-  • Run `%agent /setkey` and paste an Anthropic key (or `/setkey openai`, `gemini` or `groq`).
+{{running}}  • Run `%agent /setkey` and paste an Anthropic key (or `/setkey openai`, `gemini` or `groq`).
   • Set ANTHROPIC_API_KEY before you start Jupyter.
-  • With Ollama running, choose one of its models: `%agent /model ollama:NAME`.
-  • For a small model on this machine, with no key, {install_hint("local")}."""
+{{ollama}}  • For a small model on this machine, with no key, {install_hint("local")}."""
+START_OLLAMA = "  • Start Ollama and pull a model that can call tools. `%agent /model` then offers it.\n"
 
 
 def resolve_model(name: str, connection: Connection) -> str:
@@ -44,14 +44,15 @@ def resolve_model(name: str, connection: Connection) -> str:
 
 
 def open_model(full_name: str, connection: Connection) -> Model:
-    """Nothing is contacted or started until the first reply. The key is read now."""
+    """The key is read now, and Ollama is asked about its model. Nothing else happens until the first reply."""
     provider, _, model_id = resolve_model(full_name, connection).partition(":")
     if provider == "local":  # It has its own way to call tools, so `tool_protocol` does not apply.
         from ipy_agent.providers.local_model import LocalModel
 
         return LocalModel(model_id)
-    model = _remote_model(replace(_endpoint(provider, model_id, connection), effort=connection.effort), connection)
-    if connection.tool_protocol == "text":
+    endpoint = replace(_endpoint(provider, model_id, connection), effort=connection.effort)
+    model, has_tools = _ollama_model(endpoint) if provider == "ollama" else (_remote_model(endpoint, connection), True)
+    if connection.tool_protocol == "text" or not has_tools:
         from ipy_agent.providers.text_tools import TextTools
 
         return TextTools(model)
@@ -65,17 +66,19 @@ def require_usable(full_name: str, connection: Connection) -> None:
         _endpoint(provider, model_id, connection)
 
 
-def usable_models(connection: Connection, *, ask_servers: bool = True) -> list[str]:
-    """Names to offer: those with a key or a client, those that a server lists, and the local model."""
+def usable_models(connection: Connection, *, at_a_glance: bool = False) -> list[str]:
+    """Names to offer: those with a key or a client, those that a server lists, and the local model.
+
+    With `at_a_glance`, only servers on this machine are asked, and a slow one is not waited for.
+    """
     names = [
         f"{provider}:{model_id}"
         for provider in HOSTED
         if connection.client_for(provider) or find_key(provider, connection)
         for model_id in CATALOG[provider].models
     ]
-    for provider in ("ollama", "compatible") if ask_servers else ():
-        names += [f"{provider}:{model_id}" for model_id in _served_models(provider, connection)]
     usable = [name for name in names if find_spec(CATALOG[name.partition(":")[0]].sdk)]
+    usable += _served_models(connection, at_a_glance=at_a_glance)
     return [*usable, "local"] if local_is_installed() else usable
 
 
@@ -94,26 +97,27 @@ def _default_provider(connection: Connection) -> str:
         return from_workspace[0]
     if local_is_installed():
         return "local"
-    raise AgentError(NO_MODEL)
+    served = _served_models(connection, at_a_glance=True)
+    commands = " or ".join(f"`%agent /model {name}`" for name in served[:MAX_MODELS_NAMED])
+    running = f"  • Choose a model that is already served on this machine: {commands}.\n" if served else ""
+    has_ollama = any(name.startswith("ollama:") for name in served)
+    raise AgentError(NO_MODEL.format(running=running, ollama="" if has_ollama else START_OLLAMA))
 
 
-def _served_models(provider: str, connection: Connection) -> list[str]:
-    """The models that a server lists, or none if it does not answer at once. Asks without an SDK, to be quick."""
-    from http.client import HTTPException
-    from urllib.request import ProxyHandler, Request, build_opener
+def _served_models(connection: Connection, *, at_a_glance: bool) -> list[str]:
+    from ipy_agent.providers.served_models import served_models
 
-    try:
-        url = connection.base_url(provider)
-        request = Request(f"{url}/models")
-        if key := find_key(provider, connection):
-            require_own_address(provider, key, connection)
-            request.add_unredirected_header("Authorization", f"Bearer {key.value}")
-        opener = build_opener(ProxyHandler({} if is_loopback(url) else None))
-        with opener.open(request, timeout=LISTING_SECONDS) as response:
-            listing = json.loads(response.read(MAX_LISTING_BYTES))
-        return sorted(model["id"] for model in listing["data"])[:MAX_MODELS_LISTED]
-    except (AgentError, OSError, HTTPException, ValueError, LookupError, TypeError):
-        return []
+    names = []
+    for provider in ("ollama", "compatible"):
+        try:
+            server = _endpoint(provider, "", replace(connection, client=None))
+        except AgentError:
+            continue
+        if at_a_glance and not is_loopback(server.base_url):
+            continue
+        seconds = GLANCE_SECONDS if at_a_glance else LISTING_SECONDS
+        names += [f"{provider}:{name}" for name in served_models(server, seconds, wait_again=not at_a_glance)]
+    return names
 
 
 def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
@@ -149,6 +153,18 @@ def _remote_model(endpoint: Endpoint, connection: Connection) -> Model:
     if endpoint.provider == "openai":
         return OpenAIResponses(endpoint, profile)
     return ChatCompletions(endpoint, profile)
+
+
+def _ollama_model(endpoint: Endpoint) -> tuple[Model, bool]:
+    """The model, and whether Ollama can give it tools."""
+    from ipy_agent.providers.ollama import OllamaChat
+    from ipy_agent.providers.served_models import describe_ollama_model
+
+    facts, destination = describe_ollama_model(endpoint), _destination(endpoint)
+    if facts.cloud_host:
+        destination += f" This is a cloud model: Ollama sends them on to {facts.cloud_host}."
+    profile = Profile(f"ollama:{endpoint.model_id}", destination, facts.window, small=facts.window < SMALL_WINDOW)
+    return OllamaChat(endpoint, profile, facts), "tools" in facts.capabilities
 
 
 def _destination(endpoint: Endpoint) -> str:

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API, as served by Gemini, Groq, Ollama, llama.cpp and any compatible server."""
+"""OpenAI's Chat Completions API, as served by Gemini, Groq, llama.cpp and any compatible server."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from ipy_agent.core.events import Event, Frontend, Notice, TextDelta, ThinkingDe
 from ipy_agent.core.messages import Image, Prompt, Reply, ToolCall, ToolResult, Usage
 from ipy_agent.core.model import Profile, Request, ToolSpec
 from ipy_agent.providers.client import RemoteModel
+from ipy_agent.providers.effort_fallback import EffortFallback
 from ipy_agent.providers.errors_and_retries import Failure, ended_early, missing_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, data_url, marked_result_text, prompt_texts, with_native
 from ipy_agent.providers.prices import priced
@@ -30,11 +31,8 @@ MISTRAL_CALL_ID = r"[a-zA-Z0-9]{9}"
 MISTRAL_NAMES = r"(mi[sx]|magis|minis|codes|devs|pix)tral"
 # Gemini wants a signature on the first call of every reply. It accepts this one for calls that it did not make.
 GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-GEMINI_SCHEMA_KEYWORDS = set("type description enum required default minimum maximum minItems maxItems".split())
+PLAIN_SCHEMA_KEYWORDS = set("type description enum required default minimum maximum minItems maxItems".split())
 CONTENT_FIELDS = ("content", "tool_calls", "reasoning", "reasoning_content", "refusal")
-# A token is about four characters. If Ollama counts one for every eight that were sent, it has dropped some.
-IMPLAUSIBLE_CHARACTERS_PER_TOKEN = 8
-SMALLEST_OLLAMA_CONTEXT = 2048
 
 
 class ChatCompletions(RemoteModel):
@@ -44,34 +42,39 @@ class ChatCompletions(RemoteModel):
         super().__init__(endpoint, profile)
         self.options: Json = {"stream_options": {"include_usage": True}}  # further fields for every request
         self._dialect = _Dialect(endpoint)
-        self._watch_for_truncation = endpoint.provider == "ollama"
+        self._effort = EffortFallback(endpoint, ("max", "high") if endpoint.provider == "compatible" else ("high",))
 
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
+        return self._effort.attempt(lambda level: self._ask(request, level, frontend), frontend)
+
+    def _ask(self, request: Request, effort: str, frontend: Frontend) -> Reply:
         stream = _ChatStream()
+        body = self._dialect.body(request) | self.options | ({"reasoning_effort": effort} if effort else {})
         try:
-            self._send(self._dialect.body(request) | self.options, stream.read, frontend)
+            self._send(body, stream.read, frontend)
         except Failure as failure:
             if failure.mentions("tool_use_failed"):
                 return self._rejected_call(failure, request)
             if failure.mentions("stream_options") and self.options.pop("stream_options", None):
-                return self._attempt(request, frontend)
+                return self._ask(request, effort, frontend)
             raise
         reply = self._reply(stream, request)
-        self._warn_if_truncated(request, reply.usage, frontend)
-        _warn_of_calls_in_text(request, reply, frontend)
+        warn_of_calls_in_text(request, reply, frontend)
         return reply
 
     def _reply(self, stream: "_ChatStream", request: Request) -> Reply:
         text, usage, reason = "".join(stream.text), stream.usage(), stream.finish_reason
         if usage.cost is None:
             usage = priced(usage, self.endpoint)
-        if reason in (None, "error"):
+        if reason is None or reason == "error":
             raise ended_early()
-        if stream.refusal or reason == "content_filter":
+        if "MALFORMED_FUNCTION_CALL" in reason:  # Gemini could not read its model's call. The next try differs.
+            raise Failure("broken", "the model wrote a malformed call")
+        if stream.refusal or reason.startswith("content_filter"):  # Gemini adds the category after a colon.
             return Reply("".join(stream.refusal), stop="refused", usage=usage)
         if reason in ("length", "model_length"):
             return Reply(text, stop="cut_off", usage=usage)
-        if reason not in ("stop", "tool_calls", "eos"):
+        if reason not in ("stop", "tool_calls", "eos", "eos_token"):
             raise unknown_stop(reason)
         if reason == "tool_calls" and not stream.calls:
             raise missing_call()
@@ -88,21 +91,8 @@ class ChatCompletions(RemoteModel):
         # The error reports no usage. It counts as free, since an unknown cost would make the total unknown too.
         return Reply(calls=with_unique_ids([call], request), usage=Usage())
 
-    def _warn_if_truncated(self, request: Request, usage: Usage, frontend: Frontend) -> None:
-        """Ollama drops the oldest messages silently when its context is full."""
-        if not self._watch_for_truncation or not usage.input_tokens:
-            return
-        characters = len(request.system) + sum(len(message.text) for message in request.messages)
-        if characters > IMPLAUSIBLE_CHARACTERS_PER_TOKEN * max(usage.input_tokens, SMALLEST_OLLAMA_CONTEXT):
-            self._watch_for_truncation = False
-            warning = (
-                f"Ollama read only {usage.input_tokens:,} tokens, so it seems to be dropping part of the "
-                "conversation. Restart it with OLLAMA_CONTEXT_LENGTH=64000 or more."
-            )
-            frontend.show(Notice(warning, "warning"))
 
-
-def _warn_of_calls_in_text(request: Request, reply: Reply, frontend: Frontend) -> None:
+def warn_of_calls_in_text(request: Request, reply: Reply, frontend: Frontend) -> None:
     """A server whose chat template has no support for tools returns the model's call as plain text."""
     names = {tool.name for tool in request.tools}
     if not reply.calls and any(call.name in names for call in split_calls(reply.text, names)[1]):
@@ -134,9 +124,10 @@ class _Dialect:
         return {"messages": messages, "tools": tools} if tools else {"messages": messages}
 
     def _tool(self, tool: ToolSpec) -> Json:
-        schema = with_object_root(tool.schema)
-        parameters = _for_gemini(with_references_inlined(schema, schema)) if self._gemini else schema
-        function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+        parameters = plain_schema(tool.schema) if self._gemini else with_object_root(tool.schema)
+        function: Json = {"name": tool.name, "description": tool.description}
+        if "properties" in parameters:
+            function["parameters"] = parameters
         return {"type": "function", "function": function}
 
     def _assistant(self, reply: Reply) -> Json:
@@ -285,18 +276,23 @@ def _merged(fragments: list[Json]) -> Json:
     return merged
 
 
-def _for_gemini(schema: Any) -> Json:
-    """The schema with only the keywords that Gemini accepts."""
+def plain_schema(schema: Json) -> Json:
+    """A tool's schema with no references, and only the keywords that Gemini and Ollama take."""
+    root = with_object_root(schema)
+    return _simplified(with_references_inlined(root, root))
+
+
+def _simplified(schema: Any) -> Json:
     if not isinstance(schema, dict):
         return {}
-    simple = {key: value for key, value in schema.items() if key in GEMINI_SCHEMA_KEYWORDS}
+    simple = {key: value for key, value in schema.items() if key in PLAIN_SCHEMA_KEYWORDS}
     if "const" in schema:
         simple["enum"] = [schema["const"]]
-    if "properties" in schema:
-        simple["properties"] = {name: _for_gemini(child) for name, child in schema["properties"].items()}
+    if schema.get("properties"):  # Gemini refuses an empty `properties`.
+        simple["properties"] = {name: _simplified(child) for name, child in schema["properties"].items()}
     if schema.get("type") == "array":
-        simple["items"] = _for_gemini(schema.get("items"))
-    if branches := [_for_gemini(branch) for combiner in COMBINERS for branch in schema.get(combiner, [])]:
+        simple["items"] = _simplified(schema.get("items"))
+    if branches := [_simplified(branch) for combiner in COMBINERS for branch in schema.get(combiner, [])]:
         simple["anyOf"] = branches
     return simple
 

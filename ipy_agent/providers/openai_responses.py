@@ -9,6 +9,7 @@ from ipy_agent.core.events import Event, Frontend, TextDelta, ThinkingDelta, Wai
 from ipy_agent.core.messages import Message, Prompt, Reply, Usage
 from ipy_agent.core.model import Profile, Request
 from ipy_agent.providers.client import RemoteModel
+from ipy_agent.providers.effort_fallback import EffortFallback
 from ipy_agent.providers.errors_and_retries import Failure, ended_early, from_error_body, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, data_url, marked_result_text, prompt_texts, with_native
 from ipy_agent.providers.prices import priced
@@ -27,21 +28,27 @@ class OpenAIResponses(RemoteModel):
         self._options: Json = {"store": False, "prompt_cache_key": secrets.token_hex(16)}
         if re.match(REASONING_MODELS, endpoint.model_id):
             self._options |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
+        self._effort = EffortFallback(endpoint, ("max", "xhigh", "high"))
 
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
+        return self._effort.attempt(lambda level: self._ask(request, level, frontend), frontend)
+
+    def _ask(self, request: Request, effort: str, frontend: Frontend) -> Reply:
         stream = _ResponsesStream()
         try:
-            self._send(self._body(request), stream.read, frontend)
+            self._send(self._body(request, effort), stream.read, frontend)
         except Failure as failure:
             # OpenAI gives summaries of the reasoning only to a verified organisation.
             if failure.mentions(r"reasoning.summar") and self._options.pop("reasoning", None):
-                return self._attempt(request, frontend)
+                return self._ask(request, effort, frontend)
             raise
         return self._reply(stream, request)
 
-    def _body(self, request: Request) -> Json:
+    def _body(self, request: Request, effort: str) -> Json:
         history = HistoryRepair(self.endpoint, CALL_ID).repaired(request.messages)
         body = {**self._options, "input": [item for message in history for item in _items(message)]}
+        if effort:
+            body["reasoning"] = body.get("reasoning", {}) | {"effort": effort}
         if request.system.strip():
             body["instructions"] = request.system
         if request.tools:

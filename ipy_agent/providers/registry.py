@@ -3,6 +3,7 @@
 import hashlib
 import ipaddress
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -57,11 +58,12 @@ CATALOG = {
         models=("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
         needs_key=True,
     ),
-    "ollama": Provider("Ollama", "http://localhost:11434/v1", key_variables=("OLLAMA_API_KEY",)),
+    "ollama": Provider("Ollama", "http://localhost:11434/v1", "OLLAMA_HOST", ("OLLAMA_API_KEY",), sdk="httpx2"),
     "compatible": Provider("the compatible server", key_variables=("IPY_AGENT_COMPATIBLE_KEY",)),
     "local": Provider("the local model"),
 }
 
+OLLAMA_WINDOW_VARIABLE = "OLLAMA_CONTEXT_LENGTH"
 PROVIDERS = tuple(CATALOG)
 KEY_VARIABLES = tuple(variable for provider in CATALOG.values() for variable in provider.key_variables)
 
@@ -91,13 +93,14 @@ class Connection:
         raise AgentError(f"The client must come from the anthropic or the openai package, not be a {kind}.")
 
     def address_variables(self) -> list[str | None]:
-        """The current values of all address variables. A model must be opened again when one changes."""
+        """The current values of the address variables and of Ollama's window. A change opens the model again."""
         names = [*map(url_variable, CATALOG), *(known.url_variable for known in CATALOG.values())]
-        return [os.environ.get(name) for name in names]
+        return [os.environ.get(name) for name in [*names, OLLAMA_WINDOW_VARIABLE]]
 
     def base_url(self, provider: str) -> str:
         known = CATALOG[provider]
-        from_variables = [os.environ.get(name, "") for name in (url_variable(provider), known.url_variable)]
+        names = (url_variable(provider), known.url_variable)
+        from_variables = [url_in(name, os.environ.get(name, "")) for name in names]
         usable = [url for url in from_variables if url and digest(host_of(url.strip())) not in self.refused]
         url = (self.endpoints.get(provider) or next(iter(usable), known.base_url)).strip().rstrip("/")
         if not url.startswith(("http://", "https://")) or not host_of(url):
@@ -105,8 +108,8 @@ class Connection:
                 f"There is no valid address for {known.label}. Set {url_variable(provider)}, or "
                 f'Agent.endpoints["{provider}"], to a URL such as {known.base_url or "http://localhost:8000/v1"}.'
             )
-        # Users often give Ollama's root address, but it serves Chat Completions under /v1.
-        return f"{url}/v1" if provider == "ollama" and not urlsplit(url).path else url
+        # Ollama's address may be given with or without /v1.
+        return f"{url.removesuffix('/v1')}/v1" if provider == "ollama" else url
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,20 @@ def digest(value: str) -> str:
 
 def url_variable(provider: str) -> str:
     return f"IPY_AGENT_{provider.upper()}_URL"
+
+
+def url_in(variable: str, value: str) -> str:
+    """The URL that an address variable stands for. Ollama lets OLLAMA_HOST leave out the scheme, host or port."""
+    if variable != "OLLAMA_HOST" or not (value := value.strip().strip("\"'")):
+        return value
+    if "://" not in value:
+        host, slash, path = value.partition("/")
+        if host.count(":") > 1 and "[" not in host:
+            host = f"[{host}]"
+        port = "" if re.search(r":\d+$", host) else ":11434"
+        value = "https://ollama.com" if value == "ollama.com" else f"http://{host}{port}{slash}{path}"
+    # The variable also tells the server where to listen. "Everywhere" is not an address that Windows can connect to.
+    return re.sub(r"://(0\.0\.0\.0|\[::\])?(?=[:/]|$)", "://localhost", value, count=1)
 
 
 def host_of(url: str) -> str:

@@ -31,7 +31,7 @@ def test_an_admin_key_in_the_environment_is_not_sent(server, chat_with, monkeypa
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
 
-@pytest.mark.parametrize(("name", "key"), [("groq", KEY), ("ollama:qwen3", ""), ("compatible:any", "")])
+@pytest.mark.parametrize(("name", "key"), [("groq", KEY), ("ollama:qwen3", KEY), ("compatible:any", "")])
 def test_nothing_of_openais_goes_to_another_provider(server, chat_with, monkeypatch, name, key):
     for variable in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{variable}", "hush")

@@ -7,7 +7,7 @@ import pytest
 
 from ipy_agent.core.errors import AgentError, ContextOverflow
 from tests.providers.helpers import KEY, Screen
-from tests.support.model_server import fails, hangs, recorded, reply, says
+from tests.support.model_server import ModelServer, fails, hangs, recorded, reply, says
 
 
 def error_of(chat):
@@ -36,7 +36,7 @@ def error_of(chat):
         ("anthropic", fails(500, headers={"x-should-retry": "false"}), "error 500"),
         ("openai", fails(429, type="insufficient_quota"), "out of credit"),
         ("ollama:qwen3", fails(404, "model 'qwen3' not found"), "`ollama pull qwen3`"),
-        ("ollama:gemma", fails(400, "gemma does not support tools"), 'tool_protocol = "text"'),
+        ("compatible:gemma", fails(400, "gemma does not support tools"), 'tool_protocol = "text"'),
         ("compatible:any", fails(404, "Not Found"), "IPY_AGENT_COMPATIBLE_URL"),
         ("compatible:any", fails(500, "Failed to parse tool call arguments"), "Failed to parse"),
     ],
@@ -122,7 +122,8 @@ def test_a_silent_server_is_tried_twice(server, chat_with, monkeypatch):
     assert len(chat.screen.warnings) == 1
 
 
-def test_a_stopped_ollama_is_reported_at_once(chat_with, closed_url):
-    chat = chat_with("ollama:qwen3", endpoints={"ollama": closed_url})
+def test_a_stopped_ollama_is_reported_at_once(chat_with):
+    with ModelServer() as stopping:
+        chat = chat_with("ollama:qwen3", endpoints={"ollama": stopping.url})
     assert "`ollama serve`" in str(error_of(chat))
     assert not chat.screen.warnings

@@ -78,7 +78,7 @@ def test_a_model_that_cannot_be_opened_says_what_is_missing(connection, name, wo
 def test_a_missing_extra_is_named(connection, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(AgentError, match=r'pip install "\.\[openai\]"'):
-        open_model("ollama:qwen3", connection)
+        open_model("compatible:any", connection)
 
 
 def test_a_key_that_no_header_can_carry_is_reported_unseen(chat_with):
@@ -108,11 +108,10 @@ def test_usable_models_are_those_with_a_key_and_those_in_ollama(server, connecti
     assert usable_models(connection) == []
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     monkeypatch.delitem(sys.modules, "xllamacpp")
-    server.models = ["qwen3:8b"]
 
     usable = usable_models(Connection({"ollama": server.url}, tmp_path))
 
-    assert usable == ["gemini:gemini-3.8-flash", "ollama:qwen3:8b", "local"]
+    assert usable == ["gemini:gemini-3.8-flash", "ollama:qwen3", "local"]
 
 
 def test_a_compatible_servers_models_are_listed_once_it_has_an_address(server, connection, closed_url, tmp_path):
@@ -133,7 +132,9 @@ def test_the_users_key_does_not_go_to_list_models_at_a_dotenvs_address(server, c
 
 def test_a_ready_client_sets_the_default_and_serves_only_its_own_provider(server, tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    connection = Connection({}, tmp_path, client=openai.OpenAI(api_key="theirs", base_url=server.url))
+    connection = Connection(
+        {"ollama": server.url}, tmp_path, client=openai.OpenAI(api_key="theirs", base_url=server.url)
+    )
 
     assert resolve_model("", connection) == "openai:gpt-6.2-sol"
     assert "client" not in open_model("ollama:qwen3", connection).profile.destination

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import pydantic
+import pytest
 
 from ipy_agent.core.model import ToolSpec
 from tests.support.model_server import fails, reply, says
@@ -40,7 +41,7 @@ def test_calls_that_share_an_index_or_lack_an_id_stay_apart(server, chat_with, r
     ]
     server.script(raw_stream(*chunks, {"choices": [{"finish_reason": "stop"}]}))
 
-    made = chat_with("ollama:qwen3").send("Read").calls
+    made = chat_with("compatible:any").send("Read").calls
 
     assert [call.arguments for call in made] == [{"n": 1}, {"n": 2}, {}, {}]
     assert [bool(call.problem) for call in made] == [False, False, False, True]
@@ -70,19 +71,25 @@ def test_gemini_gets_a_plain_schema_that_keeps_every_argument(server, chat_with)
     assert step["properties"]["kind"]["enum"] == ["step"]
 
 
-def test_ollama_dropping_the_conversation_is_reported_once(server, chat_with, raw_stream):
-    choice = {"delta": {"content": "Eh?"}, "finish_reason": "stop"}
+def test_gemini_gets_no_empty_list_of_arguments(server, chat_with):
     server.script(says("ok"))
-    server.always(raw_stream({"choices": [choice], "usage": {"prompt_tokens": 4096}}))
-    chat = chat_with("ollama:qwen3")
+    chat = chat_with("gemini")
+    chat.tools.append(ToolSpec("set", "Set.", {"properties": {"options": {"type": "object", "properties": {}}}}))
+    chat.send("Hello")
+    assert ["parameters" in tool["function"] for tool in server.requests[0].body["tools"]] == [True, False, True]
 
-    chat.send("word " * 10_000)
-    assert not chat.screen.warnings
-    chat.send("Well?")
-    chat.send("Well?")
 
-    [warning] = chat.screen.warnings
-    assert "OLLAMA_CONTEXT_LENGTH" in warning
+@pytest.mark.parametrize("reason", ["MALFORMED_FUNCTION_CALL", "function_call_filter: MALFORMED_FUNCTION_CALL"])
+def test_a_call_that_gemini_could_not_read_is_asked_for_again(server, chat_with, reason):
+    server.script(reply(stop=reason), reply(calls=[("list_files", {})]))
+    chat = chat_with("gemini")
+    assert [call.name for call in chat.send("Look").calls] == ["list_files"]
+    assert "malformed call" in chat.screen.warnings[0]
+
+
+def test_geminis_content_filter_is_a_refusal(server, chat_with):
+    server.script(reply(stop="content_filter: PROHIBITED_CONTENT"))
+    assert chat_with("gemini").send("Hello").stop == "refused"
 
 
 def test_the_request_for_usage_is_dropped_if_it_is_refused(server, chat_with):

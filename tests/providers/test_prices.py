@@ -23,7 +23,7 @@ def test_a_growing_conversation_is_read_from_the_cache_and_priced(server, chat_w
 
 @pytest.mark.parametrize(
     ("name", "cost", "window"),
-    [("ollama:qwen3", 0, None), ("compatible:gpt-6.2-sol", None, None), ("anthropic:unheard-of", None, None)],
+    [("ollama:qwen3", 0, 32_768), ("compatible:gpt-6.2-sol", None, None), ("anthropic:unheard-of", None, None)],
 )
 def test_a_price_is_never_guessed(server, chat_with, name, cost, window):
     server.script(says("ok"))

@@ -11,6 +11,8 @@ import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from tests.support.addresses import refusing_url
+
 REPLY_SECONDS = 90  # how long the reply may lag behind the end of a cell's outputs
 
 
@@ -60,6 +62,7 @@ class Kernel:
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         # ipykernel does not watch file descriptors when it sees that pytest is running.
         inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+        inherited.setdefault("IPY_AGENT_OLLAMA_URL", refusing_url())
         self.manager.start_kernel(cwd=str(folder), env=inherited | (env or {}), stdout=output, stderr=output)
         self.client = self.manager.client()
         self.client.start_channels(hb=False)

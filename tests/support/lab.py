@@ -14,6 +14,7 @@ from pathlib import Path
 
 import nbformat
 
+from tests.support.addresses import refusing_url
 from tests.support.kernel import eventually
 
 PATIENCE = 90  # seconds to wait for anything in the browser or the server
@@ -53,6 +54,7 @@ class Jupyter:
         self.url = f"http://127.0.0.1:{port}"
         foreign = ("PYTEST_", "IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_", "GROQ_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        env["IPY_AGENT_OLLAMA_URL"] = refusing_url()
         folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_CONFIG_HOME"]
         env |= {name: str(Path(home, name.lower())) for name in [*folders, "XDG_STATE_HOME"]}
         env["JUPYTER_PREFER_ENV_PATH"] = "0"  # An editable install holds an old copy of the extension.

@@ -25,9 +25,11 @@ from tests.support import wire
 from tests.support.wire import BadRequest, Received
 from tests.support.wire_anthropic import AnthropicWire
 from tests.support.wire_chat import ChatWire
+from tests.support.wire_ollama import Ollama, OllamaWire
 from tests.support.wire_responses import ResponsesWire
 
 WIRES = {"/v1/messages": AnthropicWire, "/chat/completions": ChatWire, "/responses": ResponsesWire}
+WIRES["/api/chat"] = OllamaWire
 API_KEY = "sk-ant-loopback-4f9c2e7b1d8a6350"
 
 
@@ -121,6 +123,7 @@ class ModelServer:
         self.refusals = []  # the reason for each request that a real API would refuse
         self.window = None  # the most characters that a request's body may hold
         self.models = []  # what GET /v1/models lists
+        self.ollama = Ollama()  # what is served under /api
         self.hanging = threading.Event()  # set while a `hangs()` step holds a client
         self.abandoned = threading.Event()  # set once a client has left a `hangs()` step
         self._steps = deque()
@@ -194,6 +197,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/v1/models":
             self._send_json(200, {"object": "list", "data": [{"id": name} for name in self.owner.models]})
+        elif self.path.startswith("/api/"):
+            self._send_json(*self.owner.ollama.answer(self.path))
         else:
             self._send_json(404, wire.openai_error(404, "not found"))
 
@@ -205,12 +210,18 @@ class _Handler(BaseHTTPRequestHandler):
             return
         owner, raw, path = self.owner, data.decode(), self.path.partition("?")[0]
         received = Received(self.path, self.headers, raw, json.loads(raw))
+        if path == "/api/show":
+            self._send_json(*owner.ollama.answer(path, received.body))
+            return
         wire_class = next((kind for suffix, kind in WIRES.items() if path.endswith(suffix)), None)
         if wire_class is None:
             owner.refusals.append(f"nothing is served at {path}")
             self._send_json(404, wire.openai_error(404, "not found"))
             return
         self.wire = wire_class(received, owner._prompt_cache)
+        if error := owner.ollama.admit(path, received.body) or wire.unsupported_effort(received.body):
+            self._send_json(error[0], self.wire.error(*error))
+            return
         try:
             self._read(received)
             if owner.window is not None and len(raw) > owner.window:
@@ -224,7 +235,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _read(self, received):
         try:
             bearer = self.headers.get("authorization", "").removeprefix("Bearer").strip()
-            wire.require(bearer or self.headers.get("x-api-key") or self.headers.get("api-key"), "no API key")
+            key = bearer or self.headers.get("x-api-key") or self.headers.get("api-key")
+            wire.require(key or self.path == "/api/chat", "no API key")
             wire.require(received.body["model"], "model is required")
             wire.require(received.body.get("stream") is True, "this server only streams")
             self.wire.read()

@@ -20,6 +20,13 @@ from typing import NamedTuple
 CHUNK_CHARACTERS = 12
 MAX_CHUNKS = 400
 IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+EFFORT_LEVELS = {
+    "gpt-6": "low medium high xhigh max",
+    "gpt-5.2": "none low medium high xhigh",
+    "gpt-oss": "low medium high",
+    "gemini": "low medium high",
+    "qwen/": "none default",
+}
 # The OpenAI formats have no error flag on a result, so our adapters say it in the text.
 ERROR_MARK = "[Tool error] "
 
@@ -84,6 +91,15 @@ def add_tool(received, name, schema):
 
 def check_tool_choice(choice):
     require(choice in (None, "auto", "none", {"type": "auto"}, {"type": "none"}), "tool_choice is forced")
+
+
+def unsupported_effort(body):
+    """The status and text with which OpenAI's formats refuse a level of effort, or None. A client may probe for it."""
+    level = body.get("reasoning_effort") or body.get("reasoning", {}).get("effort")
+    taken = next((levels for name, levels in EFFORT_LEVELS.items() if name in body.get("model", "")), "")
+    if not level or level in taken.split():
+        return None
+    return 400, f"reasoning effort must be one of: {taken}" if taken else "Extra inputs are not permitted"
 
 
 def check_arguments(text):

@@ -40,10 +40,11 @@ class ChatWire:
         require(body.get("tools") != [], "tools: [] is too short")
         for tool in body.get("tools", []):
             require(tool["type"] == "function", "a tool's type must be function")
-            schema = tool["function"]["parameters"]
+            schema = tool["function"].get("parameters", {"type": "object"})
             wire.add_tool(self.received, tool["function"]["name"], schema)
             if self.gemini:
                 require(not GEMINI_REFUSES & set(keywords(schema)), "unknown name in function_declarations")
+                require('"properties": {}' not in json.dumps(schema), "properties: should be non-empty for OBJECT type")
         require(body["messages"][-1]["role"] in ("user", "tool"), "the last message must be a user's or a tool's")
         open_calls, previous = [], None
         for message in body["messages"]:

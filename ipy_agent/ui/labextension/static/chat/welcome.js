@@ -3,6 +3,7 @@
 import { button, icon, make } from "./dom.js";
 
 const KEY_PROVIDERS = { anthropic: "Anthropic", openai: "OpenAI", gemini: "Gemini", groq: "Groq" };
+const MAX_MODELS_OFFERED = 5;
 const GO_ON = "Go on with the conversation";
 
 /** `connect` is given where the chat can load the agent by itself. */
@@ -12,7 +13,12 @@ export function createWelcome(say, connect) {
   const keyForm = createKeyForm(say); // made once, so that a half-typed key outlasts any redrawing
   let shown = "";
 
-  function greeting({ suggestions = [], earlier, keyless }) {
+  function servedModels(models = []) {
+    const served = models.filter((name) => /^(ollama|compatible):/.test(name));
+    return served.slice(0, MAX_MODELS_OFFERED).map((name) => offer(`Use ${name}`, `/model ${name}`));
+  }
+
+  function greeting({ suggestions = [], earlier, keyless, models }) {
     return [
       icon("spark"),
       make("h2", {}, "What shall we look at?"),
@@ -22,6 +28,7 @@ export function createWelcome(say, connect) {
       ...keyless
         ? [make("p.problem", {}, "With no key, a small model runs on this machine. For a better one:"), keyForm]
         : [],
+      ...keyless ? servedModels(models) : [],
     ];
   }
 
@@ -38,7 +45,10 @@ export function createWelcome(say, connect) {
       ];
     }
     if (state.asking || !state.connected) return [];
-    if (state.problem) return [make("h2", {}, "Connect a model"), keyForm, withCode("p.problem", state.problem)];
+    if (state.problem) {
+      const problem = withCode("p.problem", state.problem);
+      return [make("h2", {}, "Connect a model"), ...servedModels(state.models), keyForm, problem];
+    }
     return state.fresh ? greeting(state) : [];
   }
 
