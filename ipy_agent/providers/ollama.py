@@ -145,7 +145,7 @@ class _OllamaClient(Client):
 
 def _tool(tool: ToolSpec) -> Json:
     """Ollama drops `$ref` and most other keywords, which would leave such an argument with no type."""
-    parameters = {"properties": {}} | plain_schema(tool.schema)
+    parameters: Json = {"properties": {}} | plain_schema(tool.schema)
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 

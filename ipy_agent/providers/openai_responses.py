@@ -17,6 +17,7 @@ from ipy_agent.providers.registry import Endpoint
 from ipy_agent.providers.tool_json import Json, read_call, with_object_root, with_unique_ids
 
 CALL_ID = r"\S{1,64}"
+POLICY_CODES = ("bio_policy", "misalignment_policy_violation")
 REASONING_MODELS = r"(o\d|gpt-([5-9]|[1-2]\d))(?!.*chat)"
 
 
@@ -38,6 +39,8 @@ class OpenAIResponses(RemoteModel):
         try:
             self._send(self._body(request, effort), stream.read, frontend)
         except Failure as failure:
+            if failure.details.get("code") in POLICY_CODES:  # a refusal that comes as an error
+                return Reply(failure.quote(self.endpoint), stop="refused", usage=priced(Usage(), self.endpoint))
             # OpenAI gives summaries of the reasoning only to a verified organisation.
             if failure.mentions(r"reasoning.summar") and self._options.pop("reasoning", None):
                 return self._ask(request, effort, frontend)

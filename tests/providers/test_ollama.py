@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -57,13 +58,21 @@ def test_a_long_turn_keeps_its_prompt_and_is_compacted_in_the_open(agent, server
     assert any(not request.tool_names for request in server.requests)
 
 
-def test_a_request_beyond_the_window_is_an_error_with_a_remedy_that_works(server, ollama, chat_with, monkeypatch):
+def test_a_request_beyond_the_window_is_an_error_with_a_remedy(server, ollama, chat_with):
     server.always(says("ok"))
     with pytest.raises(ContextOverflow, match="OLLAMA_CONTEXT_LENGTH=64000"):
         chat_with(QWEN).send("First", "word " * 30_000)
-    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "64000")
-    assert chat_with(QWEN).send("First", "word " * 30_000).text == "ok"
     assert not ollama.dropped
+
+
+def test_a_larger_window_applies_from_the_next_turn(agent, server, ollama, monkeypatch):
+    server.always(says("ok"))
+    agent.model = QWEN
+    agent.ask("First")
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "64000")
+    agent.ask("word " * 26_000)
+    assert ollama.loaded["qwen3"] == 64_000
+    assert len(server.requests) == 2  # Nothing was compacted.
 
 
 @pytest.mark.parametrize(
@@ -170,6 +179,14 @@ def test_only_models_that_run_here_and_call_tools_are_offered(ollama, tmp_path):
 def test_model_lists_them_in_a_kernel(warm_kernel, server):
     warm_kernel.run(f"import os; os.environ['IPY_AGENT_OLLAMA_URL'] = {server.url!r}")
     assert QWEN in warm_kernel.run("%agent /model").text
+
+
+def test_the_chats_status_offers_them_when_there_is_no_key(agent, ollama, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    usable_models(Connection({}, Path(agent.workspace)))  # On a busy machine, the first glance may find nothing.
+    status = agent.session.status()
+    assert status.models == [QWEN]
+    assert QWEN in status.problem
 
 
 def test_a_glance_does_not_wait_for_a_server_that_hangs(tmp_path, monkeypatch):

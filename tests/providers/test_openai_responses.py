@@ -24,6 +24,13 @@ def test_a_refusal_part_from_openai_is_the_explanation(server, chat_with, raw_st
     assert (answer.stop, answer.text, answer.usage.cost) == ("refused", "I cannot.", None)
 
 
+def test_a_response_that_fails_for_a_policy_is_a_refusal(server, chat_with, raw_stream):
+    error = {"code": "bio_policy", "message": "This was flagged"}
+    server.script(raw_stream({"type": "response.failed", "response": {"error": error}}))
+    answer = chat_with("openai").send("Hello")
+    assert (answer.stop, answer.text) == ("refused", "This was flagged")
+
+
 def test_the_request_for_summaries_is_dropped_if_it_is_refused(server, chat_with):
     server.script(fails(400, "Your organization must be verified to generate reasoning summaries."), says("ok"))
     assert chat_with("openai").send("Hello").text == "ok"
