@@ -19,6 +19,7 @@ from ipy_agent.providers.registry import (
     Connection,
     digest,
     host_of,
+    url_in,
     url_variable,
 )
 
@@ -171,7 +172,7 @@ def _dotenv_of_address(provider: str, connection: Connection) -> Path | None:
         dotenv = read_dotenv(file)
         for name in (url_variable(provider), known.url_variable):
             # `load_dotenv()` expands ${NAME}, so a value that holds one could have become any address.
-            if host == host_of(url := dotenv.get(name, "")) or "${" in url:
+            if host == host_of(url_in(name, value := dotenv.get(name, ""))) or "${" in value:
                 return file
     return None
 

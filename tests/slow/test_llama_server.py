@@ -100,6 +100,7 @@ def test_its_model_is_listed_and_its_errors_are_explained(kernel):
 
 
 def test_doctor_live_gets_through_every_step(kernel):
+    kernel.run("ipy_agent.current().tool_protocol = 'text'")  # The template above has room for one call in a reply.
     report = kernel.run("%agent /doctor live", answers=["y"], timeout=900).text
     print(report)
     marks = dict(map(reversed, re.findall(r"^(ok|partly|FAILED) +([\w ]+):", report, re.MULTILINE)))
