@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from ipy_agent.core.errors import AgentError
+from ipy_agent.core.errors import AgentError, Refusal
 from ipy_agent.core.messages import INTERRUPTED, FinishedCall, Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.text import count, shorten
 
@@ -60,10 +60,7 @@ def run_loop(
         for _ in range(max_steps):
             reply = next_reply()
             if reply.stop == "refused":
-                raise AgentError(
-                    f"The model declined to answer. {reply.text[:300]}".strip()
-                    + "\nReword the request, or start afresh with `%agent /reset`."
-                )
+                raise Refusal(f"The model declined to answer. {shorten(reply.text, 400)}".strip())
             if reply.stop == "cut_off":
                 history.add(replace(reply, calls=(), native=None))
                 history.add(Prompt("", context=_CUT_OFF))

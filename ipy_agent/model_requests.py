@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ipy_agent.compaction import compacted, size_of
 from ipy_agent.conversation import Conversation, SentToModel
-from ipy_agent.core.errors import AgentError, ContextOverflow
+from ipy_agent.core.errors import AgentError, ContextOverflow, PlanLimit, Refusal
 from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Prompt, Reply, Usage
 from ipy_agent.core.model import Model, Request
@@ -49,7 +49,7 @@ class ModelRequests:
 
     def reply(self, history: History, template: Request, frontend: Frontend) -> Reply:
         """The model's next reply to `history`. `template` has the request's system prompt and tools."""
-        window, compactions = self._window, 0
+        window, compactions, plan_limit = self._window, 0, ""
         while True:
             request = replace(template, messages=history.messages)
             size = self._size(request)
@@ -60,12 +60,16 @@ class ModelRequests:
             try:
                 reply = self._send(request, frontend)
                 break
-            except ContextOverflow:
+            except ContextOverflow as overflow:
+                if isinstance(overflow, PlanLimit):
+                    plan_limit = str(overflow).partition("\n")[0]
                 compactions += 1
                 if window.refused_at == size or compactions > _MAX_COMPACTIONS:
                     window.refused_at = None  # Forget the limit: the user may now enlarge the server's context.
                     raise
                 window.refused_at = size
+        if plan_limit:  # Otherwise nothing would explain a compaction so far below the model's context window.
+            frontend.show(Notice(plan_limit, "warning"))
         self.steps += 1
         if reply.usage.input_tokens:
             window.characters_per_token = min(max(size / reply.usage.input_tokens, 1.0), 5.0)
@@ -106,7 +110,7 @@ class ModelRequests:
         request = Request(_SUMMARY_PROMPT, (), [Prompt(task, f"<transcript>\n{transcript}\n</transcript>")])
         try:
             reply = self._send(request, _Muted(frontend))
-        except ContextOverflow:
+        except (ContextOverflow, Refusal):
             return ""
         return reply.text.strip() if reply.stop != "refused" else ""
 

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from ipy_agent.conversation import Bookmark
 from ipy_agent.core import magic_syntax
-from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.errors import AgentError, Refusal, ToolError
 from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted, Waiting
-from ipy_agent.core.messages import Reply
+from ipy_agent.core.messages import Prompt, Reply
 from ipy_agent.core.model import Request
 from ipy_agent.loop import run_loop
 from ipy_agent.mentions import build_prompt
@@ -28,6 +29,7 @@ from ipy_agent.undo.journal import Entry
 
 MAX_TOOLS = 128  # OpenAI refuses a request with more.
 SMALL_RESULT_LIMIT = 2_000  # characters of one result, for a small model
+_TURN_LEFT_OUT = "A turn is left out here. It may have changed files, cells and variables: read them again."
 
 
 def require_sendable(prompt: str) -> None:
@@ -124,6 +126,8 @@ class TurnRunner:
                 queued_prompts=lambda: [self._build_prompt(text, executor) for text in frontend.take_queued()],
                 max_steps=self._max_steps,
             )
+        except Refusal:
+            raise
         except AgentError:
             executor.require_questions_answered()  # If one was not, that is the cause, and this error its effect.
             raise
@@ -139,23 +143,45 @@ class TurnRunner:
         conversation.history.answer_open_calls()
         conversation.log.enabled = session.settings.log_conversations
         conversation.log.origins.append(session.origin(self._notebook))
-        before, failed = conversation.bookmark(), False
+        before, failed, refused = conversation.bookmark(), False, False
         try:
             yield
+        except Refusal as refusal:
+            # Not marked as failed: a second attempt cannot carry on from a turn that has left the conversation.
+            refused = True
+            work = " Its work is kept, and `%agent /undo` takes it back." if self._has_replied(before) else ""
+            raise Refusal(
+                f"{refusal}\nThis turn has left the conversation, which would otherwise keep being declined.{work} "
+                "Another model may answer: choose one with `%agent /model`, and ask again."
+            ) from None
         except Exception:
             failed = True
             raise
         finally:
             self._notebook.end_turn()
-            earlier = set(map(id, before.messages))
-            replied = any(isinstance(m, Reply) and id(m) not in earlier for m in conversation.history.messages)
-            if self.requests.steps and replied:
+            if self._has_replied(before):
+                if refused:
+                    before = self._leave_out_turn(before)
                 entry = Entry(prompt, cell_id, asdict(self._caller.options), {"conversation": before}, failed)
                 session.undo_history.add(entry, self.executor.context.recorder)
             else:
                 before.revert()  # Nothing came of it, and running the cell again must not send the prompt twice.
             if conversation.log.fault:
                 self._frontend.show(Notice(conversation.log.fault, "warning"))
+
+    def _has_replied(self, before: Bookmark) -> bool:
+        earlier, messages = set(map(id, before.messages)), self._conversation.history.messages
+        return bool(self.requests.steps) and any(isinstance(m, Reply) and id(m) not in earlier for m in messages)
+
+    def _leave_out_turn(self, before: Bookmark) -> Bookmark:
+        """Take the turn out of the history and the log, and keep its work. Returns the bookmark for undo."""
+        conversation = self._conversation
+        cells = conversation.loose_cells
+        before.revert()
+        before = conversation.bookmark()  # The first one's state is live now, so later turns would change it.
+        conversation.loose_cells = cells
+        conversation.history.add(Prompt("", _TURN_LEFT_OUT))
+        return before
 
 
 def _offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict[str, Tool]:

@@ -111,13 +111,13 @@ def test_a_call_from_a_broken_connection_never_runs(agent, server, tmp_path):
     assert not (tmp_path / "c.txt").exists()
 
 
-@pytest.mark.parametrize("ending", [reply("No.", [WRITE], stop="refusal"), fails(400, "Something is off")])
-def test_the_conversation_goes_on_after_a_turn_that_failed_halfway(agent, server, tmp_path, ending):
+@pytest.mark.parametrize(("ending", "kept"), [(reply("No.", [WRITE], stop="refusal"), 0), (fails(400, "It is off"), 1)])
+def test_the_conversation_goes_on_after_a_turn_that_failed_halfway(agent, server, tmp_path, ending, kept):
     server.script(calls("list_files"), ending, says("Hello."))
     with pytest.raises(AgentError):
         agent.ask("Go.")
     assert agent.ask("Say hi.").text == "Hello."
-    assert len(server.requests[-1].results) == 1
+    assert len(server.requests[-1].results) == kept
     assert not (tmp_path / "c.txt").exists()
 
 

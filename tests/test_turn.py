@@ -1,7 +1,14 @@
+import re
+
 import pytest
 
 from ipy_agent import Agent, AgentError
-from tests.support.model_server import calls, fails, says
+from ipy_agent.conversation_log import messages_in, saved_logs
+from tests.support import accounts
+from tests.support.model_server import calls, fails, reply, says
+from tests.support.talk import say
+
+REFUSAL = reply(stop="refusal")
 
 
 def test_a_turn_is_accounted_for(agent, server, capsys):
@@ -96,3 +103,65 @@ def test_what_the_cell_printed_comes_before_the_turn(warm_kernel, server):
     server.script(says("Hello."), says("Again."))
     warm_kernel.run("%agent Hi.")
     assert warm_kernel.run("print('first')\n%agent Hi.").text.startswith("first")
+
+
+def refused_after_writing(agent, server, refusal=REFUSAL):
+    server.script(calls("write_file", path="a.txt", content="payload"), refusal)
+    with pytest.raises(AgentError) as caught:
+        agent.ask("Something doubtful.")
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reason"),
+    [(REFUSAL, "Category: cyber"), (fails(400, "Output blocked by content filtering policy"), "Output blocked")],
+)
+def test_a_refused_turn_leaves_the_history_and_the_log(agent, server, refusal, reason):
+    server.always(says("Hello."))
+    agent.ask("First.")
+
+    message = refused_after_writing(agent, server, refusal)
+
+    assert all(words in message for words in (reason, "/model", "/undo"))
+    [log] = saved_logs()
+    assert [message.text for message in messages_in(log) if message.text] == ["First.", "Hello."]
+    assert agent.ask("Third.").text == "Hello."
+    assert "First." in server.requests[-1].prompts
+    assert not re.search("doubtful|payload", server.requests[-1].raw + log.read_text())
+
+
+def test_the_work_of_a_refused_turn_is_undone_and_redone_without_its_messages(agent, server, tmp_path):
+    refused_after_writing(agent, server)
+    assert (tmp_path / "a.txt").exists()
+    say(agent, "/undo")
+    assert not (tmp_path / "a.txt").exists()
+    say(agent, "/redo")
+    assert (tmp_path / "a.txt").read_text() == "payload"
+    assert not any(message.text for message in agent.history)
+
+
+def test_undoing_past_a_refused_turn_tells_the_model_about_the_kernel_again(agent, server):
+    refused_after_writing(agent, server)
+    server.always(says("Hello."))
+    agent.ask("Second.")
+    say(agent, "/undo")
+    say(agent, "/undo")
+    agent.ask("Third.")
+    assert "Workspace:" in server.requests[-1].prompts[0]
+
+
+def test_a_prompt_that_is_refused_at_once_has_nothing_to_undo(agent, server):
+    server.script(REFUSAL)
+    with pytest.raises(AgentError, match="/model") as caught:
+        agent.ask("Something doubtful.")
+    assert "/undo" not in str(caught.value)
+    assert not agent.history
+
+
+def test_a_conversation_is_compacted_to_fit_the_plan_and_the_user_is_told_why(agent, server, capsys):
+    server.always(says("Hello."))
+    agent.ask("word " * 4000)
+    agent.ask("Second.")
+    server.always(accounts.tokens_per_minute(len(server.requests[-1].raw) // 4, says("Short.")))
+    assert agent.ask("Third.").text == "Short."
+    assert "tokens a minute" in capsys.readouterr().out

@@ -13,6 +13,14 @@ class ContextOverflow(AgentError):
     """The request is longer than the model can read."""
 
 
+class PlanLimit(ContextOverflow):
+    """The request is longer than the user's plan allows. The message's first line names the limit."""
+
+
+class Refusal(AgentError):
+    """The model, or a filter in front of it, declined the conversation for what it holds."""
+
+
 class ToolError(Exception):
     """A tool could not do its job. The message is written for the model."""
 

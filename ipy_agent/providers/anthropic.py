@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ipy_agent.core.events import Event, Frontend, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Image, Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.model import Profile, Request
-from ipy_agent.providers.client import RemoteModel, encoded
-from ipy_agent.providers.errors_and_retries import ended_early, missing_call, unknown_stop
+from ipy_agent.providers.client import BETAS, RemoteModel, encoded
+from ipy_agent.providers.errors_and_retries import Failure, ended_early, missing_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, prompt_texts, result_text, with_native
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.registry import Endpoint
@@ -19,6 +19,15 @@ from ipy_agent.providers.tool_json import Json, read_call, with_object_root, wit
 CALL_ID = r"[a-zA-Z0-9_-]{1,64}"
 ADAPTIVE_THINKING_SINCE = (4, 6)
 MAX_TOKENS_SINCE = {(4, 5): 64_000, (4, 0): 32_000, (0, 0): 8192}
+# These models write their notes between calls as thinking blocks, which only this beta tells apart from reasoning.
+# It hides the reasoning, so it is not asked of other models, whose notes are text already.
+NOTES_BETA = "thinking-display-updates-2026-08-18"
+NOTES_AS_THINKING = {
+    "opus": [(5, 5)],
+    "sonnet": [(5, 5)],
+    "fable": [(5, 0), (5, 1), (5, 2)],
+    "mythos": [(5, 1), (5, 2)],
+}
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
@@ -29,6 +38,8 @@ class AnthropicMessages(RemoteModel):
         super().__init__(endpoint, profile)
         self._cache_ttl = cache_ttl
         self._history: _EncodedHistory | None = None
+        self._family, self._version = _family_and_version(endpoint.model_id)
+        self._has_notes = self._version in NOTES_AS_THINKING.get(self._family, [])
 
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
         history, self._history = self._history, None  # If encoding is interrupted, the history is not kept.
@@ -36,27 +47,42 @@ class AnthropicMessages(RemoteModel):
             history = _EncodedHistory(request, self.endpoint)
         history.extend_to(request)
         self._history = history
-        stream = _MessagesStream()
-        self._send(self._body(request, history), stream.read, frontend)
+        notes = self._has_notes and bool(request.tools)
+        stream, headers = _MessagesStream(notes), {BETAS: NOTES_BETA} if notes else {}
+        try:
+            self._send(self._body(request, history, notes), stream.read, frontend, headers)
+        except Failure as failure:
+            if not (notes and failure.status == 400 and failure.mentions(r"\bdisplay\b|anthropic.beta|beta flag")):
+                raise
+            self._has_notes = False  # A gateway may drop the beta's header, and the beta may end.
+            return self._attempt(request, frontend)
         return self._reply(stream, request, history.fingerprint)
 
-    def _body(self, request: Request, history: "_EncodedHistory") -> Json:
-        version = _version(self.endpoint.model_id)
+    def _body(self, request: Request, history: "_EncodedHistory", notes: bool) -> Json:
         cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
-        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if version >= since)
+        max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if self._version >= since)
         body: Json = {"max_tokens": max_tokens, "cache_control": cache}
         if request.system.strip():
             # This second cache breakpoint keeps the tools and the system prompt cached when history is rewritten.
             body["system"] = [_text(request.system) | {"cache_control": cache}]
-        if version >= ADAPTIVE_THINKING_SINCE:
-            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if self._version >= ADAPTIVE_THINKING_SINCE:
+            body["thinking"] = {"type": "adaptive", "display": "updates" if notes else "summarized"}
+        if effort := self._effort():
+            body["output_config"] = {"effort": effort}
         if request.tools:
             body["tools"] = history.tools
         return body | {"messages": history.messages}
 
+    def _effort(self) -> str:
+        """The `effort` setting as the model takes it. Before 4.6 only Opus 4.5 has one, and it lacks "max"."""
+        effort = self.endpoint.effort
+        if (self._family, self._version) == ("opus", (4, 5)):
+            return "high" if effort == "max" else effort
+        return effort if self._version >= ADAPTIVE_THINKING_SINCE else ""
+
     def _reply(self, stream: "_MessagesStream", request: Request, prefix: str) -> Reply:
         blocks = stream.blocks()
-        text = "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
+        text = stream.text()
         usage = priced(stream.usage(), self.endpoint, self._cache_ttl)
         match stream.stop.get("stop_reason"):
             case None:
@@ -64,8 +90,9 @@ class AnthropicMessages(RemoteModel):
             case "max_tokens" | "model_context_window_exceeded":
                 return Reply(text, stop="cut_off", usage=usage)
             case "refusal":
-                explanation = (stream.stop.get("stop_details") or {}).get("explanation")
-                return Reply(explanation or "", stop="refused", usage=usage)
+                details = stream.stop.get("stop_details") or {}
+                category = f"Category: {details['category']}." if details.get("category") else ""
+                return Reply(f"{category} {details.get('explanation') or ''}".strip(), stop="refused", usage=usage)
             case reason if reason not in ("end_turn", "stop_sequence", "tool_use"):
                 raise unknown_stop(reason)
         uses = [block for block in blocks if block["type"] == "tool_use"]
@@ -136,8 +163,11 @@ class _EncodedHistory:
 class _MessagesStream:
     """Assembles one reply from its events. `read` yields what to show meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, notes: bool) -> None:
+        """With `notes`, the text of a thinking block is a note for the user, and not reasoning."""
         self.stop: Json = {}
+        self._notes = notes
+        self._last_shown: int | None = None  # the index of the block whose text was shown last
         self._usage: Json = {}
         self._starts: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
@@ -171,6 +201,13 @@ class _MessagesStream:
                     blocks.append({"type": "tool_use", "id": start["id"], "name": start["name"], "input": written})
         return blocks
 
+    def text(self) -> str:
+        """A reply that was cut off may end with a stock note that says so, which is no part of the answer."""
+        with_notes = self._notes and self.stop.get("stop_reason") == "tool_use"
+        names = ("text", "thinking") if with_notes else ("text",)
+        texts = (self._joined(index, name) for index in self._starts for name in names)
+        return "\n\n".join(text for text in texts if text.strip())
+
     def usage(self) -> Usage:
         # The top-level counts leave out any extra pass that the server made, such as for a summary.
         passes = self._usage.get("iterations") or [self._usage]
@@ -183,8 +220,6 @@ class _MessagesStream:
     def _start(self, index: int, block: Json) -> Iterator[Event]:
         if block["type"] == "tool_use":
             yield Waiting(f"Writing {block['name']}")
-        elif block["type"] == "text" and any(start["type"] == "text" for start in self._starts.values()):
-            yield TextDelta("\n\n")
         self._starts[index] = block
         yield from self._add(index, block)
 
@@ -192,10 +227,12 @@ class _MessagesStream:
         for name in ("text", "thinking", "signature", "partial_json"):
             if piece := delta.get(name):
                 self._pieces[index, name].append(piece)
-        if text := delta.get("text"):
-            yield TextDelta(text)
-        if thinking := delta.get("thinking"):
+        thinking = delta.get("thinking")
+        if thinking and not self._notes:
             yield ThinkingDelta(thinking)
+        elif text := thinking or delta.get("text"):
+            yield TextDelta(text if self._last_shown in (None, index) else f"\n\n{text}")
+            self._last_shown = index
 
     def _count(self, holder: Json) -> None:
         self._usage |= {name: value for name, value in (holder.get("usage") or {}).items() if value is not None}
@@ -225,7 +262,7 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _version(model_id: str) -> tuple[int, int]:
-    """(5, 6) for claude-opus-5-6. A name that does not say, such as a gateway's alias, counts as 4.0."""
-    match = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model_id)
-    return (int(match[1]), int(match[2] or 0)) if match else (4, 0)
+def _family_and_version(model_id: str) -> tuple[str, tuple[int, int]]:
+    """("opus", (5, 6)) for claude-opus-5-6. A name that does not say, such as a gateway's alias, counts as 4.0."""
+    match = re.search(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model_id)
+    return (match[1] or "", (int(match[2]), int(match[3] or 0))) if match else ("", (4, 0))

@@ -39,6 +39,7 @@ SILENCE_SECONDS = 600
 CLOSE_SECONDS = 5
 PLACEHOLDER_KEY = "not-needed"  # Given no key at all, the OpenAI SDK would send OPENAI_API_KEY.
 PATHS = {"messages": "/v1/messages", "chat.completions": "/chat/completions", "responses": "/responses"}
+BETAS = "anthropic-beta"
 PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 
 
@@ -76,7 +77,9 @@ class RemoteModel(ABC):
     def _attempt(self, request: Request, frontend: Frontend) -> Reply:
         """Send the request once. Raises Failure."""
 
-    def _send(self, body: Json, read: Callable[[Json], Iterable[Event]], frontend: Frontend) -> None:
+    def _send(
+        self, body: Json, read: Callable[[Json], Iterable[Event]], frontend: Frontend, headers: Json | None = None
+    ) -> None:
         """Post `body`, pass each event of the response to `read`, and show what that yields. Raises Failure."""
         if self._client is None:
             self._client = _Client(self.endpoint, self.api)
@@ -87,7 +90,7 @@ class RemoteModel(ABC):
             for shown in read(event):
                 to_show.put(shown)
 
-        request = self._client.start(body, on_event)
+        request = self._client.start(body, headers or {}, on_event)
         try:
             request.add_done_callback(lambda _: to_show.put(None))
             while True:
@@ -120,9 +123,9 @@ class _Client:
         self._thread = threading.Thread(target=self._run_loop, name="ipy_agent-model", daemon=True)
         self._thread.start()
 
-    def start(self, body: Json, on_event: Callable[[Json], None]) -> Future[None]:
+    def start(self, body: Json, headers: Json, on_event: Callable[[Json], None]) -> Future[None]:
         """Cancelling the future drops the connection. `on_event` is called on a background thread."""
-        return asyncio.run_coroutine_threadsafe(self._request(body, on_event), self._loop)
+        return asyncio.run_coroutine_threadsafe(self._request(body, headers, on_event), self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -145,7 +148,7 @@ class _Client:
         if self._sdk_client and not self._endpoint.client:
             await self._sdk_client.close()
 
-    async def _request(self, body: Json, on_event: Callable[[Json], None]) -> None:
+    async def _request(self, body: Json, headers: Json, on_event: Callable[[Json], None]) -> None:
         # A stream that is left early leaves the SDK's nested generators suspended. The garbage collector would close
         # them later and print errors under one of the user's cells, so they are tracked and closed here.
         generators: list[AsyncGenerator[Any, Any]] = []
@@ -153,9 +156,11 @@ class _Client:
         try:
             content = _encoded_body({"model": self._endpoint.model_id, "stream": True, **body})
             self._sdk_client = self._sdk_client or self._new_sdk_client()
+            if BETAS in headers and (own := self._sdk_client.default_headers.get(BETAS)):
+                headers = headers | {BETAS: f"{own},{headers[BETAS]}"}  # Ours would replace the user's.
             post = self._post_through_users_client if self._endpoint.client else self._post
             read = _read if inspect.iscoroutinefunction(self._sdk_client.close) else _read_blocking
-            await read(lambda: post(content), on_event)
+            await read(lambda: post(content, headers), on_event)
         except Exception as error:
             raise from_exception(error) from None
         finally:
@@ -163,17 +168,17 @@ class _Client:
                 with suppress(Exception):
                     await generator.aclose()
 
-    def _post(self, content: bytes) -> Any:
+    def _post(self, content: bytes, headers: Json) -> Any:
         """Uses the SDK's raw `post`. Its typed `create` walks the whole history, which would dominate a long turn."""
         sdk = CATALOG[self._endpoint.provider].sdk
         # `create` passes this option too. Without it, OPENAI_ADMIN_KEY could be sent.
-        options = {"security": {"bearer_auth": True}} if sdk == "openai" else {}
+        options = {"headers": headers} | ({"security": {"bearer_auth": True}} if sdk == "openai" else {})
         events = importlib.import_module(sdk).AsyncStream[object]
         return self._sdk_client.post(
             PATHS[self._api], content=content, options=options, cast_to=object, stream=True, stream_cls=events
         )
 
-    def _post_through_users_client(self, content: bytes) -> Any:
+    def _post_through_users_client(self, content: bytes, headers: Json) -> Any:
         """Uses `create`, so that a client for Bedrock, Vertex or Azure can rewrite the request."""
         body = json.loads(content)
         required = {name: body.pop(name) for name in ("model", "stream", "max_tokens") if name in body}
@@ -181,7 +186,7 @@ class _Client:
             required["messages"] = []  # `extra_body` replaces this.
         create = attrgetter(self._api)(self._sdk_client).create
         # A connection opened on our event loop must not stay in the user's pool, where their own loop would find it.
-        return create(**required, extra_body=body, extra_headers={"Connection": "close"})
+        return create(**required, extra_body=body, extra_headers={**headers, "Connection": "close"})
 
     def _new_sdk_client(self) -> Any:
         endpoint = self._endpoint

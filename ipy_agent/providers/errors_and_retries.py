@@ -1,5 +1,6 @@
 """A failed request: what went wrong, whether to retry it (as after a 429), and what to tell the user if not."""
 
+import json
 import math
 import random
 import re
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from ipy_agent.core.errors import AgentError, ContextOverflow
+from ipy_agent.core.errors import AgentError, ContextOverflow, PlanLimit, Refusal
 from ipy_agent.core.events import TICK, Frontend, Notice, Waiting
 from ipy_agent.providers.registry import Endpoint, is_loopback, url_variable
 
@@ -23,23 +24,43 @@ MAX_QUOTED_CHARACTERS = 400
 KEY_FRAGMENT = 8  # A word that shares this many characters in a row with the key is masked.
 _JITTER = random.SystemRandom()  # The `random` module's own generator is the user's, who may have seeded it.
 
-# The causes that no retry can mend. The status decides where it can. Many servers answer 400, 429 or 500 to all of
-# these, and then only their error code or text tells them apart.
-Cause = Literal["too_long", "bad_key", "no_credit", "no_model", "no_tools", "unparsable"]
+# The causes that no retry can mend. Many servers answer 400, 429 or 500 to all of these, and one status may have
+# several causes, so the error's code or text decides first.
+Cause = Literal[
+    "too_long",
+    "plan_limit",
+    "daily_quota",
+    "spend_limit",
+    "bad_key",
+    "no_credit",
+    "retention",
+    "declined",
+    "no_model",
+    "no_tools",
+    "unparsable",
+]
 CAUSE_BY_STATUS: dict[int, Cause] = {413: "too_long", 401: "bad_key", 402: "no_credit"}
+# One request that exceeds a whole minute's tokens. Groq answers 413, and OpenAI 429.
+PLAN_LIMIT = r"request too large.{0,300}tokens per min.{0,20}limit (\d+), requested (\d+)"
 CAUSE_PATTERNS: dict[Cause, str] = {
+    "plan_limit": PLAN_LIMIT,
+    "daily_quota": r"PerDayPer",  # Gemini may ask for a wait of seconds even then.
+    "spend_limit": r"spend_limit_(reached|exceeded)|reached your .{0,30}usage limits",
     "too_long": (
         r"prompt (is )?too long|context_length_exceeded|maximum context length|exceed_context_size"
         r"|exceeds? (the )?(available )?context|exceeds the maximum number of tokens|context size has been exceeded"
     ),
     "bad_key": r"authentication_error|invalid_api_key|api key not valid|valid api key",
-    "no_credit": r"insufficient_quota|spend_limit_reached|billing_error|credit balance",
+    "no_credit": r"insufficient_quota|billing_error|credit balance",
+    "retention": r"data retention|requires data sharing",  # The second is Google Cloud's wording.
+    "declined": r"content_filter|content filtering policy",
     "no_model": r"model_not_found|model_decommissioned",
     "no_tools": r"does not support tools|enable-auto-tool-choice|--jinja|support tool use|tool calling. is not",
     "unparsable": r"failed to parse",  # llama.cpp answers this with a 500, every time.
 }
 # An error in the middle of a stream has no status, so its type says whether it is temporary.
 TEMPORARY = r"overloaded|api_error|server_error|rate_limit|timeout|unavailable"
+POINTS_AT_HISTORY = r"\b(messages|input|contents)[.\[]\d"  # such as "messages.3.content.0: …"
 LARGER_CONTEXT = {
     "ollama": "restart Ollama with OLLAMA_CONTEXT_LENGTH=64000",
     "compatible": "start the server with a larger context",
@@ -70,15 +91,19 @@ class Failure(Exception):
         """Whether the provider's own error codes or text match. Messages that we wrote never do."""
         if self.kind != "rejected":
             return False
-        inner = self.details.get("details")
-        sources = [self.details, inner] if isinstance(inner, dict) else [self.details]
-        codes = [source.get(name) for source in sources for name in ("type", "code", "error_code", "status")]
-        return bool(re.search(pattern, " ".join([*map(str, filter(None, codes)), self.message]), re.IGNORECASE))
+        codes = self.values("type", "code", "error_code", "status", "quotaId")
+        return bool(re.search(pattern, " ".join([*codes, self.message]), re.IGNORECASE))
+
+    def values(self, *names: str) -> list[str]:
+        """What the error object holds under these names, itself or in its details, which Google sends as a list."""
+        inner = _objects(self.details.get("details"))
+        sources = [self.details, *inner, *(each for detail in inner for each in _objects(detail.get("violations")))]
+        return [str(source[name]) for source in sources for name in names if source.get(name)]
 
     @property
     def cause(self) -> Cause | None:
         named = (cause for cause, pattern in CAUSE_PATTERNS.items() if self.mentions(pattern))
-        if cause := CAUSE_BY_STATUS.get(self.status) or next(named, None):
+        if cause := next(named, None) or CAUSE_BY_STATUS.get(self.status):
             return cause
         return "no_model" if self.status == 404 and self.mentions("model") else None
 
@@ -97,6 +122,8 @@ def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | 
         body = body["error"]
     details = body if isinstance(body, dict) else {"message": body}
     message = str(details.get("message") or details.get("detail") or "")
+    if not message and any(details.values()):  # A body of unknown shape is all the words that there are.
+        message = json.dumps(details, ensure_ascii=False, default=str)
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
         message += f": {metadata['raw']}"  # OpenRouter puts the upstream provider's message here.
     if status < 300:
@@ -143,7 +170,7 @@ def wait_to_retry(failure: Failure, attempt: int, endpoint: Endpoint, frontend: 
     attempts = _attempts_allowed(failure, endpoint)
     if attempt >= attempts:
         raise _error_for_user(failure, endpoint)
-    delay = _retry_after(failure.headers)
+    delay = _retry_after(failure)
     if delay is None:
         delay = FIRST_DELAY_SECONDS * 2 ** (attempt - 1) * _JITTER.uniform(0.75, 1)
     elif delay > MAX_RETRY_AFTER_SECONDS:
@@ -175,20 +202,32 @@ def _attempts_allowed(failure: Failure, endpoint: Endpoint) -> int:
     return MAX_ATTEMPTS if not failure.status and failure.mentions(TEMPORARY) else 1
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(failure: Failure) -> float | None:
     """The seconds that the provider asks us to wait."""
+    headers = failure.headers
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after"]))
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
+    # Gemini sends no header. Its `retryDelay` is rounded down, and its message has the exact wait.
+    waits = [*failure.values("retryDelay"), *re.findall(r"retry in (\S+)", failure.message)]
+    return max((float(match[1]) for wait in waits if (match := re.match(r"(\d{1,9}(\.\d+)?)s", wait))), default=None)
 
 
 def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
     who, provider, model = _capitalised(endpoint.label), endpoint.provider, endpoint.model_id
+    quote = f" ({failure.quote(endpoint)})" if failure.message else ""
     match failure.cause:
+        case "plan_limit" if counts := re.search(PLAN_LIMIT, failure.message, re.IGNORECASE):
+            return PlanLimit(
+                f"Your plan with {endpoint.label} allows {model} {int(counts[1]):,} tokens a minute, and one request "
+                f"needed {int(counts[2]):,}.\nUpgrade the plan, offer fewer tools with the `tools` setting, "
+                "or choose another model with `%agent /model`."
+            )
+        case "declined":
+            return Refusal(f"{_summary(failure, endpoint)}.")
         case "too_long":
             limit = failure.details.get("n_ctx")
             reason = f"the limit is {limit} tokens" if limit else failure.quote(endpoint)
@@ -203,15 +242,27 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
             return AgentError(f"{who} {problem}. Give it a valid one with `%agent /setkey {provider}`.")
         case "no_credit":
             return AgentError(
-                f"Your account with {endpoint.label} is out of credit or at its spending limit. "
+                f"Your account with {endpoint.label} is out of credit{quote}. "
                 "Top it up, or choose another provider with `%agent /model`."
+            )
+        case "spend_limit":  # The provider's words say which limit it is, and when it lifts.
+            return AgentError(
+                f"Your account with {endpoint.label} is at its spending limit{quote}. "
+                "Have the limit raised, wait until it lifts, or choose another provider with `%agent /model`."
+            )
+        case "daily_quota":
+            return AgentError(
+                f"Your plan with {endpoint.label} has no quota left for {model} today{quote}. "
+                "Upgrade the plan, or choose another model with `%agent /model`."
             )
         case "no_model":
             remedy = f"Fetch it with `ollama pull {model}`" if provider == "ollama" else "Check the name"
-            return AgentError(f"{who} has no model {model} for you. {remedy}, or see the choices with `%agent /model`.")
+            return AgentError(
+                f"{who} has no model {model} for you{quote}. {remedy}, or see the choices with `%agent /model`."
+            )
     if failure.kind == "unreachable" and provider == "ollama":
         return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
-    return AgentError(f"{_summary(failure, endpoint)}. {_remedy(failure, endpoint)}.")
+    return AgentError(". ".join(filter(None, [_summary(failure, endpoint), _remedy(failure, endpoint)])) + ".")
 
 
 def _summary(failure: Failure, endpoint: Endpoint) -> str:
@@ -229,20 +280,28 @@ def _summary(failure: Failure, endpoint: Endpoint) -> str:
 
 
 def _remedy(failure: Failure, endpoint: Endpoint) -> str:
+    """The next step, or "" if none is known to help."""
     address = "its address" if endpoint.client else f"its address ({url_variable(endpoint.provider)})"
     if failure.kind == "missing_package":
         return "Install what the client needs, such as `anthropic[bedrock]`, with this kernel's Python"
     if failure.cause == "no_tools":
         return 'Teach it to call tools in its text with `%config Agent.tool_protocol = "text"`'
-    if "opus-5-6" in endpoint.model_id and (failure.status == 403 or failure.mentions("retention")):
-        return "This model needs 30-day data retention; `%agent /model anthropic:claude-opus-5-5` does not"
+    if failure.cause == "retention":
+        example = ", such as claude-opus-5-5," if endpoint.provider == "anthropic" else ""
+        return f"Have that setting changed, or choose a model without this rule{example} with `%agent /model`"
     if failure.kind == "unreachable":
         return f"Check {'that it is running' if is_loopback(endpoint.base_url) else 'your network'}, and {address}"
     if failure.kind == "wrong_address" or failure.status in (404, 405) or 300 <= failure.status < 400:
         return f"Check the model's name, and {address}"
     if _attempts_allowed(failure, endpoint) > 1:
         return "Try again later, or choose another model with `%agent /model`"
-    return "If it happens again, start afresh with `%agent /reset`, or try another `%agent /model`"
+    if failure.cause == "unparsable" or failure.mentions(POINTS_AT_HISTORY):
+        return "If it happens again, start afresh with `%agent /reset`"
+    return ""
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
 
 
 def _shows_key(word: str, key: str) -> bool:

@@ -1,13 +1,17 @@
 """Which failures are retried, and what the user is told about the rest."""
 
 import json
+import re
 import traceback
 
 import pytest
 
 from ipy_agent.core.errors import AgentError, ContextOverflow
 from tests.providers.helpers import KEY, Screen
-from tests.support.model_server import fails, hangs, recorded, reply, says
+from tests.support import accounts
+from tests.support.model_server import Rejects, fails, hangs, recorded, reply, says
+
+LIFTS = "2027-01-01 at 00:00 UTC"
 
 
 def error_of(chat):
@@ -25,7 +29,9 @@ def error_of(chat):
             "from ANTHROPIC_API_KEY. Give it a valid one with `%agent /setkey anthropic`",
         ),
         ("anthropic", fails(400, "Your credit balance is too low"), "out of credit"),
-        ("anthropic", fails(400, "This model requires data retention"), "claude-opus-5-5"),
+        ("anthropic", fails(400, "messages.3.content.0: Field required"), "/reset"),
+        ("openai", fails(404, "Your organization must be verified to use the model"), "must be verified"),
+        ("openai", fails(429, type="project_spend_limit_exceeded"), "spending limit"),
         ("anthropic:claude-nine", fails(404, "model: claude-nine"), "has no model claude-nine"),
         ("anthropic", fails(429, headers={"retry-after": "3600"}), "a wait of 3,600 s"),
         (
@@ -126,3 +132,90 @@ def test_a_stopped_ollama_is_reported_at_once(chat_with, closed_url):
     chat = chat_with("ollama:qwen3", endpoints={"ollama": closed_url})
     assert "`ollama serve`" in str(error_of(chat))
     assert not chat.screen.warnings
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-6", "claude-fable-5-2"])
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_model_that_needs_data_retention_names_one_that_works(server, chat_with, model, status):
+    server.always(accounts.zero_retention(says("ok"), status))
+
+    message = str(error_of(chat_with(f"anthropic:{model}")))
+
+    assert accounts.RETENTION[status] in message
+    assert "/reset" not in message
+    assert chat_with("anthropic:" + re.search(r"such as ([\w-]+)", message)[1]).send("Hello").text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("step", "limit"),
+    [
+        (accounts.own_spend_limit(LIFTS), "your specified API usage limits"),
+        (accounts.own_spend_limit(LIFTS, "workspace "), "workspace API usage limits"),
+        (accounts.tier_spend_limit(LIFTS), "your API usage limits"),
+    ],
+)
+def test_a_spend_limit_is_named_with_the_time_when_it_lifts(server, chat_with, step, limit):
+    server.always(step)
+
+    message = str(error_of(chat_with("anthropic")))
+
+    assert all(words in message for words in ("at its spending limit", limit, LIFTS))
+    assert "/reset" not in message
+    assert len(server.requests) == 1
+
+
+def test_gemini_is_asked_again_only_when_it_said(server, chat_with):
+    server.always(accounts.gemini_quota(0.4, says("ok")))
+    assert chat_with("gemini").send("Hello").text == "ok"
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds"),
+    [
+        (accounts.gemini_quota(47.1, says("ok")), 48),
+        (Rejects(429, [{"error": {"message": "Quota", "details": [{"retryDelay": "31s"}]}}]), 31),
+    ],
+)
+def test_geminis_wait_is_read_from_its_message_or_its_details(server, chat_with, step, seconds):
+    server.script(step)
+    chat = chat_with("gemini")
+    chat.screen = Screen(stop_when=lambda screen: screen.warnings)
+
+    with pytest.raises(KeyboardInterrupt):
+        chat.send("Hello")
+
+    assert f"Retrying in {seconds} s" in chat.screen.warnings[0]
+
+
+def test_geminis_daily_quota_is_not_waited_for(server, chat_with):
+    server.always(accounts.gemini_quota(20, says("ok"), period="Day"))
+    assert re.search(r"no quota left for \S+ today", str(error_of(chat_with("gemini"))))
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("name", "status"), [("groq", 413), ("openai", 429)])
+def test_a_request_above_the_plans_tokens_a_minute_names_the_plan(server, chat_with, name, status):
+    server.always(accounts.tokens_per_minute(8000, says("ok"), status))
+    chat = chat_with(name)
+    chat.system = "word " * 8000
+
+    message = str(error_of(chat))
+
+    assert re.search(r"Your plan .* 8,000 tokens a minute, and one request needed 10,\d\d\d", message)
+    assert "context" not in message
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (fails(403, "Request not allowed"), "403: Request not allowed."),
+        (fails(400, "This organization has been disabled."), "400: This organization has been disabled."),
+        (Rejects(400, {"errors": ["No such region"]}), '400: {"errors": ["No such region"]}.'),
+        (Rejects(422, {"error": {"details": [None, {"violations": 3}], "message": "Odd"}}), "422: Odd."),
+    ],
+)
+def test_an_unknown_error_is_given_in_the_providers_words_with_no_advice(server, chat_with, step, words):
+    server.script(step)
+    assert str(error_of(chat_with("anthropic"))) == f"Anthropic answered with error {words}"

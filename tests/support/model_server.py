@@ -52,6 +52,14 @@ class Fails:
 
 
 @dataclass(frozen=True)
+class Rejects:
+    """An HTTP error with exactly this body."""
+
+    status: int
+    body: object
+
+
+@dataclass(frozen=True)
 class Unfinished:
     answer: Streams
     cleanly: bool
@@ -245,6 +253,8 @@ class _Handler(BaseHTTPRequestHandler):
             case Fails(status, message, type, headers):
                 phrase = next((known.phrase for known in HTTPStatus if known == status), "Overloaded")
                 self._send_json(status, self.wire.error(status, message or phrase, type), headers)
+            case Rejects(status, body):
+                self._send_json(status, body)
             case Recorded(path, status):
                 kind = "text/event-stream" if path.suffix == ".sse" else "application/json"
                 # Some recordings lack the blank line that ends their last event.

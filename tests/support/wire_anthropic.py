@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 
 from tests.support import wire
 from tests.support.wire import Result, named_event, only_keys, parts_of, require
@@ -29,6 +30,9 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 NO_ADAPTIVE_THINKING = re.compile(r"claude-(3|\w+-4-[015]\b|\w+-4-\d{8})")
+NOTES_BETA = "thinking-display-updates-2026-08-18"
+NOTES_AS_THINKING = re.compile(r"claude-((opus|sonnet)-5-5|fable-5(-[12])?|mythos-5-[12])$")
+REFUSAL = {"type": "refusal", "category": "cyber", "explanation": "This request could enable cyber harm."}
 MIN_CACHED_TOKENS = 512
 CACHE_LOOK_BACK = 20  # how many blocks before a breakpoint are searched for a cached prefix
 
@@ -70,6 +74,11 @@ class AnthropicWire:
         if thinking := body.get("thinking"):
             old = NO_ADAPTIVE_THINKING.search(body["model"])
             require((thinking["type"] == "adaptive") != bool(old), "this model does not take that thinking type")
+            betas = self.received.headers.get("anthropic-beta", "").replace(",", " ").split()
+            displays = ["summarized", "omitted", *(["updates"] if NOTES_BETA in betas else [])]
+            require(thinking.get("display", "omitted") in displays, f"thinking.display: Input should be {displays}")
+        if "output_config" in body:
+            self._check_effort(body["output_config"]["effort"])
         for tool in body.get("tools", []):
             wire.add_tool(self.received, tool["name"], tool["input_schema"])
             self.prefix.add("tool", tool)
@@ -83,6 +92,13 @@ class AnthropicWire:
             self.prefix.breakpoints.append(len(self.prefix.marks))
         require(len(self.prefix.breakpoints) <= 4, "at most 4 blocks may have cache_control")
         self._check_images()
+
+    def _check_effort(self, effort):
+        model, levels = self.body["model"], ["low", "medium", "high"]
+        if "opus-4-5" not in model:
+            require(not NO_ADAPTIVE_THINKING.search(model), "This model does not support the effort parameter.")
+            levels.append("max")
+        require(effort in levels, f"This model does not support effort level {effort!r}.")
 
     def _read_messages(self, messages):
         require(messages and messages[0]["role"] == "user", "the first message must be the user's")
@@ -178,11 +194,10 @@ class AnthropicWire:
         settings = self.body.get("thinking") or {}
         # Think before every call, as real models do, so that any test of history also tests signatures.
         if answer.thinking or (answer.calls and settings):
-            shown = answer.thinking if settings.get("display") == "summarized" else ""
-            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in wire.chunks(shown)]
-            deltas.append({"type": "signature_delta", "signature": self.prefix.sign(shown)})
-            yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
-        if answer.text:
+            yield self._thinking(answer.thinking if settings.get("display") == "summarized" else "")
+        if answer.text and answer.calls and NOTES_AS_THINKING.search(self.body["model"]):
+            yield self._thinking(answer.text if settings.get("display") in ("summarized", "updates") else "")
+        elif answer.text:
             deltas = [{"type": "text_delta", "text": piece} for piece in wire.chunks(answer.text)]
             yield {"type": "text", "text": ""}, deltas
         for name, arguments in answer.calls:
@@ -190,7 +205,24 @@ class AnthropicWire:
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
             yield {"type": "tool_use", "id": wire.new_id("toolu"), "name": name, "input": {}}, deltas
 
+    def _thinking(self, shown):
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in wire.chunks(shown)]
+        block = {"type": "thinking", "thinking": "", "signature": ""}
+        deltas.append({"type": "signature_delta", "signature": self.prefix.sign(shown)})
+        self.prefix.add("assistant", block | {"thinking": shown, "signature": deltas[-1]["signature"]})
+        return block, deltas
+
+    def _unless_declined(self, answer):
+        """A model keeps declining a conversation that holds a request which it has declined."""
+        keys = [("declined", self.body["model"], digest) for digest, _ in self.prefix.marks]
+        if answer.stop == "refusal":
+            self.cache.add(keys[-1])
+        elif not self.cache.isdisjoint(keys):
+            return replace(answer, text="", calls=(), thinking="", stop="refusal")
+        return answer
+
     def stream(self, answer):
+        answer = self._unless_declined(answer)
         message = {"id": wire.new_id("msg"), "type": "message", "role": "assistant", "content": []}
         message |= {"model": self.body["model"], "usage": {**self._input_usage(), "output_tokens": 1}}
         events = [named_event("message_start", message=message), named_event("ping")]
@@ -199,6 +231,8 @@ class AnthropicWire:
             events += [named_event("content_block_delta", index=index, delta=delta) for delta in deltas]
             events.append(named_event("content_block_stop", index=index))
         stop = {"stop_reason": answer.stop or ("tool_use" if answer.calls else "end_turn")}
+        if answer.stop == "refusal":
+            stop["stop_details"] = REFUSAL
         usage = {"output_tokens": wire.output_tokens(answer)}
         return events, [named_event("message_delta", delta=stop, usage=usage), named_event("message_stop")]
 
