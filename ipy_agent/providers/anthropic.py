@@ -61,9 +61,9 @@ class AnthropicMessages(RemoteModel):
     def _body(self, request: Request, history: "_EncodedHistory", notes: bool) -> Json:
         cache = {"type": "ephemeral"} | ({"ttl": "1h"} if self._cache_ttl == "1h" else {})
         max_tokens = next(cap for since, cap in MAX_TOKENS_SINCE.items() if self._version >= since)
-        body: Json = {"max_tokens": max_tokens, "cache_control": cache}
+        body: Json = {"max_tokens": max_tokens}
         if request.system.strip():
-            # This second cache breakpoint keeps the tools and the system prompt cached when history is rewritten.
+            # This cache breakpoint keeps the tools and the system prompt cached when history is rewritten.
             body["system"] = [_text(request.system) | {"cache_control": cache}]
         if self._version >= ADAPTIVE_THINKING_SINCE:
             body["thinking"] = {"type": "adaptive", "display": "updates" if notes else "summarized"}
@@ -71,7 +71,7 @@ class AnthropicMessages(RemoteModel):
             body["output_config"] = {"effort": effort}
         if request.tools:
             body["tools"] = history.tools
-        return body | {"messages": history.messages}
+        return body | {"messages": history.messages(cache)}
 
     def _effort(self) -> str:
         """The `effort` setting as the model takes it. Before 4.6 only Opus 4.5 has one, and it lacks "max"."""
@@ -128,9 +128,11 @@ class _EncodedHistory:
         self._repair = HistoryRepair(endpoint, CALL_ID)
         self._hash = hashlib.sha256(json.dumps([request.system, tools or None]).encode())
 
-    @property
-    def messages(self) -> bytes:
-        return b"[%b]" % b",".join(self._messages)
+    def messages(self, cache: Json) -> bytes:
+        """With a cache breakpoint on the last block. Bedrock may refuse the request-level field that does the same."""
+        *blocks, last = self._last_message["content"]
+        marked = self._last_message | {"content": [*blocks, last | {"cache_control": cache}]}
+        return b"[%b]" % b",".join([*self._messages[:-1], encoded(marked)])
 
     @property
     def fingerprint(self) -> str:

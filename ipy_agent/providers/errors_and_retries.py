@@ -41,7 +41,7 @@ Cause = Literal[
 ]
 CAUSE_BY_STATUS: dict[int, Cause] = {413: "too_long", 401: "bad_key", 402: "no_credit"}
 # One request that exceeds a whole minute's tokens. Groq answers 413, and OpenAI 429.
-PLAN_LIMIT = r"request too large.{0,300}tokens per min.{0,20}limit (\d+), requested (\d+)"
+PLAN_LIMIT = r"request too large.{0,300}tokens per min.{0,20}limit (\d{1,12}), requested (\d{1,12})"
 CAUSE_PATTERNS: dict[Cause, str] = {
     "plan_limit": PLAN_LIMIT,
     "daily_quota": r"PerDayPer",  # Gemini may ask for a wait of seconds even then.

@@ -184,7 +184,7 @@ CLOUDS = {
 
 @pytest.fixture
 def chat_through(chat_with, closed_url):
-    def start(kind, sent):
+    def start(kind, sent, model=None):
         credentials, model_id, content_type, encode = CLOUDS[kind]
 
         def answer(request):
@@ -193,7 +193,7 @@ def chat_through(chat_with, closed_url):
 
         http = httpx2.Client(transport=httpx2.MockTransport(answer))
         client = getattr(anthropic, kind)(**credentials, base_url=closed_url, http_client=http)
-        return chat_with(f"anthropic:{model_id}", client=client)
+        return chat_with(f"anthropic:{model or model_id}", client=client)
 
     return start
 
@@ -209,8 +209,16 @@ def test_a_cloud_client_carries_the_whole_request_with_its_own_credentials(chat_
     body = json.loads(request.content)
     assert CLOUDS[kind][1] in request.url.path
     assert (request.headers["authorization"], request.headers.get("x-api-key")) == ("Bearer theirs", None)
-    assert body["messages"] == [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+    block = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    assert body["messages"] == [{"role": "user", "content": [block]}]
+    assert "cache_control" not in body
     assert (len(body["tools"]), body["thinking"]["type"]) == (2, "adaptive")
+
+
+def test_bedrock_gets_a_beta_in_the_body(chat_through):
+    sent = []
+    chat_through("AnthropicBedrock", sent, "global.anthropic.claude-opus-5-5").send("Hi")
+    assert json.loads(sent[0].content)["anthropic_beta"] == ["thinking-display-updates-2026-08-18"]
 
 
 def test_a_client_without_its_extra_says_what_to_install(chat_through, monkeypatch):

@@ -14,7 +14,7 @@ def test_a_growing_conversation_is_read_from_the_cache_and_priced(server, chat_w
 
     first, second = chat.send("word " * 4000).usage, chat.answer("one").usage
 
-    assert server.requests[0].body["cache_control"].get("ttl", "5m") == ttl
+    assert server.requests[0].body["messages"][-1]["content"][-1]["cache_control"].get("ttl", "5m") == ttl
     assert second.cache_read_tokens == first.cache_write_tokens > 5000
     fresh = second.input_tokens - second.cache_read_tokens - second.cache_write_tokens
     cached = 0.2 * second.cache_read_tokens + write_price * second.cache_write_tokens

@@ -8,10 +8,8 @@ from dataclasses import replace
 from tests.support import wire
 from tests.support.wire import Result, named_event, only_keys, parts_of, require
 
-PARAMETERS = (
-    "model max_tokens messages system tools tool_choice stream thinking output_config cache_control "
-    "metadata stop_sequences"
-)
+# Anthropic itself takes `cache_control` here too, but Bedrock may refuse it.
+PARAMETERS = "model max_tokens messages system tools tool_choice stream thinking output_config metadata stop_sequences"
 BLOCK_FIELDS = {
     "text": "type text citations cache_control",
     "image": "type source cache_control",
@@ -69,7 +67,6 @@ class AnthropicWire:
         require(self.received.headers.get("anthropic-version"), "anthropic-version: header is required")
         require(len(self.received.raw) <= 32_000_000, "request exceeds 32 MB")
         require(0 < body["max_tokens"] <= 128_000, "max_tokens is out of range")
-        require(body.get("cache_control", {}).get("ttl", "5m") in ("5m", "1h"), "cache_control.ttl")
         wire.check_tool_choice(body.get("tool_choice"))
         if thinking := body.get("thinking"):
             old = NO_ADAPTIVE_THINKING.search(body["model"])
@@ -88,8 +85,6 @@ class AnthropicWire:
             self.prefix.add("system", block)
         self.received.system = "\n".join(block["text"] for block in system)
         self._read_messages(body["messages"])
-        if "cache_control" in body:
-            self.prefix.breakpoints.append(len(self.prefix.marks))
         require(len(self.prefix.breakpoints) <= 4, "at most 4 blocks may have cache_control")
         self._check_images()
 
@@ -127,6 +122,7 @@ class AnthropicWire:
 
     def _check_block(self, block):
         only_keys(block, BLOCK_FIELDS[block["type"]], f"{block['type']} block")
+        require(block.get("cache_control", {}).get("ttl", "5m") in ("5m", "1h"), "cache_control.ttl")
         if block["type"] == "text":
             require(block["text"].strip(), "text content blocks must contain non-whitespace text")
 

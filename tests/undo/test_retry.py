@@ -3,7 +3,7 @@
 import pytest
 
 from ipy_agent import AgentError
-from tests.support.model_server import calls, says
+from tests.support.model_server import calls, reply, says
 
 
 def retry(notebook, source):
@@ -58,3 +58,17 @@ def test_random_draws_and_work_on_what_the_turn_made_do_not_stop_a_retry(noteboo
     notebook.run("import random").turn("made = [random.random()]")
     retry(notebook.run("random.random(); made.append(1)"), "made = []")
     assert notebook["made"] == []
+
+
+def test_retry_after_a_refusal_undoes_its_work_and_asks_afresh(notebook, server, agent):
+    notebook.run("rows = []")
+    agent.mode = "auto"
+    server.script(calls("insert_cell", source="rows.append(1)"), reply(stop="refusal"))
+    with pytest.raises(AgentError, match="declined"):
+        agent.ask("Add a row.")
+    assert notebook["rows"] == [1]
+    agent.model = "anthropic:claude-opus-5-5"
+    retry(notebook, "rows.append(2)")
+    assert notebook["rows"] == [2]
+    assert "Add a row." in server.requests[-1].prompts
+    assert "rows.append(1)" not in server.requests[-1].raw
