@@ -119,7 +119,7 @@ class _OllamaStream:
 class _OllamaClient(Client):
     """Ollama streams lines of JSON, which neither SDK reads. This uses the HTTP library that comes with them."""
 
-    async def _exchange(self, content: bytes, on_event: Callable[[Json], None]) -> None:
+    async def _exchange(self, content: bytes, headers: Json, on_event: Callable[[Json], None]) -> None:
         import httpx2
 
         url, key = ollama_url(self._endpoint, self._api), self._endpoint.key.value

@@ -293,3 +293,15 @@ def test_in_notebook_7_the_first_screen_takes_a_key_that_stays_out_of_the_notebo
     assert sorted(map(text_of, tab.cells())) == ["", "42"]  # No typed letter became a shortcut.
     stored = tab.page.evaluate("dispatchEvent(new Event('pagehide')) && JSON.stringify([sessionStorage, localStorage])")
     assert API_KEY not in stored + tab.page.content() + str(tab.save())
+
+
+@pytest.mark.slow
+def test_with_no_key_the_first_screen_offers_a_running_ollama(open_notebook, server):
+    tab = open_notebook("", mode="ask", load=False)
+    tab.quietly(f"import os\ndel os.environ['ANTHROPIC_API_KEY']\nos.environ['IPY_AGENT_OLLAMA_URL'] = {server.url!r}")
+    tab.quietly("os.environ['XDG_CONFIG_HOME'] = os.path.abspath('c')")
+    chat = Chat(tab, server).open()
+    chat.button("Use ollama:qwen3:latest").click()
+    chat.rests("The model is now")
+    turn(chat, "Multiply", "6 * 7")
+    assert server.requests[-1].path == "/api/chat"
