@@ -12,7 +12,7 @@ from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address
 from ipy_agent.providers.registry import CATALOG, ApiKey, Connection, Endpoint, host_of, is_loopback, local_is_installed
 
 LISTING_SECONDS = 3.0
-GLANCE_SECONDS = 0.15  # for a listing that the user did not ask for
+GLANCE_SECONDS = 1.0  # for a listing that the user did not ask for. A server that hangs is waited for only once.
 MAX_MODELS_NAMED = 5
 SMALL_WINDOW = 16_384  # Below this, the full prompt and tools would leave little room.
 HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]

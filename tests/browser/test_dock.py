@@ -301,7 +301,7 @@ def test_with_no_key_the_first_screen_offers_a_running_ollama(open_notebook, ser
     tab.quietly(f"import os\ndel os.environ['ANTHROPIC_API_KEY']\nos.environ['IPY_AGENT_OLLAMA_URL'] = {server.url!r}")
     tab.quietly("os.environ['XDG_CONFIG_HOME'] = os.path.abspath('c')")
     chat = Chat(tab, server).open()
-    chat.button("Use ollama:qwen3:latest").click()
+    chat.button("Use ollama:qwen3").click()
     chat.rests("The model is now")
     turn(chat, "Multiply", "6 * 7")
     assert server.requests[-1].path == "/api/chat"
