@@ -36,6 +36,7 @@ from ipy_agent.settings import Options, Settings
 from ipy_agent.tools.base import Context
 from ipy_agent.tools.executor import Executor
 from ipy_agent.tools.mcp_client import McpServers
+from ipy_agent.tools.mcp_transports import learn_entry_secrets
 from ipy_agent.undo.files.trash import Trash
 from ipy_agent.undo.undo_redo import UndoHistory
 
@@ -69,7 +70,7 @@ class Session:
         self.known_names = KnownNames(shell)
         self.always_allowed: set[str] = set()  # what the user has answered "always" to
         self.onlookers: dict[Frontend, Callable[[Event], None]] = {}  # front ends that also show the others' turns
-        self.model, self.mcp = OpenModel(), McpServers()
+        self.model, self.mcp = OpenModel(), McpServers(functools.partial(masked_text, secrets))
         self.context_windows: dict[str, ContextWindow] = {}  # by model
         self.python = sys.executable  # the one that commands use
         lease = temporary_lease()
@@ -147,6 +148,8 @@ class Session:
 
     def learn_secrets(self) -> None:
         self.secrets.learn(providers.known_keys(connection_of(self.settings)))
+        for entry in self.settings.mcp_servers.values():
+            learn_entry_secrets(self.secrets, entry)
         learn_secrets(self.secrets, self.shell, self.workspace)
 
     def mask(self, text: str) -> str:

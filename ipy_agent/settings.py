@@ -57,7 +57,7 @@ class Settings(Configurable):
         key_trait=Unicode(),
         value_trait=Dict(),
         config=True,
-        help="Name → `command`, `args`, `env` and `cwd` of an MCP server whose tools are offered too.",
+        help="Name → an MCP server's `command`, `args`, `env` and `cwd`, or its `url` and `headers`.",
     )
     check_command = Unicode(
         config=True, help="What `check_project` runs. Unset: the usual check for a Python, Node or Make project."
@@ -115,7 +115,8 @@ class Settings(Configurable):
                     _refuse_if_from_dotenv(variable)
                 setattr(self, name, value)
             except (TraitError, ValueError, SyntaxError):
-                raise AgentError(f"{variable} is {text!r}, but must be {trait.info()}. Mend or unset it.") from None
+                shown = "malformed" if name == "mcp_servers" else repr(text)  # That one holds tokens.
+                raise AgentError(f"{variable} is {shown}, but must be {trait.info()}. Mend or unset it.") from None
 
     @default("workspace")
     def _enclosing_repository(self) -> str:

@@ -163,7 +163,8 @@ def _offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict
     tools = built_in_tools() | {"delegate": DELEGATE} | custom.declared
     names = session.settings.tools or ([*FOR_SMALL_MODELS, *custom.declared] if small else [])
     if not names or not tools.keys() >= set(names):
-        tools |= {name: tool for name, tool in _mcp_tools(session, frontend).items() if name not in tools}
+        served = session.mcp.tools(session.settings.mcp_servers, frontend)
+        tools |= {name: tool for name, tool in served.items() if name not in tools}
     # A server that did not start has had its notice, and the turn goes on without its tools.
     prefixes = [f"{server}__" for server in session.settings.mcp_servers]
     absent = tuple(prefix for prefix in prefixes if not any(name.startswith(prefix) for name in tools))
@@ -174,10 +175,3 @@ def _offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict
         line = f"Only the first {MAX_TOOLS} of {len(names):,} tools are offered. Choose with the `tools` setting."
         session.notify_once(frontend, "tools", Notice(line, "warning"))
     return {name: tools[name] for name in names[:MAX_TOOLS]}
-
-
-def _mcp_tools(session: Session, frontend: Frontend) -> dict[str, Tool]:
-    for entry in session.settings.mcp_servers.values():
-        if isinstance(variables := entry.get("env"), dict):  # A server may echo its own token.
-            session.secrets.learn_variables({str(name): str(value) for name, value in variables.items()})
-    return session.mcp.tools(session.settings.mcp_servers, frontend)

@@ -102,25 +102,27 @@ class ScreenMask:
             if word and any(map(str.isalnum, word[0])):
                 text, self._held_word = text[: word.start()], word[0]
             event = ToolOutput(bounded(text, _MAX_LIVE_OUTPUT))
-        return cast(Event, _masked(event, functools.partial(masked_text, self._secrets)))
+        return cast(Event, masked_strings(event, functools.partial(masked_text, self._secrets)))
 
     def question(self, question: Question) -> Question:
         """An approval must show all that would run, so no mask may cover a piece of syntax."""
-        return cast(Question, _masked(question, lambda text: encodable(self._secrets.masked(text, keep_syntax=True))))
+        return cast(
+            Question, masked_strings(question, lambda text: encodable(self._secrets.masked(text, keep_syntax=True)))
+        )
 
 
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+def masked_strings(value: Any, mask: Callable[[str], str]) -> Any:
     """Masks the strings in tuples, lists, dicts and dataclasses. Fields with `repr=False` are never shown as text."""
     if isinstance(value, str):
         return mask(value) if len(value) >= _SHORTEST_SECRET else value
     if isinstance(value, tuple | list):
-        return type(value)(_masked(item, mask) for item in value)
+        return type(value)(masked_strings(item, mask) for item in value)
     if isinstance(value, dict):
-        return {key: _masked(item, mask) for key, item in value.items()}
+        return {key: masked_strings(item, mask) for key, item in value.items()}
     if not is_dataclass(value) or isinstance(value, type):
         return value
     shown = {name: getattr(value, name) for name in _shown_fields(value.__class__)}
-    changed = {name: new for name, old in shown.items() if (new := _masked(old, mask)) != old}
+    changed = {name: new for name, old in shown.items() if (new := masked_strings(old, mask)) != old}
     return replace(value, **changed) if changed else value
 
 

@@ -10,6 +10,7 @@ Each format is a class that handles one request, with these methods:
 """
 
 import base64
+import functools
 import io
 import json
 import re
@@ -74,11 +75,19 @@ def check_name(name):
     require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), f"tool name {name!r} does not match the pattern")
 
 
+@functools.cache
+def _is_json_schema(text):
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(json.loads(text))
+
+
 def add_tool(received, name, schema):
     check_name(name)
     require(name not in received.tool_names, f"tool names must be unique: {name}")
     require(schema.get("type") == "object", f"{name}: the schema's root must be an object")
     require(not {"oneOf", "anyOf", "allOf"} & set(schema), f"{name}: oneOf, anyOf or allOf at the top level")
+    require(_is_json_schema(json.dumps(schema)), "JSON schema is invalid. It must match JSON Schema draft 2020-12")
     received.tool_names.append(name)
 
 

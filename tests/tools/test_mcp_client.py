@@ -145,3 +145,46 @@ def test_a_missing_sdk_names_the_extra(agent, server, capsys, monkeypatch):
     server.script(says("Fine."))
     assert agent.ask("Hi.").text == "Fine."
     assert ".[mcp]" in screen(capsys)
+
+
+ODD_SCHEMAS = """
+import anyio
+from mcp import stdio_server, types
+from mcp.server import Server
+
+FIELDS = {
+    "anything": {"type": "any"},
+    "pair": {"type": "array", "items": [{"type": "number"}, {"type": "number"}]},
+    "letters": {"type": "string", "pattern": r"^\\p{L}+$"},
+}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
+
+async def list_tools(context, parameters):
+    tools = [types.Tool(name=name, input_schema=DRAFT_7 | {"properties": {"x": x}}) for name, x in FIELDS.items()]
+    return types.ListToolsResult(tools=tools)
+
+async def main():
+    server = Server("odd", on_list_tools=list_tools)
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+anyio.run(main)
+"""
+
+
+def test_a_tool_whose_schema_providers_refuse_is_left_out_by_name(agent, server):
+    agent.mcp_servers = {"odd": python(ODD_SCHEMAS)}
+    server.always(says("Fine."))
+    shown = say(agent, "Hi.").text
+    assert "Fine." in shown
+    assert "anything (at `properties.x.type`)" in shown
+    assert "pair (at `properties.x.items`)" in shown
+    assert [name for name in server.requests[-1].tool_names if name.startswith("odd__")] == ["odd__letters"]
+
+
+def test_a_relative_command_is_found_in_the_entrys_folder(agent, use, tmp_path):
+    (folder := tmp_path / "shop").mkdir()
+    (folder / "srv").write_text(f"#!{sys.executable}\n{SHOP}")
+    (folder / "srv").chmod(0o755)
+    agent.mcp_servers = {"shop": {"command": "./srv", "cwd": str(folder)}}
+    assert use("shop__add", a=2, b=3).text == "5"
