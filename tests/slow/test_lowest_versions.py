@@ -1,10 +1,14 @@
 """The lowest versions that pyproject.toml allows, in a real kernel."""
 
+import subprocess
+
+import nbformat
 import pytest
 
 from tests.support.environments import CHECKOUT, environment, install
 from tests.support.kernel import Kernel
-from tests.support.model_server import API_KEY, calls, says
+from tests.support.mcp_server import HttpShop
+from tests.support.model_server import API_KEY, calls, reply, says
 from tests.support.page import Page
 
 pytestmark = pytest.mark.slow
@@ -23,8 +27,8 @@ def python(tmp_path_factory):
     return lowest(tmp_path_factory.mktemp("lowest") / "venv", "[openai,mcp,verify]")
 
 
-@pytest.fixture
-def start(server, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def workspace(server, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     (tmp_path / "menu.txt").write_bytes(MENU)
     (tmp_path / ".gitignore").write_text("*.log\n")
@@ -36,11 +40,12 @@ def start(server, tmp_path, monkeypatch):
     }
     variables |= {"IPY_AGENT_COMPATIBLE_URL": address, "IPY_AGENT_COMPATIBLE_KEY": API_KEY}
     variables |= {"IPY_AGENT_OLLAMA_URL": address}
-    return lambda python: Kernel(tmp_path, variables, python)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
 
 
-def run(kernel, code, answers=None):
-    ran = kernel.run(code, answers)
+def run(kernel, code):
+    ran = kernel.run(code)
     assert ran.ok, ran.error
     return ran
 
@@ -69,22 +74,22 @@ def take_a_turn_and_undo_it(kernel, server, menu, model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_turn_with_a_cp1252_file_a_cell_and_a_command_is_taken_and_undone(python, start, server, tmp_path, model):
-    with start(python) as kernel:
+def test_a_turn_with_a_cp1252_file_a_cell_and_a_command_is_taken_and_undone(python, server, tmp_path, model):
+    with Kernel(tmp_path, python=python) as kernel:
         take_a_turn_and_undo_it(kernel, server, tmp_path / "menu.txt", model)
 
 
-def test_so_it_is_without_the_extras_which_ask_for_newer_versions(start, server, tmp_path, tmp_path_factory):
+def test_so_it_is_without_the_extras_which_ask_for_newer_versions(server, tmp_path, tmp_path_factory):
     bare = lowest(tmp_path_factory.mktemp("bare") / "venv")
     install(bare, "ipykernel<7")
-    with start(bare) as kernel:
+    with Kernel(tmp_path, python=bare) as kernel:
         take_a_turn_and_undo_it(kernel, server, tmp_path / "menu.txt", MODELS[0])
 
 
 @pytest.mark.parametrize("route", ["control", "comm"])
-def test_the_panel_asks_runs_and_undoes(python, start, server, route):
+def test_the_panel_asks_runs_and_undoes(python, server, tmp_path, route):
     server.script(calls("insert_cell", source="total = 6 * 7\nprint(total)"), says(ANSWER))
-    with start(python) as kernel:
+    with Kernel(tmp_path, python=python) as kernel:
         run(kernel, "%load_ext ipy_agent")
         page = Page(kernel, route)
         page.send("send", text="Add up.")
@@ -95,3 +100,28 @@ def test_the_panel_asks_runs_and_undoes(python, start, server, route):
         assert "<table>" in page.html
         page.say("/undo")
         assert kernel.value("'total' in globals()") is False
+
+
+def test_an_mcp_server_is_called_over_http(python, server, tmp_path):
+    server.script(calls("shop__catalogue"), says("Done."))
+    with HttpShop(tmp_path) as shop, Kernel(tmp_path, python=python) as kernel:
+        run(kernel, f"%load_ext ipy_agent\n%config Agent.mcp_servers = {dict(shop=shop.entry)}")
+        run(kernel, "%agent --mode auto List them.")
+    assert server.requests[-1].results[-1].text.startswith("item\nitem")
+
+
+def test_the_program_draws_markdown_and_verifies_a_notebook(python, server, tmp_path):
+    def program(*arguments):
+        command = [python.with_name("ipy-agent"), *arguments]
+        return subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    server.script(reply(ANSWER, [("read_file", {"path": "menu.txt"})]), says("Read."))
+    task = program("Read the menu.")
+    assert (task.returncode, task.stdout.strip()) == (0, "Read."), task.stderr
+    assert "4 €" in task.stderr
+
+    cells = [nbformat.v4.new_code_cell(source) for source in ("n = 0", "1 / n")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "n.ipynb")
+    verified = program("verify", "n.ipynb")
+    assert verified.returncode == 1
+    assert "ZeroDivisionError" in verified.stdout, verified.stderr

@@ -16,7 +16,8 @@ class Page:
         shown = kernel.run("%agent /panel")
         assert shown.ok, shown.error
         self.id = shown.outputs[0]["data"][WIDGET]["model_id"]
-        self.chat_id = kernel.value(f"__import__('ipywidgets').widgets.widget._instances[{self.id!r}].panel_id")
+        widget = f"__import__('ipywidgets').widget_serialization['from_json']('IPY_MODEL_{self.id}', None)"
+        self.chat_id = kernel.value(f"{widget}.panel_id")
         self.entries, self.state, self.heard, self.others = {}, {}, [], []
         self.printed = defaultdict(str)  # by request
         self._questions = []
