@@ -232,8 +232,7 @@ class _McpServer:
                 ) from None
             if isinstance(error, TimeoutError):
                 raise ToolError(f"{self.name} gave no answer in {CALL_SECONDS:g} s. Go on without.") from None
-            # A 400 carries the server's own words on the arguments, which the model needs.
-            if self._http and self._http.refusal and self._http.status != 400:
+            if self._http and self._http.refusal:
                 self.needs_start |= self._http.lost_session
                 raise ToolError(f"{self._http.refusal}.") from None
             raise

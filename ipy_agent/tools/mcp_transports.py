@@ -109,17 +109,15 @@ class HttpTransport:
 
     @property
     def refusal(self) -> str:
-        """What the latest status means, in our own words, or "" if it was no refusal."""
-        if self.status < 300:
-            return ""
+        """What the latest status means, in our own words, or "" if the SDK's error says more."""
         answered = f"{self.origin} answered HTTP {self.status}"
-        if self.status < 400:
+        if 300 <= self.status < 400:
             return f"{answered}, a redirect that is not followed: put the new address in `url`"
         if self.status in (401, 403):
             return f"{answered}: it wants a valid token in `headers`"
         if self.status in (404, 405):
             return f"{answered}: `url` must be a Streamable HTTP endpoint, which often ends in /mcp"
-        return answered
+        return answered if self.status == 429 or self.status > 500 else ""
 
     @property
     def is_unavailable(self) -> bool:
@@ -127,7 +125,8 @@ class HttpTransport:
         return bool(self.origin) and (self.status in (0, 429) or self.status >= 500)
 
     def explained(self, cause: str) -> str:
-        return self.refusal or f"{self.origin}: {cause}"
+        status = f" answered HTTP {self.status}" if self.status >= 400 else ""
+        return self.refusal or f"{self.origin}{status}: {cause}"
 
     async def _sent(self, request: httpx2.Request) -> None:
         if request.method == "POST":

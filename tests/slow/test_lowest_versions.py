@@ -105,7 +105,8 @@ def test_the_panel_asks_runs_and_undoes(python, server, tmp_path, route):
 def test_an_mcp_server_is_called_over_http(python, server, tmp_path):
     server.script(calls("shop__catalogue"), says("Done."))
     with HttpShop(tmp_path) as shop, Kernel(tmp_path, python=python) as kernel:
-        run(kernel, f"%load_ext ipy_agent\n%config Agent.mcp_servers = {dict(shop=shop.entry)}")
+        entries = {"shop": shop.entry}
+        run(kernel, f"%load_ext ipy_agent\n%config Agent.mcp_servers = {entries}")
         run(kernel, "%agent --mode auto List them.")
     assert server.requests[-1].results[-1].text.startswith("item\nitem")
 

@@ -6,10 +6,12 @@ import signal
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from tests.support import wire
 from tests.support.model_server import API_KEY, calls, says
 from tests.support.talk import say
 
@@ -180,6 +182,11 @@ def test_a_tool_whose_schema_providers_refuse_is_left_out_by_name(agent, server)
     assert "anything (at `properties.x.type`)" in shown
     assert "pair (at `properties.x.items`)" in shown
     assert [name for name in server.requests[-1].tool_names if name.startswith("odd__")] == ["odd__letters"]
+
+
+def test_the_model_server_refuses_such_a_schema():
+    with pytest.raises(wire.BadRequest, match="2020-12"):
+        wire.add_tool(SimpleNamespace(tool_names=[]), "odd", {"type": "object", "properties": {"x": {"type": "any"}}})
 
 
 def test_a_relative_command_is_found_in_the_entrys_folder(agent, use, tmp_path):
