@@ -264,7 +264,7 @@ def test_pasted_and_dropped_files_are_attached_and_overwrite_nothing(open_notebo
     server.script(says("I see both."))
     chat.say("What are these?")
     chat.rests("I see both.")
-    assert "north,1.5" in server.requests[0].raw
+    assert "north | 1.5" in server.requests[0].raw
     assert "image/png" in server.requests[0].raw
     saved = {file.name: file.read_bytes() for file in (tab.folder / "attachments").iterdir()}
     assert saved == {"image.png": picture.getvalue(), "my table.csv": b"mine", "my table-2.csv": table}
