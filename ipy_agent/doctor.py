@@ -52,10 +52,10 @@ def _notebook(session: Session, caller: Caller) -> str:
         return f"{inline_code(notebook.name)} is live: the agent can read it, and add, change and run cells."
     if caller.info.is_live:
         raise AgentError("The page has the extension but does not answer. Reload the page, and try again.")
-    if notebook.remedy:
+    if caller.info.needs_setup:
         check = "`jupyter labextension list` should then show ipy-agent as enabled."
         raise AgentError(f"{notebook.limits} {notebook.remedy} {check}")
-    return notebook.limits
+    return f"{notebook.limits} {notebook.remedy}".strip()
 
 
 def _workspace(session: Session) -> str:

@@ -64,10 +64,15 @@ def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:
     """Before a prompt's cell is answered again. An unchanged prompt that failed keeps its work, and carries it on."""
     journal, cell_id = session.undo_history.journal, caller.info.cell_id
     latest = [entries[-1] for entries in (journal.done, journal.undone) if entries]
-    last = next((entry for entry in latest if entry.cell_id == cell_id), None)
+    is_ours = partial(markers.is_asked_again, caller.info, caller.options.answered, prompt)
+    last = next((entry for entry in latest if entry.cell_id == cell_id and is_ours(entry.prompt)), None)
     is_done = bool(journal.done) and last is journal.done[-1]
     if not (last and is_done and last.failed and markers.digest(last.prompt) == markers.digest(prompt)):
         _start_again(session, caller, last, cell_id)
+    if not caller.info.is_live and (last or caller.options.answered):
+        state = "" if last else " Its work was not undone."
+        text = f"This prompt was asked before.{state} Delete the cells that it added then, or Run All will run both."
+        caller.frontend.show(Notice(text, "warning"))
 
 
 def _with_correction(source: str, correction: str) -> str:

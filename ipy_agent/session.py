@@ -18,7 +18,7 @@ from ipy_agent.core.events import ConversationChanged, Event, Frontend, Host, No
 from ipy_agent.core.fileio import Lease, state_folder, temporary_lease
 from ipy_agent.core.model import Model
 from ipy_agent.data import KnownNames
-from ipy_agent.kernel import subprocesses
+from ipy_agent.kernel import compat, subprocesses
 from ipy_agent.kernel.scratch import Scratch
 from ipy_agent.kernel.shell import Shell, kernel_name
 from ipy_agent.model_choice import OpenModel, connection_of, trusted_connection
@@ -139,6 +139,9 @@ class Session:
 
     def open_model(self, caller: Caller) -> Model:
         name = caller.options.model or self.settings.model
+        if compat.in_colab():
+            providers.read_colab_secrets(name, connection_of(self.settings), caller.frontend)
+            self.secrets.learn(providers.known_keys(connection_of(self.settings)))
         return self.model.get(name, trusted_connection(name, self.settings, caller.frontend))
 
     def disconnect(self) -> None:

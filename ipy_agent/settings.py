@@ -156,7 +156,7 @@ def _refuse_if_from_dotenv(variable: str) -> None:
             )
 
 
-def _parse(trait: TraitType[Any, Any], text: str) -> object:
+def _parse(trait: "TraitType[Any, Any]", text: str) -> object:
     if not isinstance(trait, List | Dict):
         return trait.from_string(text)
     if text[0] in "[{":

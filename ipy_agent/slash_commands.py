@@ -32,6 +32,8 @@ from ipy_agent.doctor_live import try_live
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.model_choice import connection_of
 from ipy_agent.notebook.base import FrontendInfo
+from ipy_agent.notebook.detached import working
+from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.prompt import kernel_note
@@ -180,6 +182,24 @@ def _history(session: Session, name: str, _caller: Caller) -> str:
     except OSError as error:
         raise AgentError(f"{file} cannot be written: {error.strerror}. Choose another name.") from None
     return f"Saved the conversation in {inline_code(str(file))}."
+
+
+def _cells(session: Session, name: str, _caller: Caller) -> str:
+    if not (cells := working(session.conversation.loose_cells.values())):
+        return _Unfinished("The agent has no cells outside the notebook.")
+    if not name:
+        blocks = [fenced(cell.source, "python" if cell.cell_type == "code" else "text") for cell in cells]
+        return "\n\n".join(["Copy each into a cell, or save them all with `/cells FILE.ipynb`.", *blocks])
+    file = Path(os.path.expanduser(_unquoted(name)))  # noqa: PTH111
+    if file.suffix != ".ipynb":
+        raise AgentError("To save the cells, name a notebook: `/cells work.ipynb`.")
+    try:
+        if file.exists():
+            raise AgentError(f"{file} exists. Choose another name.")
+        write_atomically(file, NotebookFile.holding(cells))
+    except OSError as error:
+        raise AgentError(f"{file} cannot be written: {error.strerror}. Choose another name.") from None
+    return f"Saved {count(len(cells), 'cell')} in {inline_code(str(file))}."
 
 
 def _reset(session: Session, _arguments: str, caller: Caller) -> str:
@@ -457,6 +477,9 @@ COMMANDS = {
     "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", retry, once=True, even_if_failed=True),
     "history": Command(
         "[FILE.md]", "Show the conversation so far, or save it as Markdown.", _history, once=True, lists=""
+    ),
+    "cells": Command(
+        "[FILE.ipynb]", "Show the cells that could not be inserted, or save them.", _cells, once=True, lists=""
     ),
     "reset": Command("", "Start a new conversation. Variables and files stay.", _reset, once=True),
     "resume": Command("[list or N]", "Bring the conversation back after a restart.", resume, once=True, lists="list"),

@@ -1,27 +1,78 @@
-"""Every use of a private API of IPython, ipykernel or asyncio, so that a new release can break this file alone."""
+"""Every use of a private API of IPython, ipykernel, asyncio or Colab, and every difference between versions.
+
+A new release can then break this file alone. The oldest versions are those that Colab ships.
+"""
 
 import asyncio
+import codecs
+import io
+import linecache
 import os
 import select
 import sys
 import threading
+import tokenize
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import IPython
-from IPython.core.async_helpers import get_asyncio_loop
+from IPython.core import async_helpers
 
 from ipy_agent.kernel.shell import Shell, in_kernel, patched
 
 ShowTraceback = Callable[[type[BaseException], BaseException, list[str]], None]
 RunUntil = Callable[["asyncio.Task[Any]"], object]
 
+IPYTHON_7 = IPython.version_info < (8,)
 # Before IPython 9.7, the execution count rose when a cell ended. Since then it rises when the cell starts.
 COUNTS_AFTERWARDS = IPython.version_info < (9, 7)
+
+# chardet 5 names the narrowest encoding that fits. These hold the same letters and more.
+_SUPERSETS = {"shift_jis": "cp932", "gb2312": "gb18030", "euc_kr": "cp949"}
+_CHARDET_5_BYTES = 20_000  # It is pure Python, and reads about this much in a second.
+
+
+def is_cell_file(shell: Shell, filename: str) -> bool:
+    """Whether code with this file name was compiled from a cell."""
+    if IPYTHON_7:
+        return filename in linecache._ipython_cache  # type: ignore[attr-defined]
+    return filename in shell.compile._filename_map
+
+
+def ends_in_semicolon(source: str) -> bool:
+    """Whether a cell hides its last value. IPython 7 can tell that only of the last cell in its history."""
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    return [token.string for token in tokens if token.string.strip() and token.type != tokenize.COMMENT][-1:] == [";"]
+
+
+def traceback_lines(shown: Any) -> list[str]:
+    """The lines of what the shell is to show. For an ImportError, Colab wraps them in an object of its own."""
+    return list(getattr(shown, "stb", shown))
+
+
+def guess_encoding(data: bytes, candidates: Sequence[str]) -> str | None:
+    """The likeliest of `candidates`, which include utf-8 and cp1252. None for data that is not text."""
+    import chardet
+
+    if int(chardet.__version__.partition(".")[0]) >= 7:
+        return chardet.detect(data, max_bytes=len(data), include_encodings=candidates)["encoding"]
+    is_wide = b"\0" in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not is_wide:
+        with suppress(UnicodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(data)  # A sample may end inside a letter.
+            return "utf-8"
+        data = b"\n".join(line for line in data.splitlines() if not line.isascii())
+    name = "cp1252"
+    with suppress(LookupError):
+        name = codecs.lookup(chardet.detect(data[:_CHARDET_5_BYTES])["encoding"] or name).name
+    if is_wide:
+        return name if name.startswith(("utf-16", "utf-32")) else None
+    name = _SUPERSETS.get(name, name).removesuffix("-sig")
+    return name if name in candidates else "cp1252"
 
 
 def descriptor_watcher(stream: object) -> threading.Thread | None:
@@ -243,7 +294,7 @@ def nested_loop() -> Iterator[tuple[asyncio.AbstractEventLoop, RunUntil]]:
             return
         asyncio._set_running_loop(None)  # Another kind of loop, such as uvloop, cannot be entered again.
         restore.callback(asyncio._set_running_loop, running)
-        idle = get_asyncio_loop()
+        idle = asyncio.get_event_loop() if IPYTHON_7 else async_helpers.get_asyncio_loop()
         yield idle, idle.run_until_complete
 
 
@@ -321,6 +372,11 @@ class LineToSelf:
 
     def close(self) -> None:
         self._client.context.destroy(linger=0)
+
+
+def in_colab() -> bool:
+    """Whether this is Colab's kernel. Kaggle has the `google.colab` package too, but no page that answers it."""
+    return "google.colab._kernel" in sys.modules
 
 
 def colab_cells() -> list[dict[str, Any]]:

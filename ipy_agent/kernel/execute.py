@@ -43,7 +43,7 @@ class Execution:
 
 def run_cell(shell: Shell, source: str, cell_id: str) -> Execution:
     """Run a cell as the user's own cells run: in their namespace, numbered, and entered in IPython's history."""
-    capture = Capture(shell, lambda filename: shell.compile.format_code_name(filename) is not None)
+    capture = Capture(shell, lambda filename: compat.is_cell_file(shell, filename))
     run_code = shell.run_code
     next_input = None
     uses_asyncio = shell.loop_runner is shell.loop_runner_map["asyncio"][0]  # %autoawait may have chosen trio
@@ -82,7 +82,7 @@ def run_in_place(shell: Shell, source: str, cell_id: str) -> Execution:
 
     def show_as_text(_kind: object, _error: object, lines: list[str]) -> None:
         # papermill fails a notebook for any error output, even one that the agent went on to mend.
-        print("\n".join(lines), file=sys.stderr if in_kernel(shell) else sys.stdout)
+        print("\n".join(compat.traceback_lines(lines)), file=sys.stderr if in_kernel(shell) else sys.stdout)
 
     own_area = SharedArea(shell).active() if in_kernel(shell) else nullcontext()
     with compat.showing_tracebacks(shell, show_as_text), own_area:

@@ -149,7 +149,7 @@ class Scratch:
         linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
         tree = shell.transform_ast(ast.parse(source, filename))
         shown = tree.body if shell.ast_node_interactivity == "all" else tree.body[-1:]
-        if source.strip() and shell.displayhook.semicolon_at_end_of_expression(source):
+        if compat.ends_in_semicolon(source):
             shown = []
         waiting: list[ast.stmt] = []
         for statement in tree.body:

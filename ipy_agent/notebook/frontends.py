@@ -1,6 +1,5 @@
 """Telling which front end a request came from, and connecting to its notebook. Only this file tells them apart."""
 
-import sys
 import threading
 from contextlib import suppress
 
@@ -9,17 +8,23 @@ from ipy_agent.core.events import Host
 from ipy_agent.kernel import compat
 from ipy_agent.kernel.shell import Shell, in_kernel
 from ipy_agent.notebook.base import Cell, FrontendInfo, FrontendKind, KernelNotebook
-from ipy_agent.notebook.detached import ColabNotebook, DetachedNotebook
+from ipy_agent.notebook.detached import ColabNotebook, DetachedNotebook, PayloadNotebook
 from ipy_agent.notebook.jupyterlab import JupyterLabNotebook
 from ipy_agent.notebook.page_link import PROTOCOL
 
 _SETUP = "Run `ipy-agent setup` in a terminal (or `!ipy-agent setup` in a cell), then reload the page."
+_KEEP = "To keep them as a notebook, run `%agent /cells FILE.ipynb`."
+_REMEDIES: dict[FrontendKind, str] = {
+    "VS Code": "For real cells with their outputs, run `ipy-agent setup --vscode` in a terminal.",
+    "Colab": _KEEP,
+    "no page": _KEEP,
+}
 _HANDED_OVER = "code runs under the prompt, and what worked is handed over as one new cell."
 _LIMITS: dict[FrontendKind, str] = {
     "no extension": f"This page lacks the ipy-agent extension, so {_HANDED_OVER}",
     "other version": f"This page has another version of the ipy-agent extension, so {_HANDED_OVER}",
-    "VS Code": f"In VS Code the agent reads the notebook as last saved; {_HANDED_OVER}",
-    "Colab": f"In Colab the agent reads the notebook but cannot change it; {_HANDED_OVER}",
+    "VS Code": "In VS Code the agent reads the notebook as last saved, and its cells are added when the turn ends.",
+    "Colab": "In Colab the agent reads the notebook but cannot change it, so its cells run under the prompt.",
     "no page": "No notebook page can be reached, so the agent's cells run and show under the prompt.",
     "terminal": "There is no notebook here, so the agent's cells run in place and enter IPython's history.",
 }
@@ -39,7 +44,7 @@ def frontend_of_request(shell: Shell) -> FrontendInfo:
         kind = "live" if protocol == PROTOCOL else "other version"
     elif "__vsc_ipynb_file__" in shell.user_ns or cell_id.startswith("vscode-notebook-cell"):
         kind = "VS Code"
-    elif "google.colab" in sys.modules:
+    elif compat.in_colab():
         kind = "Colab"
     else:
         kind = "no extension" if cell_id and "deletedCells" in metadata else "no page"
@@ -53,8 +58,8 @@ def connect(shell: Shell, frontend: Host, info: FrontendInfo, loose_cells: dict[
         with suppress(ToolError):
             return JupyterLabNotebook(shell, info, frontend.tick)
     kind = "no page" if info.is_live else info.kind
-    notebook_class = ColabNotebook if kind == "Colab" else DetachedNotebook
+    notebook_class = {"Colab": ColabNotebook, "VS Code": PayloadNotebook}.get(kind, DetachedNotebook)
     notebook = notebook_class(shell, info, loose_cells, offers_cell=kind not in ("no page", "terminal"))
     notebook.limits = _LIMITS[kind]
-    notebook.remedy = _SETUP if info.needs_setup else ""
+    notebook.remedy = _SETUP if info.needs_setup else _REMEDIES.get(kind, "")
     return notebook

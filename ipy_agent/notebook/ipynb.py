@@ -67,6 +67,15 @@ class NotebookFile:
         empty = v4.new_notebook(metadata={"kernelspec": kernel, "language_info": {"name": "python"}})
         return cls._from_text(f"{v4.writes(empty)}\n", "the new notebook")
 
+    @classmethod
+    def holding(cls, cells: list[Cell]) -> bytes:
+        """The bytes of a new notebook with these cells' sources."""
+        data = b""
+        for cell in cells:
+            file = cls._from_text(data.decode(), "the new notebook") if data else cls.new()
+            data, _ = file.inserted(cell.source, cell.cell_type, None)
+        return data
+
     @property
     def has_cell_ids(self) -> bool:
         return bool(self.document.get("nbformat_minor", 0) >= 5)

@@ -22,12 +22,20 @@ def digest(text: str) -> str:
 
 def can_mark(info: FrontendInfo) -> bool:
     """Only a prompt that is alone in a cell that we can change gets a marker."""
-    return info.is_live and bool(info.cell_id and _ONLY_A_PROMPT.match(info.source))
+    return _can_rewrite(info) and bool(_ONLY_A_PROMPT.match(info.source))
 
 
 def shares_its_cell(info: FrontendInfo) -> bool:
     """Whether a prompt lacks a marker only because its cell holds other code too."""
-    return info.is_live and bool(info.cell_id) and "%agent" in info.source and not can_mark(info)
+    return _can_rewrite(info) and "%agent" in info.source and not can_mark(info)
+
+
+def is_asked_again(info: FrontendInfo, marker: str | None, prompt: str, earlier_prompt: str) -> bool:
+    """Whether a cell is surely the one that asked `earlier_prompt`, given that it has the same id.
+
+    VS Code gives an id to another cell when the notebook is reopened, so there the marker or the words must agree too.
+    """
+    return info.is_live or digest(earlier_prompt) in (marker, digest(prompt))
 
 
 def prompt_in(source: str) -> str:
@@ -78,7 +86,7 @@ def unmark(notebook: KernelNotebook) -> None:
 def rewrite_command(notebook: KernelNotebook, command: str, *, comment: bool) -> None:
     """Take any key after /setkey out of the cell that is running the command and, with `comment`, the command too."""
     with suppress(ToolError):
-        for cell in notebook.live_cells():
+        for cell in notebook.live_cells() or [Cell(notebook.prompt_id, "code", notebook.prompt_source)]:
             if cell.id == notebook.prompt_id:
                 notebook.rewrite(cell.id, cell.source, commented(cell.source, command, "# " if comment else ""))
 
@@ -101,6 +109,10 @@ def commented(source: str, command: str, sign: str = "# ") -> str:
     if magic_syntax.CELL.match(source):
         return "\n".join(f"{sign}{line}" for line in without_key(source).strip().split("\n"))
     return re.sub(r"^([ \t]*)(%agent[ \t](.*))", comment, source, flags=re.MULTILINE)
+
+
+def _can_rewrite(info: FrontendInfo) -> bool:
+    return bool(info.cell_id) and (info.is_live or info.kind == "VS Code")
 
 
 def _with_marker(source: str, marker: str) -> str:

@@ -1,15 +1,18 @@
-"""Where a provider's API key comes from (/setkey, a variable, the saved keys or a .env file), and saving one."""
+"""Where a provider's API key comes from (/setkey, a variable, the saved keys, a .env or Colab), and saving one."""
 
+import importlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.events import Frontend, Question
+from ipy_agent.core.events import Frontend, Notice, Question
 from ipy_agent.core.fileio import dotenv_files, read_dotenv, settings_folder, write_atomically
 from ipy_agent.providers.registry import (
     CATALOG,
@@ -28,9 +31,11 @@ KEY_PATTERN = re.compile(r"[!-~]{1,8192}")  # what an HTTP header can carry
 WORKSPACE_PATTERN = re.compile(r"[A-Za-z0-9_-]{1,100}")
 MAX_WORKSPACE_QUESTIONS = 3
 SAVED = "your saved keys"
+COLAB = "Colab's Secrets"
 
 # Keys saved in this kernel. They outrank the variables, which a user cannot easily change without a restart.
 _saved_here: dict[tuple[Path, str], str] = {}
+_from_colab: dict[str, str] = {}  # by variable
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,42 @@ def find_key(provider: str, connection: Connection) -> ApiKey | None:
         key for key in _candidates(provider, connection) if not (key.dotenv and digest(key.value) in connection.refused)
     )
     return (key := next(usable, None)) and with_workspace(provider, key)
+
+
+def read_colab_secrets(model_name: str, connection: Connection, frontend: Frontend) -> None:
+    """If no other key serves this model, ask Colab's page for one. That can take 10 seconds, so only a turn calls it.
+
+    It asks at each turn, since the user may have corrected the secret or withdrawn the notebook's access.
+    """
+    named = model_name.partition(":")[0].strip().lower()
+    wanted = [name for name, known in CATALOG.items() if known.needs_key and named in ("", name)]
+    for provider in wanted:
+        if connection.client_for(provider) or ((key := find_key(provider, connection)) and key.origin != COLAB):
+            return
+    userdata = importlib.import_module("google.colab.userdata")
+    for variable in (variable for provider in wanted for variable in CATALOG[provider].key_variables):
+        value = ""
+        try:
+            with interrupts.allowed():
+                value = userdata.get(variable).strip()
+        except userdata.SecretNotFoundError:
+            pass
+        except userdata.NotebookAccessError:
+            frontend.show(Notice(f"{variable} is in {COLAB}. To use it, turn on its notebook access.", "warning"))
+        except Exception:  # The page timed out or sent an error. A key that it gave earlier still serves.
+            if not any(_from_colab.values()):
+                frontend.show(Notice(f"{COLAB} could not be read, since the page did not give them.", "warning"))
+            return
+        _from_colab[variable] = value
+        if value:
+            return
+
+
+def where_to_set(variable: str) -> str:
+    """Completes "you can ...". On Colab, nobody starts Jupyter."""
+    if "google.colab" in sys.modules:
+        return f"add {variable} to {COLAB}, which are read when you send a prompt"
+    return f"set {variable} before you start Jupyter"
 
 
 def with_workspace(provider: str, key: ApiKey) -> ApiKey:
@@ -102,7 +143,7 @@ def known_keys(connection: Connection) -> set[str]:
     """Every key that can be found, whether in use or not, so that each can be masked."""
     dotenv = read_dotenv(connection.workspace / ".env")
     values = [source.get(variable, "") for source in (os.environ, dotenv) for variable in KEY_VARIABLES]
-    values += _saved_here.values()
+    values += [*_saved_here.values(), *_from_colab.values()]
     values += [getattr(connection.client, name, "") for name in ("api_key", "auth_token")]
     with suppress(AgentError):
         values += _read_saved(keys_path()).values()
@@ -161,6 +202,9 @@ def _candidates(provider: str, connection: Connection) -> Iterator[ApiKey]:
     for variable in variables:
         if value := dotenv.get(variable):
             yield ApiKey(value, f"{variable} in {file}", variable, file)
+    for variable in variables:
+        if value := _from_colab.get(variable):
+            yield ApiKey(value, COLAB, variable)
 
 
 def _dotenv_of_address(provider: str, connection: Connection) -> Path | None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.model import Model, Profile
-from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address
+from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address, where_to_set
 from ipy_agent.providers.registry import CATALOG, ApiKey, Connection, Endpoint, host_of, is_loopback, local_is_installed
 
 LISTING_SECONDS = 3.0
@@ -19,7 +19,7 @@ HOSTED = [name for name, provider in CATALOG.items() if provider.needs_key]
 PROVIDER_BY_PREFIX = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
 NO_MODEL = f"""No model is set up yet. Any one of these will do:
 {{running}}  • Run `%agent /setkey` and paste an Anthropic key (or `/setkey openai`, `gemini` or `groq`).
-  • Set ANTHROPIC_API_KEY before you start Jupyter.
+  • {{variable}}.
 {{ollama}}  • For a small model on this machine, with no key, {install_hint("local")}."""
 START_OLLAMA = "  • Start Ollama and pull a model that can call tools. `%agent /model` then offers it.\n"
 
@@ -101,7 +101,8 @@ def _default_provider(connection: Connection) -> str:
     commands = " or ".join(f"`%agent /model {name}`" for name in served[:MAX_MODELS_NAMED])
     running = f"  • Choose a model that is already served on this machine: {commands}.\n" if served else ""
     has_ollama = any(name.startswith("ollama:") for name in served)
-    raise AgentError(NO_MODEL.format(running=running, ollama="" if has_ollama else START_OLLAMA))
+    ollama, hint = "" if has_ollama else START_OLLAMA, where_to_set("ANTHROPIC_API_KEY")
+    raise AgentError(NO_MODEL.format(running=running, ollama=ollama, variable=hint[0].upper() + hint[1:]))
 
 
 def _served_models(connection: Connection, *, at_a_glance: bool) -> list[str]:
@@ -130,7 +131,7 @@ def _endpoint(provider: str, model_id: str, connection: Connection) -> Endpoint:
     if known.needs_key and not key.value:
         raise AgentError(
             f"There is no key for {known.label}. Run `%agent /setkey {provider}`, "
-            f"or set {known.key_variables[0]} before you start Jupyter."
+            f"or {where_to_set(known.key_variables[0])}."
         )
     if key.value and not KEY_PATTERN.fullmatch(key.value):
         raise AgentError(

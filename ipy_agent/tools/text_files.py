@@ -18,6 +18,7 @@ from pathlib import Path
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import compare, encodable, lines_of, shorten, size
+from ipy_agent.kernel import compat
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.secrets import without_private_keys
 
@@ -36,10 +37,7 @@ def encoding_of(data: bytes, given: str = "") -> str:
     """The codec for `data`. A `given` one overrules the guess, unless the data is plainly UTF-16 or UTF-32."""
     found = "utf-8"
     if b"\0" in data or not data.isascii():
-        import chardet
-
-        found = chardet.detect(data, max_bytes=len(data), include_encodings=_CANDIDATES)["encoding"] or found
-        found = codecs.lookup(found).name
+        found = codecs.lookup(compat.guess_encoding(data, _CANDIDATES) or found).name
     if found in _WIDE:
         # Name the byte order, so that a byte order mark is an ordinary character and is written back as it was.
         return f"{found}-{'be' if data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 'le'}"

@@ -1,12 +1,12 @@
 """Starting a second kernel, running one cell at a time in it, and leaving nothing of it behind.
 
 nbclient does not fit inside the user's kernel: it takes over the SIGINT handler and does not give it back, keeps all
-outputs in memory, loses a dead kernel's exit code, and leaves detached child processes running.
+outputs in memory, loses a dead kernel's exit code, and leaves detached child processes running. Nor does
+jupyter_client's blocking client, which in version 7 patches asyncio for good. So we use the kernel's sockets.
 """
 
 import ast
 import os
-import queue
 import secrets
 import shutil
 import signal
@@ -38,19 +38,21 @@ class KernelDied(Exception):
 
 
 class FreshKernel:
-    def __init__(self, process: "subprocess.Popen[bytes]", client: Any, tick: Callable[[], None]) -> None:
-        self._process, self._client, self._tick = process, client, tick
+    def __init__(self, process: "subprocess.Popen[bytes]", connection: Any, tick: Callable[[], None]) -> None:
+        self._process, self._session, self._tick = process, connection.session, tick
+        self._shell, self._iopub = connection.connect_shell(), connection.connect_iopub()
+        self._control = connection.connect_control()
 
     def execute(self, code: str, receive: Callable[[KernelMessage], None]) -> KernelMessage:
         """The content of the kernel's reply. `receive` gets what the code publishes."""
-        reply = self._wait_for_reply(self._client.execute(code, allow_stdin=False, stop_on_error=False), receive)
+        reply = self._wait_for_reply(self._request(code), receive)
         if any(payload.get("source") == "ask_exit" for payload in reply.get("payload", [])):
             raise KernelDied("was told to exit")
         return reply
 
     def evaluate(self, expression: str) -> str:
         """The value of an expression that gives a string, or "" if it fails. It is not entered in the history."""
-        request = self._client.execute("", silent=True, user_expressions={"it": expression}, allow_stdin=False)
+        request = self._request("", silent=True, store_history=False, user_expressions={"it": expression})
         with suppress(KernelDied, KeyError, SyntaxError, ValueError):  # The notebook may change how values are shown.
             reply = self._wait_for_reply(request, lambda _: None)
             return str(ast.literal_eval(reply["user_expressions"]["it"]["data"]["text/plain"]))
@@ -60,26 +62,31 @@ class FreshKernel:
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             # Ask until a status message arrives on IOPub, which shows that outputs will get through.
-            self._client.kernel_info()
+            self._session.send(self._shell, "kernel_info_request", {})
             for _ in range(10):
-                if self._next(self._client.iopub_channel):
+                if self._next(self._iopub):
                     return
         raise KernelDied(f"did not answer in {_START_SECONDS} seconds")
 
     def shut_down(self) -> None:
         """Give the kernel a moment to flush its files and run its exit handlers."""
-        self._client.shutdown()
+        self._session.send(self._control, "shutdown_request", {"restart": False})
         deadline = time.monotonic() + _EXIT_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             self._tick()
             time.sleep(TICK / 2)
 
+    def _request(self, code: str, **options: object) -> str:
+        """Ask the kernel to run `code`, and return the request's id."""
+        content = {"code": code, "silent": False, "store_history": True, "allow_stdin": False, "stop_on_error": False}
+        return str(self._session.send(self._shell, "execute_request", content | options)["header"]["msg_id"])
+
     def _wait_for_reply(self, request: str, receive: Callable[[KernelMessage], None]) -> KernelMessage:
         reply, idle, last_message_at = None, False, time.monotonic()
-        shell, iopub = self._client.shell_channel, self._client.iopub_channel
+        shell, iopub = self._shell, self._iopub
         # Under a flood of outputs the kernel may drop its "idle" message, so a long silence also ends the cell.
         while reply is None or not (idle or time.monotonic() - last_message_at > _QUIET_SECONDS):
-            channel = shell if idle or shell.msg_ready() else iopub
+            channel = shell if idle or shell.poll(0) else iopub
             message = self._next(channel)
             if message is None or message["parent_header"].get("msg_id") != request:
                 continue
@@ -93,14 +100,11 @@ class FreshKernel:
 
     def _next(self, channel: Any) -> KernelMessage | None:
         self._tick()
-        try:
-            return dict(channel.get_msg(timeout=TICK / 2))
-        except queue.Empty:
-            if (code := self._process.poll()) is None:
-                return None
-            raise KernelDied(
-                f"got signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-            ) from None
+        if channel.poll(int(1000 * TICK / 2)):
+            return dict(self._session.recv(channel)[1])
+        if (code := self._process.poll()) is None:
+            return None
+        raise KernelDied(f"got signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}")
 
 
 @contextmanager
@@ -110,7 +114,7 @@ def fresh_kernel(
     """Start a kernel in `folder`, and kill it afterwards. `written` then gets the paths that its Python changed."""
     try:
         import zmq
-        from jupyter_client.blocking.client import BlockingKernelClient
+        from jupyter_client.connect import ConnectionFileMixin
         from jupyter_client.launcher import launch_kernel
     except ImportError:
         raise AgentError(f"Verifying needs jupyter_client: {install_hint('verify')}.") from None
@@ -123,9 +127,9 @@ def fresh_kernel(
         lease = temporary_lease()
         stack.callback(lease.end)
         private = Path(lease.folder)
-        context = zmq.Context()
-        stack.callback(context.destroy, linger=0)
-        client = BlockingKernelClient(connection_file=str(private / "kernel.json"), context=context)
+        client: Any = ConnectionFileMixin(connection_file=str(private / "kernel.json"))
+        client.context = zmq.Context()
+        stack.callback(client.context.destroy, linger=0)
         client.session.key = secrets.token_hex(16).encode()
         if os.name == "posix" and len(os.fsencode(private)) < _MAX_SOCKET_PATH:
             client.transport, client.ip = "ipc", str(private / "s")  # Other users cannot listen to the outputs.
@@ -141,8 +145,6 @@ def fresh_kernel(
             process = launch_kernel(command, None, subprocess.DEVNULL, errors.fileno(), variables, cwd=str(folder))
             stack.callback(kill_tree, process, _MARK, mark)
             stack.enter_context(watched(process, _MARK, mark))
-        client.start_channels(stdin=False, hb=False)
-        stack.callback(client.stop_channels)
         kernel = FreshKernel(process, client, tick)
         try:
             kernel.wait_until_ready()

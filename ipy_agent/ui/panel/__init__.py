@@ -41,6 +41,7 @@ _WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _MAX_IN_OUTPUT = 60_000  # characters of the transcript that the kernel puts in a cell's output
 _PLACEHOLDER = "The agent's chat panel. Run this cell in a notebook to use it."
 _SETUP_HINT = "To dock the panel and have the agent add real cells, run `ipy-agent setup`, then reload the page."
+_NOT_DRAWN = "If no chat shows above, the page could not fetch anywidget's script from the web. Use %%agent in a cell."
 _EVENTS_THAT_CHANGE_THE_HEADER = (
     events.TurnStarted,
     events.ToolStarted,
@@ -95,6 +96,8 @@ class Panel:
         self._shell.display_pub.publish(bundle, widget._repr_mimebundle_()[1])  # type: ignore[index]
         self._copy_display = secrets.token_hex(8)
         self._publish_copy(update=False)
+        if info.kind in ("Colab", "VS Code"):
+            self._shell.display_pub.publish({"text/plain": _NOT_DRAWN})
 
     def close(self) -> None:
         del self._session.onlookers[self]
