@@ -5,6 +5,7 @@ import queue
 import re
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psutil
@@ -97,8 +98,8 @@ class Kernel:
             try:
                 message = self.client.get_iopub_msg(timeout=0.03)
             except queue.Empty:
-                if self.client.stdin_channel.msg_ready():
-                    ran.questions.append((self.client.get_stdin_msg()["content"], ran.text))
+                with suppress(queue.Empty):
+                    ran.questions.append((self.client.get_stdin_msg(timeout=0)["content"], ran.text))
                     assert pending, f"An unexpected question:\n{ran.text}"
                     answer = pending.pop(0)
                     if answer is not None:

@@ -92,14 +92,19 @@ def run_from(kernel, code, metadata):
 
 
 @pytest.mark.parametrize(
-    ("start", "metadata", "said"),
+    ("start", "metadata", "said", "handed_over"),
     [
-        ("__vsc_ipynb_file__ = {file!r}", {"cellId": "vscode-notebook-cell:/a.ipynb#W1"}, "In VS Code"),
-        ("%env JPY_SESSION_NAME={file}", {"cellId": "c1", "deletedCells": []}, "ipy-agent setup"),
+        (
+            "__vsc_ipynb_file__ = {file!r}",
+            {"cellId": "vscode-notebook-cell:/a.ipynb#W1"},
+            "In VS Code",
+            ["%%markdown\nDone.", "b = 2", "a = 1"],
+        ),
+        ("%env JPY_SESSION_NAME={file}", {"cellId": "c1", "deletedCells": []}, "ipy-agent setup", ["a = 1\n\nb = 2"]),
     ],
 )
 def test_without_the_extension_the_saved_file_is_read_and_working_code_handed_over(
-    warm_kernel, server, tmp_path, start, metadata, said
+    warm_kernel, server, tmp_path, start, metadata, said, handed_over
 ):
     file = tmp_path / "open.ipynb"
     write_notebook(file, ["mine = 1", "%agent Go."])
@@ -122,7 +127,7 @@ def test_without_the_extension_the_saved_file_is_read_and_working_code_handed_ov
     assert "cannot be reached" in edited.text
     assert "open notebook" in written.text
     assert file.read_bytes() == saved
-    assert [payload["text"] for payload in ran.reply["payload"]] == ["a = 1\n\nb = 2"]
+    assert [payload["text"] for payload in ran.reply["payload"] if not payload["replace"]] == handed_over
     assert said in run_from(warm_kernel, "%agent /doctor", metadata).text
 
 
