@@ -8,6 +8,7 @@ import codecs
 import io
 import linecache
 import os
+import re
 import select
 import sys
 import threading
@@ -66,6 +67,8 @@ def guess_encoding(data: bytes, candidates: Sequence[str]) -> str | None:
             codecs.getincrementaldecoder("utf-8")().decode(data)  # A sample may end inside a letter.
             return "utf-8"
         data = b"\n".join(line for line in data.splitlines() if not line.isascii())
+        if re.search("[ぁ-ヶ]{2}", data[:_CHARDET_5_BYTES].decode("cp932", "replace")):
+            return "cp932"  # chardet 5 overlooks short texts in it. No likely text in the others reads as kana.
     name = "cp1252"
     with suppress(LookupError):
         name = codecs.lookup(chardet.detect(data[:_CHARDET_5_BYTES])["encoding"] or name).name

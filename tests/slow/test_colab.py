@@ -105,9 +105,8 @@ def test_a_turn_with_failing_cells_is_kept_verified_and_undone(session, server, 
 
     run(kernel, "%agent /cells work.ipynb")
     assert [cell.source for cell in nbformat.read(tmp_path / "work.ipynb", 4).cells] == ["prices += [4]"]
-    assert "from the top" in run(kernel, "%agent --mode auto /verify").text
-    page.cells.append("assert prices == []")
-    assert "AssertionError" in run(kernel, "%agent --mode auto /verify").text
+    page.cells += ["prices += [4]", "assert prices == [7, 4]"]  # The user has pasted the agent's cell.
+    assert "runs from the top. 3 " in run(kernel, "%agent --mode auto /verify").text.replace("*", "")
     assert kernel.value("hasattr(__import__('asyncio'), '_nest_patched')") is False
 
     run(kernel, "%agent /undo")

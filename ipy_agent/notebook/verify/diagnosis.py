@@ -71,8 +71,11 @@ class CodeCell:
 
 def code_cells(cells: Sequence[Cell]) -> list[CodeCell]:
     stripper, found = AgentCodeStripper(), []
+    in_notebook = "".join(f"\n{cell.source}\n" for cell in cells if cell.keeps_outputs and cell.cell_type == "code")
     for position, cell in enumerate(cells, 1):
-        if cell.cell_type == "code" and cell.source.strip():
+        # A cell that ran under a prompt must not run twice, once it has been handed over or pasted into the notebook.
+        is_copy = not cell.keeps_outputs and f"\n{cell.source.strip()}\n" in in_notebook
+        if cell.cell_type == "code" and cell.source.strip() and not is_copy:
             stripped = stripper.without_agent(cell.source)
             found.append(CodeCell(position, cell, stripped.source, names_in(stripped.source), stripped.needs))
     return found
