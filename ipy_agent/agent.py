@@ -123,9 +123,12 @@ def default_view(shell: Shell, *, runs_tasks: bool = False) -> View:
         from ipy_agent.notebook.frontends import frontend_of_request
         from ipy_agent.ui.cell_output import CellOutputView
         from ipy_agent.ui.live_prompt import LivePromptView
+        from ipy_agent.ui.vscode.view import VSCodeView
 
-        if (info := frontend_of_request(shell)).is_live:
+        if (info := frontend_of_request(shell)).has_page_link:
             return LivePromptView(shell, info, runs_tasks=runs_tasks)
+        if info.kind == "live VS Code":
+            return VSCodeView(shell, info, runs_tasks=runs_tasks)
         return CellOutputView(shell, runs_tasks=runs_tasks)
     random_state = random.getstate()  # Importing rich draws a random number, which would shift the user's sequence.
     from ipy_agent.ui.terminal import TerminalView

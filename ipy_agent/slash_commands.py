@@ -133,6 +133,8 @@ def _fix(session: Session, hint: str, caller: Caller) -> Turn:
     failure, named = cell_history.last_failure, magic_syntax.CELL_MENTION.match(hint)
     if not (failure or named):
         raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
+    if caller.info.kind == "live VS Code":
+        session.notebook(caller)  # Only the editor knows the id of the cell that failed.
     if cell_id := named[1] if named else failure and caller.info.is_live and failure.cell_id:
         task = (
             f"Cell {cell_id} failed. Read it, find the cause, and mend it in place with the smallest change "

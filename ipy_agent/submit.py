@@ -28,7 +28,7 @@ def submit(session: Session, text: str, caller: Caller, sender: Frontend | None 
                 return run_command(session, *command, caller)
             return _prompt(session, text, caller)
         finally:
-            if caller.info.is_live and not session.busy:
+            if caller.info.has_page_link and not session.busy:
                 page_link.page(caller.info.client).settle()
                 page_link.set_state(undoable=[entry.turn for entry in session.undo_history.journal.done])
 

@@ -34,11 +34,15 @@ class CellRun:
     seconds: float
     by_agent: bool
     count: int | None
-    cell_id: str
+    sent_id: str  # the cell's id, as the request gave it
     source: str
     error_name: str = ""
     frames: str = ""
     message: str = ""
+
+    @property
+    def cell_id(self) -> str:
+        return cell_history.cell_ids.get(self.sent_id, self.sent_id)
 
     @property
     def succeeded(self) -> bool:
@@ -54,6 +58,7 @@ class CellHistory:
         self.cells: deque[CellRun] = deque(maxlen=_MAX_USER_CELLS)  # the user's, those with a syntax error included
         self.runs: deque[CellRun] = deque(maxlen=_MAX_RUNS)  # the user's and the agent's, if their code started
         self.last_failure: CellRun | None = None  # the user's, until that cell runs without an error
+        self.cell_ids: dict[str, str] = {}  # by the URI that VS Code sends in place of an id, as far as they are known
         self.listeners: weakref.WeakSet[UserCellListener] = weakref.WeakSet()
         self.started = time.time()  # A cell that is not among `runs` ran before this.
         self.agent_is_running = False  # While this is set, the cell that runs is the agent's.
@@ -83,7 +88,8 @@ class CellHistory:
             return
         source, cell_id = result.info.raw_cell[:_MAX_TEXT], result.info.cell_id or ""
         error = result.error_before_exec or result.error_in_exec
-        if self.last_failure and error is None and cell_id and cell_id == self.last_failure.cell_id:
+        known_id = self.cell_ids.get(cell_id, cell_id)
+        if self.last_failure and error is None and cell_id and known_id == self.last_failure.cell_id:
             self.last_failure = None
         if isinstance(error, AgentError) or _CALLS_THE_AGENT.match(source) or not source.strip():
             return

@@ -143,6 +143,35 @@ def answering(shell: Shell, header: dict[str, Any], address: Any) -> Iterator[No
         switch(outer_address, outer)
 
 
+@contextmanager
+def detouring_output(
+    shell: Shell, take: Callable[[str, dict[str, Any]], None], read_line: Callable[[str, bool], str]
+) -> Iterator[None]:
+    """Send outputs in the name of a request that no front end made, so that none shows them.
+
+    `take` gets the type and content of each message, on the IOPub thread. `read_line` serves input() and getpass().
+    """
+    kernel, process = shell.kernel, os.getpid()
+    session, send = kernel.session, kernel.iopub_thread.send_multipart
+    header = session.msg_header("execute_request")
+
+    def relay(parts: list[Any], *rest: Any, **named: Any) -> None:
+        own_header, parent, _, content = session.feed_identities(parts)[1][1:5]
+        if os.getpid() == process and session.unpack(parent).get("msg_id") == header["msg_id"]:
+            take(session.unpack(own_header)["msg_type"], session.unpack(content))
+        send(parts, *rest, **named)
+
+    def input_request(prompt: str, _address: Any, _request: Any, password: bool = False) -> str:
+        return read_line(prompt, password)
+
+    with (
+        patched(kernel.iopub_thread, "send_multipart", relay),
+        patched(kernel, "_input_request", input_request),
+        answering(shell, header, None),
+    ):
+        yield
+
+
 def _senders(shell: Shell) -> list[Any]:
     """The objects that send output. Each holds a parent request for the current context, and one for other threads."""
     senders = sys.stdout, sys.stderr, shell.display_pub, shell.displayhook

@@ -14,7 +14,9 @@ AGENTS_MARK = {"version": 1, "author": "agent"}
 TOP = "top"  # as the cell to insert after
 MAX_SOURCE = 1_000_000  # characters in one cell
 
-FrontendKind = Literal["live", "no extension", "other version", "VS Code", "Colab", "no page", "terminal"]
+FrontendKind = Literal[
+    "live", "live VS Code", "no extension", "other version", "VS Code", "Colab", "no page", "terminal"
+]
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,19 @@ class FrontendInfo:
     """Where a prompt or a command was typed. "live" is JupyterLab or Notebook 7 with our extension."""
 
     kind: FrontendKind
-    client: str = ""  # the id of the browser page
+    client: str = ""  # the id of the browser page, or of the VS Code window
     cell_id: str = ""  # the cell that was run, if there is one
     source: str = ""  # that cell's source
+    notebook: str = ""  # the notebook's URI, in "live VS Code"
 
     @property
     def is_live(self) -> bool:
+        """Whether the notebook's cells can be changed."""
+        return self.kind in ("live", "live VS Code")
+
+    @property
+    def has_page_link(self) -> bool:
+        """Whether a page with our JupyterLab extension answers on `page_link`."""
         return self.kind == "live"
 
     @property

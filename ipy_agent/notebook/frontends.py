@@ -3,11 +3,13 @@
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Host
 from ipy_agent.kernel import compat
 from ipy_agent.kernel.shell import Shell, in_kernel
+from ipy_agent.notebook import vscode
 from ipy_agent.notebook.base import Cell, FrontendInfo, FrontendKind, KernelNotebook
 from ipy_agent.notebook.detached import ColabNotebook, DetachedNotebook
 from ipy_agent.notebook.jupyterlab import JupyterLabNotebook
@@ -44,14 +46,21 @@ def frontend_of_request(shell: Shell) -> FrontendInfo:
     else:
         kind = "no extension" if cell_id and "deletedCells" in metadata else "no page"
     client, source = request.get("header", {}).get("session", ""), request.get("content", {}).get("code", "")
-    return FrontendInfo(kind, client, cell_id, source)
+    return (kind == "VS Code" and vscode.find_cell(cell_id, source)) or FrontendInfo(kind, client, cell_id, source)
+
+
+def frontend_of_widget(shown_in: FrontendInfo) -> FrontendInfo:
+    """Where a message from the panel's widget came from, given the request that displayed it."""
+    if shown_in.kind == "live VS Code":
+        return replace(shown_in, cell_id="", source="")
+    return FrontendInfo("no page")
 
 
 def connect(shell: Shell, frontend: Host, info: FrontendInfo, loose_cells: dict[str, Cell]) -> KernelNotebook:
     """`loose_cells` holds the agent's cells if there turns out to be no page to put them in."""
     if info.is_live:
         with suppress(ToolError):
-            return JupyterLabNotebook(shell, info, frontend.tick)
+            return (JupyterLabNotebook if info.has_page_link else vscode.VSCodeNotebook)(shell, info, frontend.tick)
     kind = "no page" if info.is_live else info.kind
     notebook_class = ColabNotebook if kind == "Colab" else DetachedNotebook
     notebook = notebook_class(shell, info, loose_cells, offers_cell=kind not in ("no page", "terminal"))

@@ -18,6 +18,7 @@ from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.verify import verify
 from ipy_agent.ui.cli.start import project_python
 from ipy_agent.ui.terminal import TerminalView, make_console
+from ipy_agent.ui.vscode.install import install_in_editors
 from ipy_agent.undo.files.named_paths import named_in_notebook
 from ipy_agent.undo.files.record import FileKeeper
 from ipy_agent.undo.files.rerun import files_put_back
@@ -37,7 +38,7 @@ def run_subcommand(arguments: argparse.Namespace) -> int:
         case "export":
             print(export(arguments.source, arguments.target))
         case "setup":
-            print(_setup())
+            print(install_in_editors() if arguments.vscode else _setup())
     return 0
 
 

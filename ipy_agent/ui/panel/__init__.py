@@ -20,7 +20,7 @@ from ipy_agent.kernel import compat
 from ipy_agent.mentions import MAX_ATTACHMENTS
 from ipy_agent.message_queue import MessageQueue
 from ipy_agent.notebook.base import FrontendInfo
-from ipy_agent.notebook.frontends import frontend_of_request
+from ipy_agent.notebook.frontends import frontend_of_request, frontend_of_widget
 from ipy_agent.notebook.page_link import Json, page_link
 from ipy_agent.resume import earlier_conversation
 from ipy_agent.safety.modes import MODES
@@ -61,6 +61,7 @@ class Panel:
         self.id = self._transcript.id
         self._widget: ChatWidget | None = None  # only for pages without our extension
         self._has_live_pages = False
+        self._shown_in = FrontendInfo("no page")  # where the widget was last displayed
         self._own_turns = PanelView(self._transcript, queue.raise_if_stopped)
         self._cell_turns = PanelView(self._transcript)
         self._copy_display = ""  # Without our extension, a second display holds the transcript. This is its id.
@@ -80,14 +81,14 @@ class Panel:
 
     def display(self) -> None:
         """Show the panel in the output of the running cell."""
-        info = frontend_of_request(self._shell)
+        info = self._shown_in = frontend_of_request(self._shell)
         if info.needs_setup:
             self._transcript.put(IN_PANEL.render(Note(_SETUP_HINT, "warning")))
         self._update_header()
         self._suggest_prompts()
-        html = self._transcript.latest(_MAX_IN_OUTPUT) if info.is_live else ""
+        html = self._transcript.latest(_MAX_IN_OUTPUT) if info.has_page_link else ""
         bundle: Json = {"text/html": html or f"<p>{_PLACEHOLDER}</p>", "text/plain": _PLACEHOLDER}
-        if info.is_live:
+        if info.has_page_link:
             self._shell.display_pub.publish(bundle | {_PANEL_MIME: {"version": 1, "id": self.id}})
             return
         widget = self._open_widget()
@@ -159,8 +160,8 @@ class Panel:
         return self._queue.main_thread.is_job(request) or bool(self._widget and comm_id == self._widget.model_id)
 
     def _receive(self, message: Json, client: str) -> None:
-        info = FrontendInfo("live", client) if message.get("live") else FrontendInfo("no page")
-        self._has_live_pages |= info.is_live
+        info = FrontendInfo("live", client) if message.get("live") else frontend_of_widget(self._shown_in)
+        self._has_live_pages |= info.has_page_link
         match message:
             case {"kind": "hello"}:
                 self._update_header()
@@ -187,7 +188,7 @@ class Panel:
             if files:
                 text = f"{text}\n{' '.join(attachments.mentions_of(files, self._session.workspace))}".strip()
             if not self._transcript.state.get("busy"):
-                self._own_turns.page = page_link.page(info.client) if info.is_live else None
+                self._own_turns.page = page_link.page(info.client) if info.has_page_link else None
             self._queue.send(text, self, info)
         except AgentError as error:
             self._transcript.send("returned", texts=[text], reason=str(error))

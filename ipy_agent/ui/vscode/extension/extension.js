@@ -1,0 +1,33 @@
+// The extension's entry point. It serves the requests of notebook/vscode.py, and does nothing of its own accord.
+
+const vscode = require("vscode");
+const cells = require("./cells.js");
+const { listen } = require("./link.js");
+const { ask, input } = require("./questions.js");
+
+exports.activate = async (context) => {
+  let focused = vscode.window.state.focused ? Date.now() : 0;
+  let lastChange = Promise.resolve();
+
+  /** A change checks a cell and then edits it, so no other request may come between the two. */
+  const inOrder = (operation) => (request, abandoned) => {
+    const result = lastChange.then(() => abandoned.aborted || operation(request));
+    lastChange = result.catch(() => {});
+    return result;
+  };
+
+  context.subscriptions.push(
+    vscode.window.onDidChangeWindowState((state) => state.focused && (focused = Date.now())),
+    await listen({
+      find(request) {
+        const place = cells.find(request);
+        return place && { ...place, focused };
+      },
+      hello: inOrder(cells.hello),
+      read: inOrder(cells.read),
+      put: inOrder(cells.put),
+      ask: (request, abandoned) => ask(context.extensionUri, request, abandoned),
+      input,
+    }),
+  );
+};
