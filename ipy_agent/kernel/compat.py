@@ -149,7 +149,7 @@ def detouring_output(
 ) -> Iterator[None]:
     """Send outputs in the name of a request that no front end made, so that none shows them.
 
-    `take` gets the type and content of each message, on the IOPub thread. `read_line` serves input() and getpass().
+    `take` gets the type and content of each message, on any thread. `read_line` serves input() and getpass().
     """
     kernel, process = shell.kernel, os.getpid()
     session, send = kernel.session, kernel.iopub_thread.send_multipart

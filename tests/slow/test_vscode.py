@@ -2,20 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
-import nbformat
 import pytest
 from jupyter_client import BlockingKernelClient
 from playwright.sync_api import sync_playwright
 
 from tests.support.addresses import refusing_url
-from tests.support.lab import launch_chromium, write_notebook
+from tests.support.lab import launch_chromium
 from tests.support.model_server import ModelServer, calls, reply, says
 from tests.support.page import WIDGET
-from tests.support.vscode import CodeServer, Notebook, Window
+from tests.support.vscode import CodeServer, Window
 
 pytestmark = pytest.mark.slow
 
@@ -138,9 +138,7 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model):
 
     book.enter("%agent /panel")()
     before = book.saved()
-    slow = (
-        "import pathlib, time\nprint('so far')\nwhile not pathlib.Path('go').exists(): time.sleep(0.05)\ninput('Name?')"
-    )
+    slow = "print('so far')\ninput('Name?')"
     model.script(
         calls("read_notebook"),
         calls("move_cells", cell_ids=["c2"], after=before[4].id),
@@ -159,37 +157,30 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model):
 
     say("Tidy up.")
     window.until(lambda: "so far\n" in book.do("look"), "the output of a cell that is still running")
-    (window.folder / "go").touch()
     window.page.locator(".quick-input-box input").fill("Ada")
     window.page.keyboard.press("Enter")
     window.until(lambda: "so far\n'Ada'" in book.do("look"), "the cell's result")
     after = book.saved()
     assert [cell.id for cell in after if cell.source != slow] == [before[n].id for n in (0, 1, 4, 2, 5, 6)]
     assert text_of(after[3]) == "10"
-    window.until(lambda: not model.steps, "the end of the turn")
+    window.until(lambda: "Ada" in model.requests[-1].raw, "the last request")
     say("/undo")
     window.until(lambda: book.saved() == before, "the notebook as it was")
     client.stop_channels()
 
 
-def test_run_all_does_not_run_an_edit_that_was_not_approved_to_run(window, model):
+def test_run_all_skips_an_edit_that_was_not_to_run_and_an_old_notebook_gets_no_ids(window, model):
     prompt = "%agent --mode auto Change the last cell."
-    write_notebook(file := window.folder / "old.ipynb", [LOAD, prompt, "print('old')", "print('last')"])
-    old = nbformat.read(file, 4)
-    old.nbformat_minor = 4  # Its cells have no ids, and must get none.
-    for cell in old.cells:
-        del cell["id"]
-    nbformat.write(old, file)
-    book = Notebook(window, file)
+    book = window.new_notebook("old.ipynb", LOAD, prompt, "print('old')", "print('last')", has_ids=False)
 
     def edit(request):
-        cell_id = next(line for line in request.results[-1].text.splitlines() if "print('old')" in line).split()[1]
+        cell_id = re.findall(r"--- cell (\w+)", request.results[-1].text)[2]
         return calls("edit_cell", cell_id=cell_id, old_str="old", new_str="new", run=False)
 
     model.script(calls("read_notebook"), edit, says("Changed."))
     book.do("runAll")
     *_, edited, last = book.saved()
-    assert (edited.source, edited.outputs, text_of(last)) == ("print('new')", [], "last\n"), model.requests[-1].results
+    assert (edited.source, edited.outputs, text_of(last)) == ("print('new')", [], "last\n")
 
 
 def test_two_notebooks_at_once_each_get_their_own_cells_also_if_two_windows_show_one(

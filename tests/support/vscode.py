@@ -14,7 +14,7 @@ import psutil
 
 from ipy_agent.ui.vscode.install import pack
 from tests.support.environments import CHECKOUT
-from tests.support.lab import PATIENCE, until, write_notebook
+from tests.support.lab import PATIENCE, until
 
 _SETTINGS = {
     "telemetry.telemetryLevel": "off",
@@ -102,8 +102,13 @@ class Window:
 
         return result
 
-    def new_notebook(self, name, *sources):
-        write_notebook(self.folder / name, sources)
+    def new_notebook(self, name, *sources, has_ids=True):
+        """Open a notebook of code cells. Their ids are c0, c1 and so on, or it is of format 4.4, which has none."""
+        cells = [{**nbformat.v4.new_code_cell(source), "id": f"c{n}"} for n, source in enumerate(sources)]
+        cells = [{key: value for key, value in cell.items() if has_ids or key != "id"} for cell in cells]
+        metadata = {"language_info": {"name": "python"}}  # Without it, VS Code saves no execution counts.
+        notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5 if has_ids else 4}
+        (self.folder / name).write_text(json.dumps(notebook))
         return Notebook(self, self.folder / name)
 
     def card(self):

@@ -1,6 +1,7 @@
 """`ipy-agent verify`, `export` and `setup`, and the command line itself."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import nbformat
@@ -45,3 +46,25 @@ def test_help_and_version(capsys, option, text):
     with pytest.raises(SystemExit, match="0"):
         main([option])
     assert text in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("editors", "status", "words"),
+    [
+        ({}, 0, "Install from VSIX"),
+        ({"code": "exit 0", "cursor": "echo too old >&2; exit 1"}, 0, "with code. "),
+        ({"cursor": "echo too old >&2; exit 1"}, 1, "cursor did not install the extension: too old"),
+    ],
+)
+def test_setup_for_vscode_uses_each_editor_or_says_where_the_file_is(
+    tmp_path, monkeypatch, capsys, editors, status, words
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name, script in editors.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
+    assert main(["setup", "--vscode"]) == status
+    report = "".join(capsys.readouterr())
+    assert words in report
+    with zipfile.ZipFile(report.rpartition(" choose ")[2].strip()) as vsix:
+        assert {"extension/extension.js", "extension/chat/question.js"} < set(vsix.namelist())
