@@ -58,6 +58,12 @@ def window(code_server, browser):
     return Window(browser, code_server, "first")
 
 
+@pytest.fixture(scope="module")
+def old_notebook(code_server, browser):
+    """In a second window. Its format has no cell ids, and each save is checked against that format."""
+    return Window(browser, code_server, "second").new_notebook("two.ipynb", LOAD, "%agent Name it.", has_ids=False)
+
+
 def sources(cells):
     return [cell.source for cell in cells]
 
@@ -109,7 +115,7 @@ def test_a_turn_is_approved_saved_replayed_and_undone(window, model, tmp_path):
     window.page.screenshot(path=tmp_path / "undone.png")
     assert sources(undone[2:]) == [
         "%%agent\nAdd up the prices, and plot them.",
-        "%agent --mode auto /verify",
+        "# %agent --mode auto /verify",
         "# %agent /undo",
     ]
     book.enter("%agent /redo")()
@@ -119,7 +125,7 @@ def test_a_turn_is_approved_saved_replayed_and_undone(window, model, tmp_path):
     ]
 
 
-def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model):
+def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model, request):
     book = window.new_notebook("mend.ipynb", f"{LOAD}\n%config Agent.mode = 'auto'", "a = 2", "b = aa * 2\nb")
     book.do("runAll")
     model.script(
@@ -148,6 +154,7 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model):
     )
     client = BlockingKernelClient(connection_file=str(book.file.with_suffix(".kernel")))
     client.load_connection_file()
+    request.addfinalizer(lambda: client.context.destroy(linger=0))
 
     def say(text):
         """The stand-in draws no widgets, so this sends what the panel's would."""
@@ -166,31 +173,14 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model):
     window.until(lambda: "Ada" in model.requests[-1].raw, "the last request")
     say("/undo")
     window.until(lambda: book.saved() == before, "the notebook as it was")
-    client.stop_channels()
-
-
-def test_run_all_skips_an_edit_that_was_not_to_run_and_an_old_notebook_gets_no_ids(window, model):
-    prompt = "%agent --mode auto Change the last cell."
-    book = window.new_notebook("old.ipynb", LOAD, prompt, "print('old')", "print('last')", has_ids=False)
-
-    def edit(request):
-        cell_id = re.findall(r"--- cell (\w+)", request.results[-1].text)[2]
-        return calls("edit_cell", cell_id=cell_id, old_str="old", new_str="new", run=False)
-
-    model.script(calls("read_notebook"), edit, says("Changed."))
-    book.do("runAll")
-    *_, edited, last = book.saved()
-    assert (edited.source, edited.outputs, text_of(last)) == ("print('new')", [], "last\n")
 
 
 def test_two_notebooks_at_once_each_get_their_own_cells_also_if_two_windows_show_one(
-    window, code_server, browser, model, tmp_path
+    window, old_notebook, model, tmp_path
 ):
     one = window.new_notebook("one.ipynb", LOAD, "%agent Name this one.")
-    other_window = Window(browser, code_server, "second")
-    two = other_window.new_notebook("two.ipynb", LOAD, "%agent Name the other.")
-    look_at_one = other_window.order("look", one.file)
-    assert len(look_at_one()) == 2
+    two, other_window = old_notebook, old_notebook.window
+    other_window.order("look", one.file)()
 
     model.script(calls("insert_cell", source="'one'"), calls("insert_cell", source="'two'"), *[says("Named.")] * 2)
     one_ended, first_card = one.begin("runAll"), window.card()
@@ -199,8 +189,24 @@ def test_two_notebooks_at_once_each_get_their_own_cells_also_if_two_windows_show
     assert "'one'" in first_card.inner_text()
     second_card.get_by_role("button", name="Approve").click()
     first_card.get_by_role("button", name="Approve").click()
-    one_ended(), two_ended()
+    one_ended()
+    two_ended()
     assert len(other_window.order("look", one.file)()) == 2
     for book, name in (one, "'one'"), (two, "'two'"):
         cells = book.saved()
         assert (sources(cells[2:]), text_of(cells[2])) == ([name, "Named."], name)
+
+
+def test_run_all_skips_an_edit_that_was_not_to_run(old_notebook, model):
+    def edit(request):
+        cell_id = re.findall(r"--- cell (\w+)", request.results[-1].text)[-2]
+        return calls("edit_cell", cell_id=cell_id, old_str="old", new_str="new", run=False)
+
+    old_notebook.do("run", start=0, end=1)
+    start = len(old_notebook.saved())
+    for text in "%agent --mode auto Change a cell below.", "print('old')", "print('last')":
+        old_notebook.do("type", text=text)
+    model.script(calls("read_notebook"), edit, says("Changed."))
+    old_notebook.do("run", start=start)
+    *_, edited, last = old_notebook.saved()
+    assert (edited.source, edited.outputs, text_of(last)) == ("print('new')", [], "last\n")

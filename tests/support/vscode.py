@@ -145,4 +145,5 @@ class Notebook:
         self.do("save")
         notebook = nbformat.reads(self.file.read_text(), nbformat.NO_CONVERT)
         nbformat.validate(json.loads(self.file.read_text()))
+        assert all(("id" in cell) == (notebook.nbformat_minor >= 5) for cell in notebook.cells)
         return notebook.cells

@@ -106,12 +106,8 @@ exports.put = async (request) => {
   if (keepsCell) {
     edit.replace(present.document.uri, new vscode.Range(0, 0, present.document.lineCount, 0), cell.source);
   } else {
-    const here = new NotebookRange(Math.max(index, 0), index + 1);
     const data = cell ? [cellData(notebook, id, cell, present)] : [];
-    const edits = present && to === index
-      ? [NotebookEdit.replaceCells(here, data)]
-      : [present && NotebookEdit.deleteCells(here), NotebookEdit.insertCells(to, data)];
-    edit.set(notebook.uri, edits.filter(Boolean));
+    edit.set(notebook.uri, replacement(index, to, data));
   }
   if (!await vscode.workspace.applyEdit(edit)) {
     throw new Error("VS Code refused the change. The notebook may be read-only, or was being edited. Read it again.");
@@ -120,6 +116,16 @@ exports.put = async (request) => {
   if (cell && show) follow(notebook, to);
   return before;
 };
+
+/** The edits that take out the cell at `from`, unless that is negative, and leave `data` at `to`. */
+function replacement(from, to, data) {
+  if (from < 0) return [NotebookEdit.insertCells(to, data)];
+  const old = new NotebookRange(from, from + 1);
+  if (from === to) return [NotebookEdit.replaceCells(old, data)];
+  // VS Code counts each edit's position in the notebook as it was before them all.
+  if (from < to) return [NotebookEdit.insertCells(to + 1, data), NotebookEdit.deleteCells(old)];
+  return [NotebookEdit.deleteCells(old), NotebookEdit.insertCells(to, data)];
+}
 
 /** A cell that is new to VS Code keeps its id, even if that is not saved with it. */
 function keepId(notebook, id, index) {
