@@ -167,8 +167,8 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model, re
     window.page.locator(".quick-input-box input").fill("Ada")
     window.page.keyboard.press("Enter")
     window.until(lambda: "so far\n'Ada'" in book.do("look"), "the cell's result")
-    after = book.saved()
-    assert [cell.id for cell in after if cell.source != slow] == [before[n].id for n in (0, 1, 4, 2, 5, 6)]
+    after = [cell for cell in book.saved() if cell.source != slow]
+    assert [cell.id for cell in after] == [before[n].id for n in (0, 1, 4, 2, 5, 6)]
     assert text_of(after[3]) == "10"
     window.until(lambda: "Ada" in model.requests[-1].raw, "the last request")
     say("/undo")
