@@ -20,7 +20,8 @@ _MAX_NAMED_FILES = 50  # that are looked for
 _LONGEST_NAME = 300
 # Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around an @name.
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"
-_MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|([\w~./-]{{1,500}}))""")
+_PATH = r"(?:[A-Za-z]:(?=[\\/]))?[\w~./\\-]{1,500}" if os.name == "nt" else r"[\w~./-]{1,500}"
+_MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|({_PATH}))""")
 _NAME_START = re.compile(rf"(?:(?<![\w./~\\-])|(?<={_UNSPACED}))\S")
 
 

@@ -15,6 +15,7 @@ from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.text import clip, count, shorten, size, some
 from ipy_agent.kernel.cell_history import CellRun, cell_history
 from ipy_agent.kernel.outputs import without_blobs
+from ipy_agent.kernel.subprocesses import SHELL
 from ipy_agent.notebook.base import Cell
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import PathRules, resolve
@@ -31,6 +32,7 @@ _MAX_SLOW_CELLS = 5
 _MAX_NEW_FILES, _MAX_CHECKED_FILES = 10, 200
 _MAX_ERROR = 1500  # characters of a failed cell's source, and of its message
 _TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
+_CMD = "Shell: cmd.exe on Windows, not Bash or PowerShell. Commands are one line, and each needs the user's approval."
 _MAX_SELECTED, _MAX_SELECTION = 20, 4000  # cells, and characters of them all
 _SCHEMA_ONLY = (
     "schema only. You get names, types, shapes and kinds of error, but no values, printed output or plots. "
@@ -70,6 +72,9 @@ def kernel_note(context: Context, sent: SentToModel, cells: list[Cell], *, brief
     changes = data.variables_note(sent.variables, variables, sharing)
     sent.variables = variables
     lines = [] if brief else [*_new_facts(context, sent), *_position(context, cells)]
+    if SHELL == "cmd" and "Shell" not in sent.facts:  # A small model needs this too.
+        sent.facts = {**sent.facts, "Shell": SHELL}
+        lines.insert(0, _CMD)
     if changes:
         lines += ["Variables:" if brief else f"Variables ({size(data.free_memory())} of memory free):", changes]
     last_sent, runs = sent.last_cell, [*cell_history.cells, *cell_history.runs]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.addresses import refusing_url
 
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+SHARED_DATA = Path(__file__).parents[1].parent / "shared" / "data"
 FOREIGN_PREFIXES = ("IPY_AGENT_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_", "GROQ_", "OLLAMA_")
 
 

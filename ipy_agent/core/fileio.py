@@ -5,8 +5,10 @@ import io
 import os
 import secrets
 import shutil
+import stat
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,19 @@ import platformdirs
 
 DRAFT_PREFIX = ".ipy-agent-"
 _MAX_SETTINGS_BYTES = 1_000_000
+_WAITS = (0.02, 0.1, 0.4)  # seconds before each further try at replacing a file that is open
+
+
+def may_be_locked(error: BaseException) -> bool:
+    """Windows reports a file that another program has open as it does one that the user has no right to."""
+    return sys.platform == "win32" and isinstance(error, PermissionError)
+
+
+def cause_of(error: OSError) -> str:
+    """Why a file could not be used, with no full stop."""
+    if may_be_locked(error):
+        return "it is open in a program such as Excel, which must close it first, or else access to it is denied"
+    return error.strerror or str(error)
 
 
 def draft_name() -> str:
@@ -39,10 +54,25 @@ def draft_beside(path: str | Path) -> Iterator[Path]:
 
 def remove_path(path: Path) -> None:
     """Remove a file, a link, or a folder with all that is in it."""
-    if path.is_dir() and not path.is_symlink():
+    is_folder = path.is_dir() and not path.is_symlink()
+    if sys.platform == "win32":  # It will not remove a read-only file, as all of git's objects are.
+        for file in path.rglob("*") if is_folder else [path]:
+            if not file.lstat().st_mode & stat.S_IWRITE:
+                file.chmod(stat.S_IWRITE)
+    if is_folder:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def replace_file(draft: Path, path: Path) -> None:
+    """Rename `draft` over `path`. On Windows a virus scanner or another reader may be in the way for a moment."""
+    for wait in _WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(wait)
+    draft.replace(path)
 
 
 def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
@@ -57,7 +87,7 @@ def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         if before is None or _dress_as(draft, path, before):
-            draft.replace(path)
+            replace_file(draft, path)
         else:
             draft.unlink()  # It has shown that the disk has room.
             _overwrite(path, data)

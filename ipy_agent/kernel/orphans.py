@@ -1,6 +1,6 @@
 """Ending a command and all that it started, also when the kernel is killed first.
 
-The watchdog runs this file as a script, so it imports nothing of ours.
+The watchdog runs this file as a script, so on Unix it imports nothing of ours.
 """
 
 import os
@@ -9,16 +9,25 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
 
 # Waits for a line from the kernel. If the pipe closes first, the kernel has died: it kills the group, then the rest.
 _WATCHDOG = 'read line || { kill -9 "-$1"; shift; exec "$@"; }'
+_jobs: "WeakKeyDictionary[subprocess.Popen[bytes], Any]" = WeakKeyDictionary()  # Windows's stand-in for process groups
 
 
 @contextmanager
 def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Iterator[None]:
-    """Start a watchdog that does what `kill_tree` does if the kernel dies inside the block."""
-    if os.name != "posix":
-        yield
+    """See to it that what `kill_tree` does is also done if the kernel dies inside the block."""
+    if sys.platform == "win32":
+        from ipy_agent.kernel.windows import Job
+
+        job = _jobs[process] = Job(process.pid)
+        try:
+            yield
+        finally:
+            job.release()
         return
     kill_rest = [sys.executable, "-P", __file__, variable, mark]
     watchdog = subprocess.Popen(
@@ -36,7 +45,9 @@ def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Ite
 
 def kill_tree(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> None:
     """Kill `process` and its descendants. It must lead a process group, and have `variable` set to `mark`."""
-    if os.name == "posix":
+    if job := _jobs.get(process):
+        job.kill()
+    elif sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     process.kill()

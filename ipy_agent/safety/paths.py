@@ -4,7 +4,9 @@ It must ask about anything outside the workspace, about secret files, about its 
 a control file: one that decides what runs on this machine later, such as `.bashrc` or a Git hook.
 """
 
+import ntpath
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -29,7 +31,14 @@ MAX_ENTRIES = 100_000  # that are looked at inside a folder which is about to be
 
 def resolve(path: str | Path) -> Path:
     """Follow `~` and every link. Relative paths start at the kernel's current folder."""
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path.expanduser raises on `~x`.)
+    name = os.path.expanduser(path)  # noqa: PTH111  (Path.expanduser raises on `~x`.)
+    return Path(os.path.realpath(without_windows_endings(name) if sys.platform == "win32" else name))
+
+
+def without_windows_endings(path: str) -> str:
+    """Windows opens `.env.`, `.env ` and the stream `.env::$DATA` as `.env`. `realpath` deals with short names."""
+    drive, rest = ntpath.splitdrive(path)
+    return drive + re.sub(r"[^\\/]+", lambda name: name[0].partition(":")[0].rstrip(". ") or name[0], rest)
 
 
 def start_up_folders() -> list[Path]:

@@ -1,6 +1,7 @@
 """Finding the shell commands in IPython code: `!`, magics such as `%%bash`, and `os.system` or `subprocess` calls."""
 
 import ast
+import os
 import re
 import shlex
 import warnings
@@ -13,12 +14,12 @@ from ipy_agent.safety.shell_words import UNKNOWN
 
 MAX_DEPTH = 16  # of code inside code, as in `%%time` or `exec("…")`
 _SHELL_MAGICS = ("sx", "system", "!")
-_SCRIPT_MAGICS = ("bash", "sh", "perl", "ruby", "python", "python2", "python3", "pypy")
-_PROGRAM_MAGICS = re.compile(r"cat|cp|ls|man|mkdir|mv|rm|rmdir|pip|conda|mamba|micromamba|uv")
-_LISTING_MAGICS = ("ll", "lf", "lk", "lx", "ldir")
+_SCRIPT_MAGICS = ("bash", "sh", "perl", "ruby", "python", "python2", "python3", "pypy", "cmd", "powershell", "pwsh")
+_PROGRAM_MAGICS = re.compile(r"cat|cp|ls|man|mkdir|mv|rm|rmdir|copy|ren|echo|pip|conda|mamba|micromamba|uv")
+_LISTING_MAGICS = ("ll", "lf", "lk", "lx", "ldir", "ddir")
 _TAKES_TEXT = re.compile(r"os\.(system|popen)|subprocess\.get(status)?output|asyncio\.create_subprocess_shell")
 _TAKES_WORDS = re.compile(r"subprocess\.(run|call|check_call|check_output|Popen)|pty\.spawn")
-_TAKES_OTHER = re.compile(r"os\.(exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?)|asyncio\.create_subprocess_exec")
+_TAKES_OTHER = re.compile(r"os\.(exec[lv]p?e?|spawn[lv]p?e?|posix_spawnp?|startfile)|asyncio\.create_subprocess_exec")
 _MAY_ESCAPE = re.compile(r"get_ipython|subprocess|os\.|^\s*[!%]")
 _FIELD = re.compile(r"(?<![${])\{(?!\{)([A-Za-z_][^{},\s]*)\}")  # `{name}` in a `!` command
 
@@ -85,9 +86,13 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[S
             name = ""
         case _:
             return
+    with_shell = any(keyword.arg == "shell" and ast.unparse(keyword.value) == "True" for keyword in call.keywords)
+    starts_a_command = with_shell or _TAKES_TEXT.fullmatch(name) or _TAKES_WORDS.fullmatch(name)
     if not given:
+        if starts_a_command and call.keywords:  # as in `subprocess.run(**options)`
+            yield ShellEscape("", "filled in")
         return
-    if _TAKES_TEXT.fullmatch(name) or _TAKES_WORDS.fullmatch(name):
+    if starts_a_command:
         command = _command(given[0])
         yield ShellEscape(
             "" if command.startswith(UNKNOWN) else command, "exact" if _is_exact(call, command) else "filled in"
@@ -105,7 +110,7 @@ def _of_call(call: ast.Call, imported: dict[str, str], depth: int) -> Iterator[S
 
 
 def _writing(path: str, *, appends: bool) -> ShellEscape:
-    word = f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
+    word = f"~/{shlex.quote(path[2:])}" if path.startswith(("~/", f"~{os.sep}")) else shlex.quote(path)
     return ShellEscape(f": {'>>' if appends else '>'} {word}", "writefile")
 
 
@@ -142,6 +147,8 @@ def _script(line: str, body: str) -> ShellEscape:
     program = re.sub(r"--(out|err|proc)[ =]\S+|--(bg|no-raise-error)", "", line).strip()
     if program in ("bash", "sh"):
         return ShellEscape(body)
+    if program in ("cmd", "cmd.exe", "powershell", "powershell.exe"):
+        return ShellEscape(body, "filled in")
     return ShellEscape(f"{_interpolated(program).command} <<< {shlex.quote(body)}", "filled in")
 
 

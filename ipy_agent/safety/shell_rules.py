@@ -14,13 +14,21 @@ from pathlib import Path
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Action
 from ipy_agent.core.text import visible
+from ipy_agent.kernel.subprocesses import SHELL, ShellKind
+from ipy_agent.safety import windows_commands
 from ipy_agent.safety.paths import PathRules, holds_secrets, resolve
+from ipy_agent.safety.python_commands import escapes_in
 from ipy_agent.safety.shell_parser import ParsedCommands, commands_in
 from ipy_agent.safety.shell_programs import RUNNERS, SHELLS, FileUse, Invocation, runs_its_arguments
 from ipy_agent.safety.shell_words import UNKNOWN, literal, located, matches, quoted
 
 _MAX_WARNINGS = 5
 _NO_DETOUR = "Do not try another way to the same effect. If it is needed, tell the user, who can run it themselves."
+_OUTSIDE_THE_SANDBOX = (
+    "Not run: the sandbox is on, and a command that Python starts (`!`, `%%bash`, `%pip`, subprocess) "
+    "would run outside it. Use run_command for the command, and keep it out of the code."
+)
+_UNCHECKED_ON_WINDOWS = "Commands cannot be checked on Windows, so each one asks. Read all of it before you approve."
 
 
 @dataclass(frozen=True)
@@ -32,19 +40,14 @@ class CommandVerdict:
 
 
 def judge(action: Action, paths: PathRules, rules: CommandRules) -> CommandVerdict:
+    if rules.shell == "cmd" and (verdict := _judge_on_windows(action, rules)):
+        return verdict
     parsed = commands_in(action.command, action.code)
     if not (parsed.commands or parsed.uses):
         return CommandVerdict()
-    if harm := _grave_harm(parsed):
-        return CommandVerdict(f"Not run: it would {harm}, which is refused in every mode. {_NO_DETOUR}")
-    if rule := rules.denying(parsed.calls):
-        return CommandVerdict(f"Not run: the user's settings forbid `{rule}`. {_NO_DETOUR}")
     started_by_python = parsed.commands[1:] if action.command else parsed.commands
-    if rules.sandboxed and started_by_python:
-        return CommandVerdict(
-            "Not run: the sandbox is on, and a command that Python starts (`!`, `%%bash`, `%pip`, subprocess) "
-            "would run outside it. Use run_command for the command, and keep it out of the code."
-        )
+    if refusal := _refusal(_grave_harm(parsed), parsed.calls, rules, by_python=bool(started_by_python)):
+        return CommandVerdict(refusal)
     warnings = [f"This command could not be checked, because {doubt}." for doubt in parsed.doubts]
     if rule := rules.denying(parsed.calls, perhaps=True):
         warnings.append(f"This may turn out to be `{rule}`, which your settings forbid.")
@@ -53,6 +56,27 @@ def judge(action: Action, paths: PathRules, rules: CommandRules) -> CommandVerdi
     prefixes = [_prefix_of(each.command, folder) if each.kind == "exact" else None for each, folder in parsed.commands]
     scopes = [f"`{prefix}`" if prefix else "" for prefix in prefixes if not (prefix and rules.allows(prefix))]
     return CommandVerdict("", _few(warnings), tuple(scopes))
+
+
+def _judge_on_windows(action: Action, rules: CommandRules) -> CommandVerdict | None:
+    """None if `action` starts no command. No grammar of ours fits cmd.exe, so no command there runs unasked."""
+    escapes = [escape.command for escape in escapes_in(action.code) if escape.kind not in ("cd", "writefile")]
+    if not (action.command or escapes):
+        return None
+    calls = [call for command in (action.command, *escapes) for call in windows_commands.calls_in(command)]
+    if refusal := _refusal(windows_commands.grave_harm(calls), calls, rules, by_python=bool(escapes)):
+        return CommandVerdict(refusal)
+    names = (Path(literal(word).replace("\\", "/")) for call in calls for word in call.arguments)
+    secrets = [f"{name.name} may hold secrets." for name in names if holds_secrets(name)]
+    return CommandVerdict("", _few([_UNCHECKED_ON_WINDOWS, *secrets]), ("",))
+
+
+def _refusal(harm: str, calls: Sequence[Invocation], rules: CommandRules, *, by_python: bool) -> str:
+    if harm:
+        return f"Not run: it would {harm}, which is refused in every mode. {_NO_DETOUR}"
+    if rule := rules.denying(calls):
+        return f"Not run: the user's settings forbid `{rule}`. {_NO_DETOUR}"
+    return _OUTSIDE_THE_SANDBOX if rules.sandboxed and by_python else ""
 
 
 def _few(warnings: list[str]) -> tuple[str, ...]:
@@ -70,6 +94,7 @@ class CommandRules:
     allow: Sequence[str] = ()
     deny: Sequence[str] = ()
     sandboxed: bool = False  # If so, Python may start no command, since that one would not be confined.
+    shell: ShellKind = SHELL
 
     def __post_init__(self) -> None:
         for rule in (*self.allow, *self.deny):
@@ -80,7 +105,11 @@ class CommandRules:
 
     def denying(self, calls: Sequence[Invocation], *, perhaps: bool = False) -> str:
         """The first deny rule that matches one of `calls`, or "". With `perhaps`, an unknown word matches anything."""
-        return next((rule for rule in self.deny if _forbids(Invocation(_words(rule), None), calls, perhaps)), "")
+        return next((rule for rule in self.deny if _forbids(self._as_call(rule), calls, perhaps)), "")
+
+    def _as_call(self, rule: str) -> Invocation:
+        on_windows = windows_commands.calls_in(rule) if self.shell == "cmd" else []
+        return on_windows[0] if on_windows else Invocation(_words(rule), None)
 
 
 def _words(rule: str) -> list[str]:

@@ -3,7 +3,6 @@
 import difflib
 import functools
 import os
-import shutil
 import stat
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
-from ipy_agent.core.fileio import state_fault, write_atomically
+from ipy_agent.core.fileio import cause_of, remove_path, state_fault, write_atomically
 from ipy_agent.core.text import count, diff, encodable, size, tally
 from ipy_agent.notebook.ipynb import require_valid
 from ipy_agent.safety.paths import MAX_ENTRIES, entries_below
@@ -170,10 +169,7 @@ def delete_file(context: Context, /, path: str) -> Steps:
             # Only the user is told where the copy is. A model that hears of it tries to delete the copy too.
             kept = f"Kept for a week at {context.trash.put(target)}"
         return replace(Output.plain(f"Deleted {shown(target)}."), findings=(kept,))
-    if is_folder:
-        shutil.rmtree(target)
-    else:
-        target.unlink()
+    remove_path(target)
     return Output.plain(f"Deleted {shown(target)} for good.")
 
 
@@ -190,5 +186,5 @@ def _naming_trash_faults(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = state_fault() or f"{error.strerror}: {error.filename}."
+        cause = state_fault() or f"{cause_of(error)}: {error.filename}."
         raise ToolError(f"{shown(target)} could not be moved to the trash. {cause} Tell the user.") from None

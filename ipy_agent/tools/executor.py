@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from ipy_agent.core import interrupts
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Action, Checklist, Host, Question, ToolFinished, ToolStarted
+from ipy_agent.core.fileio import cause_of, may_be_locked
 from ipy_agent.core.messages import INTERRUPTED, FinishedCall, Status, ToolCall, ToolResult
 from ipy_agent.core.text import bounded, clip, joined, some
 from ipy_agent.kernel.outputs import MAX_IMAGES
@@ -103,6 +104,8 @@ class Executor:
             status, output = "failed", Output.plain(str(error))
         except Exception as error:
             kind = f"{call.name} failed. {type(error).__name__}"
+            if isinstance(error, OSError) and may_be_locked(error):
+                kind = f"{call.name} could not use a file: {cause_of(error)}. {type(error).__name__}"
             status, output = "failed", Output(f"{kind}: {error}", schema_text=kind)
         finally:
             if (review := batch.approvals.reviews.get(step)) and review.amendment:

@@ -18,6 +18,7 @@ from pydantic import Field
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action
+from ipy_agent.core.fileio import cause_of
 from ipy_agent.core.text import as_on_screen, count, lines_of, size, some
 from ipy_agent.kernel.outputs import prepare_image
 from ipy_agent.notebook.base import Cell
@@ -255,7 +256,7 @@ class _Search:
             except TimeoutError:
                 raise
             except OSError as error:
-                self._remark(f"Not searched ({error.strerror})", file)
+                self._remark(f"Not searched ({cause_of(error)})", file)
             except ToolError:
                 if file == start:
                     raise
@@ -277,7 +278,7 @@ class _Search:
             try:
                 facts = entry.stat()
             except OSError as error:
-                self._remark(f"Not searched ({error.strerror})", file)
+                self._remark(f"Not searched ({cause_of(error)})", file)
                 continue
             if entry.is_dir() and entry.is_symlink():
                 self._remark("Not searched, since it links to a folder; give it as `path`", file)

@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +25,7 @@ def run_command(
     context: Context, /, command: str, timeout: Annotated[float, Field(gt=0, le=MAX_TIMEOUT)] = 120
 ) -> Steps:
     """Run a shell command, such as `python script.py`. It gets no input, and is killed after `timeout` seconds."""
+    subprocesses.require_runnable(command)
     yield Action("command", f"Run {shorten(command)}", command, "bash", command=command, editable="command")
     return _run(context, command, timeout)
 
@@ -62,7 +64,9 @@ def check_project(context: Context, /) -> Steps:
     """Run the project's own tests or build. Failures come first."""
     folder, command = _check(context)
     if folder != Path.cwd():
-        command = f"cd {shlex.quote(str(folder))} && {command}"
+        place = f'/d "{folder}"' if subprocesses.SHELL == "cmd" else shlex.quote(str(folder))
+        command = f"cd {place} && {command}"
+    subprocesses.require_runnable(command)
     yield Action("command", f"Check: {shorten(command)}", command, "bash", command=command)
     output = _run(context, command, CHECK_TIMEOUT)
     if not output.failed:
@@ -96,7 +100,8 @@ def _named(folder: Path, names: tuple[str, ...]) -> str:
     makefile = _text(folder / "GNUmakefile") or _text(folder / "makefile") or _text(folder / "Makefile")
     rules = re.findall(r"^([\w.-][\w. -]*):(?!:?=)", makefile, re.MULTILINE)
     targets = {target for rule in rules for target in rule.split()}
-    if target := next((name for name in names if name in targets), None):
+    has_make = subprocesses.SHELL != "cmd" or shutil.which("make")  # On Windows a Makefile is mostly for other people.
+    if has_make and (target := next((name for name in names if name in targets), None)):
         return f"make {target}"
     scripts = _scripts(folder)
     if script := next((name for name in names if name in scripts), None):

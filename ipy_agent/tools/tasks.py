@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import TICK, Action, Todo
-from ipy_agent.core.fileio import state_folder, write_atomically
+from ipy_agent.core.fileio import DRAFT_PREFIX, cause_of, state_folder, write_atomically
 from ipy_agent.core.text import count, diff, tally
 from ipy_agent.safety.paths import resolve
 from ipy_agent.tools.base import Context, Output, Steps
@@ -169,7 +169,7 @@ def load(path: Path) -> TaskList:
     except (RecursionError, ValueError):
         raise _damaged("its nesting or its numbers are too large") from None
     except OSError as error:
-        raise ToolError(f"{NAME} cannot be read: {error.strerror}.") from None
+        raise ToolError(f"{NAME} cannot be read: {cause_of(error)}.") from None
     ids = {task.id for task in found.tasks}
     if len(ids) < len(found.tasks):
         raise _damaged("two tasks have the same id")
@@ -219,26 +219,41 @@ def _next_unused_id(path: Path) -> int:
 
 @contextmanager
 def _locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
-    """The lock is on the folder: the file is replaced at each save, and a lock file would be litter."""
-    if sys.platform == "win32":
-        raise ToolError("The task list can be changed on Linux and macOS only. Use update_todos.")
-    import fcntl
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    folder, deadline = os.open(path.parent, os.O_RDONLY), time.monotonic() + LOCK_SECONDS
+    deadline = time.monotonic() + LOCK_SECONDS
+    while (lock := _take_lock(path.parent)) is None:
+        if time.monotonic() > deadline:
+            raise ToolError(f"Another program has held {NAME} for {LOCK_SECONDS} s. Try later.")
+        tick()
+        time.sleep(TICK / 5)
     try:
-        while True:
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise ToolError(f"Another program has held {NAME} for {LOCK_SECONDS} s. Try later.") from None
-                tick()
-                time.sleep(TICK / 5)
         yield
     finally:
-        os.close(folder)
+        os.close(lock)
+
+
+def _take_lock(folder: Path) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another has the lock.
+
+    The lock is on the folder: the file is replaced at each save, and a lock file would be litter. Windows cannot lock
+    a folder, but it deletes a temporary file when that is closed, even by a crash.
+    """
+    if sys.platform == "win32":
+        try:
+            return os.open(folder / f"{DRAFT_PREFIX}lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except (FileExistsError, PermissionError):  # The second comes while the file is being deleted.
+            return None
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
 
 
 def _damaged(cause: str) -> ToolError:

@@ -9,6 +9,8 @@ import hashlib
 import itertools
 import os
 import re
+import string
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,7 +20,7 @@ from pathlib import Path
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import compare, encodable, lines_of, shorten, size
-from ipy_agent.safety.paths import resolve
+from ipy_agent.safety.paths import resolve, without_windows_endings
 from ipy_agent.safety.secrets import without_private_keys
 
 # Encodings, and whole files
@@ -224,17 +226,36 @@ class TextScan:
 
 _MAX_NEIGHBOURS = 5000  # entries of a folder that are compared with a name that was not found
 _MAX_PATH, _MAX_DEPTH = 4096, 200
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\..*)?", re.IGNORECASE)
 
 
 def locate(name: str, *, follow: bool = True) -> Path:
     """The absolute path that the model means by `name`. With `follow` off, a link at its end is not resolved."""
     if "\0" in name:
         raise ToolError("A path cannot hold a NUL character.")
-    if len(name) > _MAX_PATH or name.count("/") > _MAX_DEPTH:
+    if len(name) > _MAX_PATH or name.replace(os.sep, "/").count("/") > _MAX_DEPTH:
         raise ToolError(f"A path may have {_MAX_PATH:,} characters and {_MAX_DEPTH} folders. Check it.")
+    if sys.platform == "win32":
+        _require_windows_name(name)
+        name = without_windows_endings(name)
     # Path.expanduser raises on a name such as Excel's `~$book.xlsx`.
     path = _as_stored(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111
     return resolve(path) if follow or path.name in ("", "..") else resolve(path.parent) / path.name
+
+
+def _require_windows_name(name: str) -> None:
+    """Checked before the disk is asked, since even a look at a network path sends the user's login to that computer."""
+    path = Path(name)
+    if path.drive.startswith("\\\\"):
+        known = (resolve(place).drive.lower() for place in (".", *(f"{letter}:/" for letter in string.ascii_uppercase)))
+        if path.drive.lower() not in known:
+            raise ToolError(f"{path.drive} is a device, or a network folder with no drive letter. Use a drive letter.")
+    for part in path.parts[bool(path.anchor) :]:
+        if found := _NOT_ON_WINDOWS.search(part):
+            raise ToolError(f"On Windows a file's name cannot hold {found[0]!r}. Use another name.")
+        if _WINDOWS_DEVICE.fullmatch(part):
+            raise ToolError(f"On Windows {part} names a device, not a file. Use another name.")
 
 
 def shown(path: Path) -> str:

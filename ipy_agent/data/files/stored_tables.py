@@ -31,6 +31,8 @@ class StoredFile:
 
 def read_stored(path: Path, tick: Callable[[], None], decompressed_bytes: int = 0) -> StoredFile:
     file = StoredFile()
+    if sys.platform == "win32":  # The reader would take a file that another program has locked for a damaged one.
+        path.open("rb").close()
     for found in _run_reader(path, tick, decompressed_bytes):
         if "name" in found or "columns" in found:
             table = _sheet(found) if "grid" in found else _typed(found) if "columns" in found else Table()
@@ -48,7 +50,7 @@ def _run_reader(path: Path, tick: Callable[[], None], decompressed_bytes: int) -
     program = [sys.executable, "-P", str(Path(__file__).with_name("reader.py"))]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         subprocess.Popen(
             [*program, str(path), str(decompressed_bytes), *packages],
             cwd=folder,
@@ -56,6 +58,7 @@ def _run_reader(path: Path, tick: Callable[[], None], decompressed_bytes: int) -
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         ) as process,
     ):
         output, fault = b"", f"it took over {_MAX_SECONDS} s"

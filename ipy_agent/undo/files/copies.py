@@ -245,7 +245,8 @@ def _fill(pack: Pack, batch: list[tuple[str, Stamp]]) -> list[tuple[str, PackedC
                 missing = stamp.size
                 while missing and (chunk := os.read(source, min(missing, _CHUNK))):
                     missing -= stream.write(chunk)
-                if not missing and stamp_fields(os.fstat(source)) == stamp:
+                # On Windows `fstat` disagrees with `lstat` on the mode of a .bat file, and on the meaning of ctime.
+                if not missing and stamp_fields(os.lstat(path) if os.name == "nt" else os.fstat(source)) == stamp:
                     copies.append((path, PackedCopy(pack, offset, stamp.size)))
                 offset += stamp.size - missing
             finally:

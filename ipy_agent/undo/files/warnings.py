@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from ipy_agent.core.fileio import state_fault
+from ipy_agent.core.fileio import cause_of, state_fault
 from ipy_agent.core.text import joined, size
 from ipy_agent.undo.files import snapshot
 from ipy_agent.undo.files.filesystem import is_real_folder, within
@@ -42,7 +42,7 @@ def in_use(holder: str) -> str:
 
 
 def failure(error: OSError) -> str:
-    return f"Could not put back {{}}: {error.strerror or error}. {state_fault()}".rstrip()
+    return f"Could not put back {{}}: {cause_of(error)}. {state_fault()}".rstrip()
 
 
 def lost(byte_count: int) -> str:
