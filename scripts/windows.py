@@ -20,6 +20,8 @@ VERSION = "3.12"
 PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "ipykernel", "pandas", "openpyxl", "pyarrow")
 TESTS = ("tests/windows",)
 LINKER = "x86_64-w64-mingw32-ld"
+# Wine 8 refuses these socket options, which the providers' SDKs set wherever Python has them.
+START_UP = "import socket\n\ndel socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT\n"
 # Nothing of the developer's own environment, such as a key, reaches the tests.
 WINE = {
     "PATH": os.environ["PATH"],
@@ -71,6 +73,7 @@ def build() -> None:
             print(f"In {BED}: {step.__name__.replace('_', ' ')} ...", flush=True)
             step()
             done.touch()
+    (PYTHON / "Lib" / "site-packages" / "sitecustomize.py").write_text(START_UP)
     (checkout := PREFIX / "dosdevices" / "p:").unlink(missing_ok=True)
     checkout.symlink_to(ROOT)
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import os
 import sqlite3
 import stat
 from contextlib import closing
@@ -15,6 +14,10 @@ from tests.support.model_server import says
 from tests.support.talk import say
 
 LOCKED = "open in a program such as Excel"
+
+
+def names(folder="."):
+    return [path.name for path in Path(folder).iterdir()]
 
 
 def short_name(path):
@@ -36,7 +39,7 @@ def test_every_spelling_is_one_file_in_the_workspace(use, user, tmp_path):
     Path("Notes.txt").write_bytes(b"one\r\n")
     assert "one" in use("read_file", path=str(tmp_path / "notes.TXT").swapcase()).text
     assert use("edit_file", path="NOTES.txt.", old_str="one", new_str="two").text == "Saved Notes.txt."
-    assert (os.listdir(), Path("notes.txt").read_bytes(), user.questions) == (["Notes.txt"], b"two\r\n", [])
+    assert (names(), Path("notes.txt").read_bytes(), user.questions) == (["Notes.txt"], b"two\r\n", [])
 
 
 @pytest.mark.parametrize("name", [".ENV", ".env.", ".env ", r"sub\..\.Env", "short"])
@@ -64,7 +67,7 @@ def test_a_secret_file_asks_under_any_spelling(use, user, name):
 def test_a_name_that_is_no_plain_file_gets_a_clear_message(use, name, cause):
     assert cause in use("read_file", path=name).text
     assert cause in use("write_file", path=name, content="x").text
-    assert not os.listdir()
+    assert not names()
 
 
 def test_another_drive_is_outside_the_workspace(use, user):
@@ -82,7 +85,7 @@ def test_a_locked_file_is_left_whole_with_a_clear_message(use, locked):
     with locked("a.txt", readable=False):
         assert LOCKED in use("read_file", path="a.txt").text
         assert LOCKED in use("search_files", pattern="kept").text
-    assert (os.listdir(), Path("a.txt").read_text()) == (["a.txt"], "kept")
+    assert (names(), Path("a.txt").read_text()) == (["a.txt"], "kept")
 
 
 def test_data_files_are_profiled_by_the_child_process(use, locked):
@@ -93,7 +96,7 @@ def test_data_files_are_profiled_by_the_child_process(use, locked):
     table.to_parquet("é b.parquet")
     with closing(sqlite3.connect("é b.db")) as connection:
         table.to_sql("cities", connection, index=False)
-    for name in os.listdir():
+    for name in names():
         assert "東京" in use("read_file", path=name).text
         with locked(name, readable=False):
             assert LOCKED in use("read_file", path=name).text
@@ -106,7 +109,7 @@ def test_tasks_are_saved_under_a_lock_that_leaves_no_file(use, monkeypatch):
         assert "Another program has held" in use("tasks", action="edit", items=[{"text": "two"}]).text
     use("tasks", action="edit", items=[{"text": "three"}])
     assert [task["text"] for task in json.loads(Path(tasks.NAME).read_text())["tasks"]] == ["one", "three"]
-    assert os.listdir(".tasks") == ["task.json"]
+    assert names(".tasks") == ["task.json"]
 
 
 def contents():
@@ -136,9 +139,9 @@ def test_undo_puts_back_what_a_command_changed(agent, use, user, command):
 
 def test_undo_removes_a_new_read_only_file(agent, use):
     use("run_python", code=f"import os\nopen('a.txt', 'w').close()\nos.chmod('a.txt', {stat.S_IREAD})")
-    assert os.listdir() == ["a.txt"]
+    assert names() == ["a.txt"]
     say(agent, "/undo")
-    assert not os.listdir()
+    assert not names()
 
 
 def test_undo_names_a_locked_file_and_leaves_it_whole(agent, use, locked):
