@@ -24,7 +24,7 @@ from ipy_agent.session import Caller, Session
 from ipy_agent.subagent import DELEGATE, Subagent
 from ipy_agent.tools import custom
 from ipy_agent.tools.base import Tool
-from ipy_agent.tools.catalog import FOR_SMALL_MODELS, built_in_tools
+from ipy_agent.tools.catalog import FOR_SMALL_MODELS, built_in_tools, can_work
 from ipy_agent.undo.journal import Entry
 
 MAX_TOOLS = 128  # OpenAI refuses a request with more.
@@ -197,7 +197,7 @@ def _offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict
     absent = tuple(prefix for prefix in prefixes if not any(name.startswith(prefix) for name in tools))
     if unknown := [name for name in names if name not in tools and not name.startswith(absent)]:
         raise AgentError(f"The `tools` setting names {unknown[0]}, but the tools are: {', '.join(tools)}.")
-    names = [name for name in names or tools if name in tools]
+    names = [name for name in names or tools if name in tools and can_work(name, session.settings.sandbox)]
     if len(names) > MAX_TOOLS:
         line = f"Only the first {MAX_TOOLS} of {len(names):,} tools are offered. Choose with the `tools` setting."
         session.notify_once(frontend, "tools", Notice(line, "warning"))

@@ -17,7 +17,7 @@ BED = Path(os.environ.get("IPY_AGENT_WINDOWS_BED") or platformdirs.user_cache_pa
 PREFIX = BED / "prefix"
 PYTHON = PREFIX / "drive_c" / "python"
 VERSION = "3.12"
-PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "ipykernel", "pandas", "openpyxl", "pyarrow")
+PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "ipykernel", "pandas", "openpyxl", "pillow", "pyarrow")
 TESTS = ("tests/windows",)
 LINKER = "x86_64-w64-mingw32-ld"
 # Wine 8 refuses these socket options, which the providers' SDKs set wherever Python has them.
@@ -30,7 +30,8 @@ WINE = {
     "WINEPREFIX": str(PREFIX),
     "WINEPATH": r"C:\python;C:\python\Library\bin",
     "WINEDEBUG": "-all",
-    "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",  # Or Wine offers to download .NET and a browser.
+    # Wine must not offer to download .NET and a browser, and its own C library lacks functions that numpy calls.
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b",
     "PYTHONPATH": "P:\\",
     "PYTHONPYCACHEPREFIX": r"C:\pycache",
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",

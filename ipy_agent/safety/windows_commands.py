@@ -69,7 +69,7 @@ def _calls_of(words: Sequence[str], depth: int) -> Iterator[Invocation]:
 
 
 def _invocation(words: Sequence[str]) -> Invocation:
-    spelt = []
+    spelt: list[str] = []
     for position, word in enumerate(words):
         found = _SWITCHES.fullmatch(word := word if position else word.lstrip("@"))
         if found and bool(found[1]) == (position == 0):

@@ -1,6 +1,7 @@
 """The list of built-in tools. `delegate` needs a model, so it is in `subagent.py`, and a turn adds it."""
 
 import functools
+import sys
 
 from ipy_agent.tools.base import Tool, tool_from
 from ipy_agent.tools.cells import cells_to_run, delete_cell, edit_cell, insert_cell, move_cells, run_cell
@@ -16,6 +17,11 @@ FOR_SMALL_MODELS = (
     *("read_file", "list_files", "write_file", "edit_file", "delete_file"),
     *("run_command", "insert_cell", "edit_cell"),
 )
+
+
+def can_work(name: str, sandbox: str) -> bool:
+    """False for a tool that could only fail here. The sandbox needs Linux, and no command runs outside it."""
+    return sys.platform == "linux" or sandbox == "off" or name not in ("run_command", "check_project")
 
 
 @functools.cache
