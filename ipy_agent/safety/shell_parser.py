@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,7 +47,9 @@ def commands_in(command: str, code: str, folder: Path | None = None) -> ParsedCo
     if escapes:  # The current folder may have been deleted, which must not stop code that starts no command.
         folder = folder or Path.cwd()
     for escape in escapes:
-        last_folder = parsed.read(escape.command, folder)
+        # On Windows the guard does not rely on this reading, but undo does, to learn which files a command names.
+        text = re.sub(r"(?<!\\)\\(?!\\)", "/", escape.command) if os.name == "nt" else escape.command
+        last_folder = parsed.read(text, folder)
         if escape.kind == "cd":
             folder = last_folder
         elif escape.kind != "writefile":

@@ -51,14 +51,14 @@ def test_a_unicode_file_is_read_searched_and_edited_as_its_text(use, tmp_path, e
 
 
 def test_separate_accents_match_what_the_model_types_and_stay_separate(use, tmp_path):
-    (tmp_path / "f.txt").write_text(unicodedata.normalize("NFD", "café in Zürich\n"))
+    (tmp_path / "f.txt").write_text(unicodedata.normalize("NFD", "café in Zürich\n"), "utf-8")
     assert use("search_files", pattern="Zürich").text.startswith("f.txt:1:")
     use("edit_file", path="f.txt", old_str="in Zürich", new_str="near Zürich")
-    assert (tmp_path / "f.txt").read_text() == unicodedata.normalize("NFD", "café near Zürich\n")
+    assert (tmp_path / "f.txt").read_text("utf-8") == unicodedata.normalize("NFD", "café near Zürich\n")
 
 
 def test_a_miss_names_the_characters_that_cannot_be_seen(use, tmp_path):
-    (tmp_path / "f.txt").write_text("We met\xa0in Zu\u200brich\n")
+    (tmp_path / "f.txt").write_text("We met\xa0in Zu\u200brich\n", "utf-8")
     assert "U+00A0, U+200B" in use("edit_file", path="f.txt", old_str="met in Zurich", new_str="x").text
 
 

@@ -12,6 +12,13 @@ collect_ignore_glob = [] if sys.platform == "win32" else ["test_*.py"]
 
 
 @pytest.fixture
+def ollama(server, monkeypatch):
+    """A model that needs no SDK, which a new process is slow to import under Wine."""
+    monkeypatch.setenv("IPY_AGENT_OLLAMA_URL", server.url)
+    monkeypatch.setenv("IPY_AGENT_MODEL", "ollama:qwen3")
+
+
+@pytest.fixture
 def locked():
     """Holds a file open as Excel does: others may at most read it."""
     import _winapi

@@ -17,9 +17,9 @@ import os, subprocess, sys, time
 role = sys.argv[1]
 if role == "middle":
     last = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(200)"], env={"SYSTEMROOT": "C:/windows"})
-    open("ids", "w").write(f"{os.getppid()} {last.pid}")
+    open("ids", "w").write(f"{sys.argv[2]} {last.pid}")
 else:
-    subprocess.run([sys.executable, __file__, "middle"])
+    subprocess.run([sys.executable, __file__, "middle", str(os.getpid())], check=True)
     os.rename("ids", "pids")
     print("started")
     time.sleep(200 if role == "stay" else 0)
@@ -33,8 +33,8 @@ def agreeing(user, tmp_path):
 
 
 def family_has_ended(folder):
-    pids = [int(pid) for pid in (folder / "pids").read_text().split()]
-    return eventually(lambda: not set(pids) & set(psutil.pids()))
+    first, last = map(int, (folder / "pids").read_text().split())
+    return eventually(lambda: not {first, last} & set(psutil.pids()))
 
 
 def test_the_model_is_told_of_the_shell_that_runs_its_commands(use, server, user):
@@ -80,12 +80,12 @@ def test_long_output_keeps_its_start_and_end(use):
     assert text.endswith("\n99999")
 
 
-def test_a_timeout_keeps_the_output_and_ends_every_child(use, tmp_path):
+def test_a_timeout_keeps_the_output_and_ends_every_child(ollama, use, tmp_path):
     assert use("run_command", command="python family.py stay", timeout=15).text.startswith("started\n[Timed out")
     assert family_has_ended(tmp_path)
 
 
-def test_a_background_job_is_not_waited_for_and_lives_on(use):
+def test_a_background_job_is_not_waited_for_and_lives_on(ollama, use):
     assert use("run_command", command="python family.py leave").text == "started"
     job = psutil.Process(int(Path("pids").read_text().split()[1]))
     assert job.pid in psutil.pids()
@@ -100,14 +100,14 @@ def test_the_check_runs_in_the_workspace(agent, use, tmp_path, monkeypatch):
     assert use("check_project").text == f'Passed: cd /d "{tmp_path}" && type here.txt\nfound'
 
 
-def test_in_a_real_kernel_an_interrupt_ends_every_child(kernel, server, tmp_path):
+def test_in_a_real_kernel_an_interrupt_ends_every_child(ollama, kernel, server, tmp_path):
     server.script(calls("run_command", command="python family.py stay"))
     ran = kernel.run("%agent Go.", ["y"], lambda _: (tmp_path / "pids").exists(), timeout=200)
     assert "KeyboardInterrupt" in ran.error
     assert family_has_ended(tmp_path)
 
 
-def test_a_killed_kernel_leaves_no_command(kernel, server, tmp_path):
+def test_a_killed_kernel_leaves_no_command(ollama, kernel, server, tmp_path):
     server.script(calls("run_command", command="python family.py stay"), says("Done."))
     pid = kernel.value("__import__('os').getpid()")
     kernel.client.execute("%agent Go.", allow_stdin=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from ipy_agent.data.files import stored_tables
 from ipy_agent.tools import tasks
 from tests.support.model_server import says
 from tests.support.talk import say
@@ -88,9 +89,10 @@ def test_a_locked_file_is_left_whole_with_a_clear_message(use, locked):
     assert (names(), Path("a.txt").read_text()) == (["a.txt"], "kept")
 
 
-def test_data_files_are_profiled_by_the_child_process(use, locked):
+def test_data_files_are_profiled_by_the_child_process(ollama, use, locked, monkeypatch):
     import pandas
 
+    monkeypatch.setattr(stored_tables, "_MAX_SECONDS", 120)  # Imports are slow under Wine.
     table = pandas.DataFrame({"city": ["Zürich", "東京"]})
     table.to_excel("é b.xlsx", index=False)
     table.to_parquet("é b.parquet")
@@ -123,21 +125,21 @@ def contents():
         r"del /q data\a.csv",
         "rd /s /q data",
         "ren run.bat other.bat",
-        "python -c \"import os; os.rename('run.bat', 'RUN.bat')\"",
+        "ren run.bat between& ren between RUN.bat",
     ],
 )
-def test_undo_puts_back_what_a_command_changed(agent, use, user, command):
+def test_undo_puts_back_what_a_command_changed(ollama, agent, use, user, command):
     Path("data").mkdir()
     Path("data/a.csv").write_bytes(b"a\r\n1\x1a\n")
     Path("run.bat").write_bytes(b"rem old\r\n")
     before, user.answer = contents(), "y"
     use("run_command", command=command)
     assert contents() != before
-    say(agent, "/undo")
-    assert contents() == before
+    report = say(agent, "/undo").text
+    assert contents() == before, report
 
 
-def test_undo_removes_a_new_read_only_file(agent, use):
+def test_undo_removes_a_new_read_only_file(ollama, agent, use):
     use("run_python", code=f"import os\nopen('a.txt', 'w').close()\nos.chmod('a.txt', {stat.S_IREAD})")
     assert names() == ["a.txt"]
     say(agent, "/undo")

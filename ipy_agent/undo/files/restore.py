@@ -334,6 +334,8 @@ class _Restorer:
         if (state := self._now.get(path)) is None:
             yield
             return
+        if os.name == "nt" and state.kind == "file" and not os.access(path, os.W_OK):
+            os.chmod(path, 0o666)  # Windows neither removes nor replaces a read-only file.
         place = self._batch.keep(path, can_link=not stays and state.stamp.links == 1)
         if state.kind == "file" and not (state.contents and state.contents.intact()):
             self._plan.now[path] = replace(state, contents=OnDisk(place, stamp_of(os.lstat(place))))
