@@ -9,7 +9,7 @@ from pathlib import Path
 from ipy_agent.core.magic_syntax import CELL_MENTION
 from ipy_agent.core.messages import Prompt, ToolCall
 from ipy_agent.kernel.shell import Shell
-from ipy_agent.safety.paths import PathRules, resolve
+from ipy_agent.safety.paths import PathRules, expand_home, resolve
 from ipy_agent.tools.catalog import built_in_tools
 from ipy_agent.tools.data_files import TABLE_SUFFIX, is_data_file
 from ipy_agent.tools.executor import Executor
@@ -56,7 +56,7 @@ def _named_data_files(text: str, paths: PathRules, seen: set[Path]) -> list[str]
         line_start = max(text.rfind("\n", 0, suffix.start()) + 1, suffix.start() - _LONGEST_NAME)
         for start in _NAME_START.finditer(text, line_start, suffix.start()):
             name = text[start.start() : suffix.end()]
-            if os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113
+            if os.path.isfile(expand_home(name)):  # noqa: PTH113
                 file = resolve(name)
                 if file not in seen and is_data_file(file) and not paths.concern(file, writing=False):
                     names.append(name)
@@ -73,7 +73,7 @@ def _possible_names(mention: str) -> list[str]:
 
 def _call_that_reads(names: list[str], shell: Shell) -> tuple[str, ToolCall] | None:
     """The first of `names` that is a file, else a variable, else a folder, and the call that reads it."""
-    paths = {name: os.path.expanduser(name) for name in names}  # noqa: PTH111 (Path's raises for an unknown ~user)
+    paths = {name: expand_home(name) for name in names}
     for name in names:
         if os.path.isfile(paths[name]):  # noqa: PTH113 (Path's raises for too long a name)
             return name, ToolCall("", "read_file", {"path": name})

@@ -31,8 +31,15 @@ MAX_ENTRIES = 100_000  # that are looked at inside a folder which is about to be
 
 def resolve(path: str | Path) -> Path:
     """Follow `~` and every link. Relative paths start at the kernel's current folder."""
-    name = os.path.expanduser(path)  # noqa: PTH111  (Path.expanduser raises on `~x`.)
+    name = expand_home(path)
     return Path(os.path.realpath(without_windows_endings(name) if sys.platform == "win32" else name))
+
+
+def expand_home(path: str | Path) -> str:
+    """Unlike `expanduser`, this never raises on Excel's `~$book.xlsx`, or takes it for a user's name on Windows."""
+    if sys.platform == "win32" and Path(path).parts[:1] != ("~",):
+        return str(path)
+    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def without_windows_endings(path: str) -> str:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import compare, encodable, lines_of, shorten, size
-from ipy_agent.safety.paths import resolve, without_windows_endings
+from ipy_agent.safety.paths import expand_home, resolve, without_windows_endings
 from ipy_agent.safety.secrets import without_private_keys
 
 # Encodings, and whole files
@@ -239,8 +239,7 @@ def locate(name: str, *, follow: bool = True) -> Path:
     if sys.platform == "win32":
         _require_windows_name(name)
         name = without_windows_endings(name)
-    # Path.expanduser raises on a name such as Excel's `~$book.xlsx`.
-    path = _as_stored(Path(os.path.expanduser(name)).absolute())  # noqa: PTH111
+    path = _as_stored(Path(expand_home(name)).absolute())
     return resolve(path) if follow or path.name in ("", "..") else resolve(path.parent) / path.name
 
 

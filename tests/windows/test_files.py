@@ -71,6 +71,14 @@ def test_a_name_that_is_no_plain_file_gets_a_clear_message(use, name, cause):
     assert not names()
 
 
+def test_a_tilde_is_the_home_folder_only_by_itself(ollama, use, user):
+    Path("~$book.txt").write_text("mine")
+    assert "mine" in use("read_file", path="~$book.txt").text
+    user.answer = "n"
+    use("read_file", path=r"~\a.txt")
+    assert f"{Path.home() / 'a.txt'} is outside" in user.questions[0].rows[0].warning
+
+
 def test_another_drive_is_outside_the_workspace(use, user):
     user.answer = "n"
     use("read_file", path=r"Q:\data.csv")
