@@ -18,7 +18,7 @@ PREFIX = BED / "prefix"
 PYTHON = PREFIX / "drive_c" / "python"
 VERSION = "3.12"
 PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "ipykernel", "pandas", "openpyxl", "pillow", "pyarrow")
-TESTS = ("tests/windows",)
+TESTS = ("tests/windows", "tests/tools/test_text_files.py")
 LINKER = "x86_64-w64-mingw32-ld"
 # Wine 8 refuses these socket options, which the providers' SDKs set wherever Python has them.
 START_UP = "import socket\n\ndel socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT\n"

@@ -360,6 +360,8 @@ class Mirror:
         Those in `first` are copied before the others, at any size and with no time limit. If the listing is of the
         `whole` workspace, its copies are kept for later snapshots.
         """
+        if _WINDOWS:
+            _drop_other_spellings(listing)
         copies, listing.last = self.copies_of(listing.stamps), {}
         for path in {path for path, copy in copies.items() if copy.size > COPY_BYTES}.difference(first):
             del copies[path]
