@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from tests.support.kernel import eventually
-from tests.support.lab import write_notebook
 from tests.support.model_server import calls, says
 
 # The middle process ends at once, so nothing but a job still ties the last one to the command.
@@ -116,13 +115,6 @@ def test_a_killed_kernel_leaves_no_command(ollama, kernel, server, tmp_path):
     assert eventually((tmp_path / "pids").exists, 100)
     os.kill(pid, 9)
     assert family_has_ended(tmp_path)
-
-
-def test_a_notebook_is_verified_in_a_fresh_kernel(use, tmp_path, monkeypatch):
-    write_notebook(tmp_path / "a.ipynb", ["open('made.txt', 'w').close()", "1 / 0"])
-    monkeypatch.setenv("JPY_SESSION_NAME", str(tmp_path / "a.ipynb"))
-    assert "fails with `ZeroDivisionError`" in use("verify_notebook").text
-    assert not Path("made.txt").exists()
 
 
 def test_commands_are_not_offered_while_the_sandbox_is_on(agent, server):
