@@ -151,7 +151,7 @@ class _Reader:
     def _last_run(self, cell: Cell) -> str:
         if not cell.execution_count:
             return "not run"
-        if self._have_run is None or cell.id in self._have_run or magic_syntax.is_ours(cell.source):
+        if self._have_run is None or cell.id in self._have_run or magic_syntax.is_ours(cell.source.lstrip("# ")):
             return f"In[{cell.execution_count}]"
         return "not run in this kernel"
 

@@ -40,7 +40,8 @@ def counts_in_this_kernel(context: Context, cells: Sequence[Cell]) -> dict[str, 
     by_count = {run.count: run.cell_id for run in list(cell_history.runs)}
     counts = {}
     for cell in cells:
-        if cell.cell_type != "code" or not cell.source.strip() or magic_syntax.is_ours(cell.source):
+        # A command of ours is commented out once it has run, which is no edit to run again.
+        if cell.cell_type != "code" or not cell.source.strip() or magic_syntax.is_ours(cell.source.lstrip("# ")):
             continue
         count = cell.execution_count or 0
         if 0 < count < len(history) and (by_count.get(count) == cell.id or _is_version_of(cell.source, history[count])):

@@ -63,6 +63,7 @@ def test_next_month_takes_one_reply_and_one_approval_and_rerun_needs_no_model(op
         "# %agent /rerun",
         3,
     )
+    assert "No cell is stale." in text_of(tab.run(tab.append("%agent /rerun")))
     tab.run(tab.append("%agent /undo"))
     assert (text_of(tab.cell("c9")), tab.quietly("print(total)")) == ("Month 3 15.0\n", "30")
 

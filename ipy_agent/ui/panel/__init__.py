@@ -97,7 +97,7 @@ class Panel:
         self._shell.display_pub.publish(bundle, widget._repr_mimebundle_()[1])  # type: ignore[index]
         self._copy_display = secrets.token_hex(8)
         self._publish_copy(update=False)
-        if info.kind in ("Colab", "VS Code"):
+        if info.kind in ("Colab", "VS Code", "live VS Code"):
             self._shell.display_pub.publish({"text/plain": _NOT_DRAWN})
 
     def close(self) -> None:
