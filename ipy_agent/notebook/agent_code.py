@@ -13,7 +13,7 @@ _ANSWER = "answer"  # stands for any value that came from the agent
 # Anything else after a slash is a prompt. The table of commands is in a higher layer, so a test keeps the two alike.
 _COMMAND = re.compile(
     r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
-    r"|verify|rerun|doctor)(?!\S)"
+    r"|verify|rerun|cells|doctor)(?!\S)"
 )
 _SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
 _COMMENTED = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
