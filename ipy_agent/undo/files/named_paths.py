@@ -475,6 +475,8 @@ def _text(value: object) -> str:
         if any(type(value) is kind for kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)):
             value = getattr(value, "name")  # noqa: B009
     if type(value) is str or (_is(value, PurePath) and type(value).__module__.startswith("pathlib")):
+        if os.name == "nt" and str(value).replace("/", "\\").startswith("\\\\"):
+            return _UNKNOWN  # Looking at a network path would log in to its host, before the code is approved.
         with suppress(UnicodeError):  # No file has a name that the file system cannot encode.
             return os.fsdecode(os.fsencode(str(value)))
     return _UNKNOWN
