@@ -1,0 +1,211 @@
+"""The figures in an answer, and whether an output gives one, allowing for rounding, percentages, units and separators.
+
+Signs are ignored, since an answer says "fell by 12%" where the output has -0.12.
+"""
+
+import bisect
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from html import escape, unescape
+from typing import Literal
+
+Range = tuple[float, float]
+
+MAX_FIGURES = 500  # in one answer. Later ones are not looked at.
+SMALL_COUNT = 20  # A whole number up to this, with no unit, is taken for a count that the model could make by eye.
+_MAX_ROUNDING = 0.05  # how far a round figure such as 2,000 may lie from its source, as a share. Twice it if hedged.
+_SLACK = 1e-9  # for binary fractions
+
+_SCALES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9, "T": 1e12}
+_SCALES_IN_WORDS = {
+    r"thousand|tausend|mil|mille": 1e3,
+    r"million(?:s|en)?|millones|mio|mn": 1e6,
+    r"billions?|milliard(?:s|en?)?|mrd|md": 1e9,
+    r"trillions?": 1e12,
+}
+_PERCENT = r"%|percent(?:age points?)?|per cent|prozent|pp"
+# A unit with a metric prefix, whose source may be in the plain unit, or the reverse.
+_METRIC = r"[kMGm]?(?:g|m|s|W|Wh|B|L|l)|tonnes?|kilo\w+|seconds?"
+
+# labextension/static/figures.js reads outputs in the same way, and a test holds the two together.
+_DIGITS = r"\d{1,40}(?:[.,'’\u00a0\u202f]\d{1,40}){0,200}"
+_IN_OUTPUT = re.compile(rf"(?<![A-Za-z\d])({_DIGITS})(?:[eE]([+-]?\d{{1,3}})|(k|K|M|B|bn|T)(?![A-Za-z]))?", re.ASCII)
+_ENGLISH = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d+)?|\d+(?:\.\d+)?")
+_CONTINENTAL = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}|\d+,\d+")
+_GROUPING = re.compile(r"['’\u00a0\u202f ]")
+
+_IN_ANSWER = re.compile(
+    rf"(?<![\w.#])(?P<digits>[1-9]\d{{0,2}}(?: \d{{3}})+(?:,\d+)?(?![\d.])|{_DIGITS}|\.\d{{1,40}})"
+    r"(?:[eE](?P<power>[+-]?\d{1,3})|\s?(?:[×x·]|\\times)\s?10(?:\^\{?(?P<power2>[+−-]?\d{1,3})\}?|(?P<power3>⁻?[⁰¹²³⁴-⁹]+)))?"
+    rf"(?:\s?(?P<percent>(?i:{_PERCENT}))(?![A-Za-z])|(?P<scale>{'|'.join(_SCALES)}|\s(?i:{'|'.join(_SCALES_IN_WORDS)}|M))(?!\w))?"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t?ember|ober|t)?\b\.?"
+_NO_FIGURES = re.compile(
+    "|".join(
+        [
+            r"^[ \t]*(?P<fence>```|~~~).*?(?:^[ \t]*(?P=fence)|\Z)",
+            r"`[^`\n]*[^\d\s`.,%$€£+−-][^`\n]*`",  # Code, unless it is only a number.
+            r"\]\([^)\n]*\)|\bhttps?://\S+",
+            r"^[ \t>#]*\d{1,3}[.)][ \t]",  # the number of an item in a list
+            r"\b\d{4}-\d\d(?:-\d\d)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d\d?\.\d\d?\.\d{1,4}\b|\b\d\d?:\d\d(?::\d\d)?\b",
+            rf"\b{_MONTH} \d\d?(?:[–-]\d\d?)?\b(?![.,]\d|\s?%)|(?<![\d.,])\b\d\d?(?:[–-]\d\d?)?\.? {_MONTH}",
+            r"\b(?:19|20)\d\d[–/-]\d\d\b|\b(?:week|day|hour|step|cell|line|row|page|table|figure|no\.) \d{1,3}\b(?![.,]\d|\s?%)",
+            r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|statsmodels|\w*learn|\w*torch) \d+\.\d+",
+            r"(?<=[^\W\d])[-_]\d[\d.]*(?!\d|\s?%)",  # as in ResNet-50
+            r"\b(?:p|p-values?|alpha|α)\W{0,3}\s*(?:[<>≤≥]|\\[lg]eq?|below|above|under)\s*0?[.,]0*[15]\b",
+            r"(?<![\d.,])(?:80|9[059])\s?\\?%[\s-]*(?:\w+ )?(?:CI|IC|KI|confid|konfid|credible|interval|prediction)",
+            r"\b\d0/\d0\b|\b(?:per|of|to|je|pro|pour|por) 10{2,3}(?:[,. ]000)*\b(?![.,]\d)",  # a split, a rate, a scale
+        ]
+    ),
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
+_HEDGE = re.compile(
+    r"(?:[~≈<>≤≥]|\b(?:about|around|roughly|approx\w*\.?|nearly|almost|some|over|under|above|below|than|least|most|"
+    r"near|close to|rund|etwa|knapp|über|environ|près de|plus de|unos|unas|casi|más de))\s*[−+-]?[$€£]?\s*\Z",
+    re.IGNORECASE,
+)
+_TAG_OR_TEXT = re.compile(
+    r'<pre\b.*?</pre>|<a\b.*?</a>|<span class="mathjax_process.*?</span>|<[^>]*>|(?P<text>[^<]+)', re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Figure:
+    text: str  # as written, such as "1.2 million"
+    ranges: tuple[Range, ...]  # for each way to read it, where its source would lie
+    digits: int  # how many are significant
+
+
+@dataclass(frozen=True)
+class CheckedFigure:
+    """`source` is "other" for a file, a prompt or an output that is in no cell, and "none" for an unchecked figure."""
+
+    text: str
+    source: Literal["cell", "other", "none"]
+    cell_id: str = field(default="", repr=False)
+    low: float = 0.0  # The cell gives the figure for as long as it shows a number from `low` to `high`.
+    high: float = 0.0
+
+
+class Numbers:
+    """The numbers that some outputs show."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        self._values = sorted(values)
+
+    def has(self, low: float, high: float) -> bool:
+        at = bisect.bisect_left(self._values, low)
+        return at < len(self._values) and self._values[at] <= high
+
+    def giving(self, figure: Figure) -> Range | None:
+        """The first of the figure's ranges that holds one of the numbers."""
+        return next((each for each in figure.ranges if self.has(*each)), None)
+
+
+def numbers_in(output: str) -> set[float]:
+    """Every way to read each number: "120,340" may be one number, two, or a decimal."""
+    found = set()
+    for digits, power, scale in set(_IN_OUTPUT.findall(output)):
+        whole = [value for value, _ in _readings(digits)]
+        pieces = [float(piece) for piece in digits.split(",") if "," in digits and _ENGLISH.fullmatch(piece)]
+        for value in whole + pieces:
+            found.add(float(f"{value:.20f}e{power}") if power else value)
+            if scale:
+                found.add(value * _SCALES[scale])
+    return found
+
+
+def figures_in(answer: str) -> list[Figure]:
+    """The numbers that state a result, each once. Small counts, years, dates, versions and names are left out."""
+    prose = _NO_FIGURES.sub("¤", answer.replace(r"\%", "%").replace("{,}", ","))
+    prose = re.sub(r"[*`]|</?span>|\\(?=\$)|(?<!\w)_+|_+(?!\w)", "", prose)
+    found: dict[str, Figure] = {}
+    for match in _IN_ANSWER.finditer(prose):
+        if len(found) == MAX_FIGURES:
+            break
+        if figure := _figure(match, prose[max(match.start() - 30, 0) : match.start()], prose[match.end() :][:30]):
+            found.setdefault(figure.text, figure)
+    return list(found.values())
+
+
+def _figure(match: re.Match[str], before: str, after: str) -> Figure | None:
+    digits, percent, scale = match["digits"], match["percent"], (match["scale"] or "").strip()
+    power = match["power"] or match["power2"] or match["power3"] or ""
+    metric = re.match(rf"\s?(?:{_METRIC})\b(?!/)", after)
+    has_unit = bool(percent or scale or power or metric or re.search(r"[$€£¥]\s?\Z", before))
+    if re.match(r"[^\W\d]", after) and not (metric or re.match(r"x\b", after)):
+        return None  # an ordinal, or a name such as 3D
+    if digits.isdecimal() and not has_unit:
+        is_a_name = bool(re.match(r"-[^\W\d]", after))  # as in "30-day window"
+        if is_a_name or int(digits) <= SMALL_COUNT or 1900 <= int(digits) <= 2100:
+            return None
+    readings = _readings(f"0{digits}" if digits[0] == "." else digits)
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits):  # In German this is thousands.
+        readings.append((float(digits.replace(".", "")), 0))
+    if not readings or (percent and readings[0][0] in (0, 100)):
+        return None
+
+    factor = float("1e" + (power.translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻−", "0123456789--")) or "0"))
+    factors = [factor]
+    if percent:
+        factors.append(factor / 100)
+    elif scale:  # A table may be in millions already.
+        factors.insert(0, factor * _scale_of(scale))
+    elif metric:
+        factors += [factor * 1000, factor / 1000]
+    is_hedged = bool(_HEDGE.search(before))
+    ranges = [
+        (low * each, high * each)
+        for value, decimals in readings
+        for low, high in [_rounds_from(value, decimals, is_hedged=is_hedged)]
+        for each in factors
+    ]
+    significant = re.sub(r"\D", "", digits).lstrip("0")
+    count = len(significant if readings[0][1] else significant.rstrip("0"))
+    return Figure(match[0], tuple(each for each in ranges if math.isfinite(each[1])), count)
+
+
+def _readings(digits: str) -> list[tuple[float, int]]:
+    """Each value that the digits may stand for, with its number of decimals."""
+    digits, plain = _GROUPING.sub("", digits), []
+    if _ENGLISH.fullmatch(digits):
+        plain.append(digits.replace(",", ""))
+    if _CONTINENTAL.fullmatch(digits):
+        plain.append(digits.replace(".", "").replace(",", "."))
+    return [(float(text), len(text.partition(".")[2])) for text in plain]
+
+
+def _scale_of(word: str) -> float:
+    in_words = (scale for words, scale in _SCALES_IN_WORDS.items() if re.fullmatch(words, word, re.IGNORECASE))
+    return _SCALES.get(word) or next(in_words, 1e6)
+
+
+def _rounds_from(value: float, decimals: int, *, is_hedged: bool) -> Range:
+    """The numbers that would be written as `value`. After "over" or "nearly", they may also have been cut short."""
+    step = 10.0**-decimals
+    whole = f"{value:.0f}"
+    coarse = step if decimals else 10.0 ** (len(whole) - len(whole.rstrip("0")))  # 5,100 may be rounded to hundreds.
+    reach = max(step / 2, min(coarse / 2, value * _MAX_ROUNDING)) * (2 if is_hedged else 1)
+    return (value - reach) * (1 - _SLACK), (value + reach) * (1 + _SLACK)
+
+
+def marked_up(html: str, figures: Sequence[CheckedFigure], wrap: Callable[[CheckedFigure, str], str]) -> str:
+    """Replace each figure in the text of rendered Markdown by `wrap(figure, its text as HTML)`."""
+    by_text = {figure.text: figure for figure in figures}
+    if not by_text:
+        return html
+    pattern = written_as(by_text)
+
+    def pieces(text: str) -> Iterator[str]:
+        for position, piece in enumerate(pattern.split(unescape(text))):
+            yield wrap(by_text[piece], escape(piece)) if position % 2 else escape(piece)
+
+    return _TAG_OR_TEXT.sub(lambda found: "".join(pieces(found[0])) if found["text"] else found[0], html)
+
+
+def written_as(texts: Iterable[str]) -> re.Pattern[str]:
+    """Finds any of these figures, but not as a part of a longer number."""
+    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    return re.compile(rf"(?<![\dA-Za-z])(?<!\d[.,])({choices})(?![.,]?\d)")

@@ -1,0 +1,90 @@
+"""The closing answer as a cell: the sources of its figures, and whether those cells still give them.
+
+In JupyterLab, `labextension/static/answers.js` draws the links, and writes the out-of-date mark as cells run.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, numbers_in, written_as
+from ipy_agent.core.text import some
+from ipy_agent.notebook.base import Cell
+
+VERSION = 1  # of `figures` in an answer's metadata
+MAX_OUTPUT = 200_000  # characters at each end of a cell's outputs, in which figures are looked for
+_MAX_NAMED = 10
+_OUT_OF_DATE = re.compile(r"\A(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+")
+_UNCHECKED = re.compile(r"\n\n> ⚠ \*\*Unchecked:\*\* [^\n]*\Z")
+_SHOWN_TYPES = ("text/plain", "text/markdown", "text/latex", "text/html")
+_MARKUP = re.compile(r"<(style|script|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>|&#?\w+;", re.DOTALL | re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_OBJECT = re.compile(r"<[^\n]*>")  # as in <Figure size 640x480 with 1 Axes>
+
+
+def is_answer(cell: Cell) -> bool:
+    return cell.cell_type == "markdown" and bool(cell.agent_metadata.get("answer"))
+
+
+def answer_text(cell: Cell) -> str:
+    """The answer without the lines that say that it is out of date or unchecked."""
+    return _UNCHECKED.sub("", without_date_mark(cell.source))
+
+
+def without_date_mark(source: str) -> str:
+    return _OUT_OF_DATE.sub("", source)
+
+
+def unchecked_words(figures: Iterable[CheckedFigure]) -> str:
+    """Such as "no output gives 12.5%.", or "" if every figure has a source."""
+    texts = [figure.text for figure in figures if figure.source == "none"]
+    return f"no output gives {some(texts, _MAX_NAMED)}." if texts else ""
+
+
+def with_unchecked_mark(answer: str, figures: Iterable[CheckedFigure]) -> str:
+    """The mark is in the text, so that it also shows where the notebook is only read."""
+    words = unchecked_words(figures)
+    return f"{answer}\n\n> ⚠ **Unchecked:** {words}" if words else answer
+
+
+def as_metadata(figures: Sequence[CheckedFigure]) -> dict[str, Any]:
+    return {"version": VERSION, "items": [{k: v for k, v in vars(figure).items() if v} for figure in figures]}
+
+
+def figures_of(answer: Cell, cells: Sequence[Cell] = ()) -> list[CheckedFigure]:
+    """Those that the answer still states. Metadata of another version, or that is damaged, gives none."""
+    stored = answer.agent_metadata.get("figures")
+    if not isinstance(stored, dict) or stored.get("version") != VERSION:
+        return []
+    try:
+        figures = TypeAdapter(list[CheckedFigure]).validate_python(stored.get("items"))[:MAX_FIGURES]
+    except ValidationError:
+        return []
+    text = answer_text(answer)
+    return [figure for figure in figures if figure.text and written_as([figure.text]).search(text)]
+
+
+def out_of_date(answer: Cell, cells: Sequence[Cell]) -> list[str]:
+    """The figures that none of the answer's source cells gives any more. A cell that has not run tells nothing."""
+    figures = [figure for figure in figures_of(answer) if figure.source == "cell"]
+    sources = {figure.cell_id for figure in figures}
+    ran = {cell.id: cell for cell in cells if cell.id in sources and (cell.execution_count or cell.outputs)}
+    shown = Numbers(number for cell in ran.values() for number in numbers_in(shown_text(cell.outputs)))
+    return [figure.text for figure in figures if figure.cell_id in ran and not shown.has(figure.low, figure.high)]
+
+
+def shown_text(outputs: Iterable[Mapping[str, Any]]) -> str:
+    """What a reader sees of outputs, less errors, warnings and pictures. `figures.js` does the same."""
+    parts = []
+    for output in outputs:
+        if output.get("name") == "stdout":
+            parts.append("".join(output.get("text", "")))
+        data = output.get("data") or {}
+        if not any(kind.startswith("application/vnd.ipy-agent.") for kind in data):
+            for kind in _SHOWN_TYPES:
+                text = "".join(data.get(kind, ""))
+                parts.append(_MARKUP.sub(" ", text) if kind == "text/html" or _OBJECT.fullmatch(text) else text)
+    text = _COLOUR.sub("", "\n".join(parts))
+    return text if len(text) <= 2 * MAX_OUTPUT else f"{text[:MAX_OUTPUT]}\n{text[-MAX_OUTPUT:]}"
