@@ -37,7 +37,7 @@ class Outcome:
 
     @property
     def printed(self) -> str:
-        return self.output_of("run_command", "insert_cell", "edit_cell")
+        return self.output_of("run_command", "run_code")
 
     def says(self, *words: str) -> bool:
         return all(word in self.answer.lower() for word in words)

@@ -60,7 +60,7 @@ def _notebook(session: Session, caller: Caller) -> str:
 
 def _workspace(session: Session) -> str:
     paths = session.path_rules()
-    system_prompt(paths, small=False)  # Raises if the instructions cannot be used.
+    system_prompt(paths)  # Raises if the instructions cannot be used.
     file = instructions_file(paths)
     instructions = (
         f"Your instructions come from {file.name}." if file else "An `AGENTS.md` there would add your own instructions."

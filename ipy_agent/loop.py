@@ -13,6 +13,7 @@ MAX_SAME_FAILURES = 3
 MAX_FAILED_STEPS_IN_A_ROW = 8
 MAX_IDENTICAL_STEPS = 6
 MAX_CUT_OFFS = 3
+_STEPS_TO_MEND = 2  # With fewer left, sending an answer back would end the turn with none.
 _CUT_OFF = "Your reply was cut off at the output limit, and no call in it ran. Go on from there, in smaller pieces."
 _SKIPPED = "Not run: the turn ended before this call."
 
@@ -52,12 +53,13 @@ def run_loop(
     run_calls: Callable[[Sequence[ToolCall]], Iterable[FinishedCall]],
     queued_prompts: Callable[[], list[Prompt]],
     max_steps: int,
+    objection: Callable[[str], str] = lambda _answer: "",
 ) -> str:
-    """Extend `history`, which ends with a prompt, and return the closing answer."""
+    """Extend `history`, which ends with a prompt, and return the closing answer. An `objection` sends one back."""
     limits = RepeatLimits()
     cut_off_texts: list[str] = []  # the start of the answer, if it came in replies that were cut off
     try:
-        for _ in range(max_steps):
+        for steps_left in reversed(range(max_steps)):
             reply = next_reply()
             if reply.stop == "refused":
                 raise Refusal(f"The model declined to answer. {shorten(reply.text, 400)}".strip())
@@ -77,7 +79,10 @@ def run_loop(
             for prompt in queued:
                 history.add(prompt)
             if not reply.calls and not queued:
-                return "\n\n".join(filter(None, [*cut_off_texts, reply.text]))
+                answer = "\n\n".join(filter(None, [*cut_off_texts, reply.text]))
+                if steps_left < _STEPS_TO_MEND or not (fault := objection(answer)):
+                    return answer
+                history.add(Prompt("", context=fault))
             cut_off_texts.clear()
     finally:
         history.answer_open_calls()

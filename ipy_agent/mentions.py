@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ipy_agent.core.magic_syntax import CELL_MENTION
 from ipy_agent.core.messages import Prompt, ToolCall
+from ipy_agent.data import summarize_variables
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.paths import PathRules, expand_home, resolve
 from ipy_agent.tools.catalog import built_in_tools
@@ -18,10 +19,13 @@ MAX_ATTACHMENTS = 10
 _MAX_MENTIONS = 1000
 _MAX_NAMED_FILES = 50  # that are looked for
 _LONGEST_NAME = 300
+_MAX_SEARCHED = 10_000  # characters, for the names of other files
 # Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around an @name.
 _UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\uac00-\ud7af\uff66-\uff9f]"
 _PATH = r"(?:[A-Za-z]:(?=[\\/]))?[\w~./\\-]{1,500}" if os.name == "nt" else r"[\w~./-]{1,500}"
 _MENTION = re.compile(rf"""@(?:(?<![\w@/]@)|(?<={_UNSPACED}@))(?:"([^"\n]{{1,500}})"|({_PATH}))""")
+_FILE_NAME = re.compile(r"(?<![\w~./-])[\w~./-]{1,300}\.[A-Za-z]\w{0,9}\b")
+_TEXT_SUFFIXES = (".py", ".sh", ".sql", ".txt", ".md", ".toml", ".yaml", ".yml")  # of a file that may be asked for
 _NAME_START = re.compile(rf"(?:(?<![\w./~\\-])|(?<={_UNSPACED}))\S")
 
 
@@ -47,6 +51,14 @@ def build_prompt(text: str, executor: Executor, notes: Sequence[str] = (), *, na
     attachments = [f"<attached {name}>\n{result.text}\n</attached>" for name, result in results.items()]
     images = tuple(image for result in results.values() for image in result.images)
     return executor.context.redactor.prompt(Prompt(text, "\n".join(filter(None, [*notes, *attachments])), images))
+
+
+def is_about_data(text: str, shell: Shell) -> bool:
+    """Whether a table is named or loaded, and no other file is named. Call it on the main thread."""
+    names = (name for name in _FILE_NAME.findall(text[:_MAX_SEARCHED]) if not TABLE_SUFFIX.search(name))
+    if any(name.endswith(_TEXT_SUFFIXES) or os.path.isfile(expand_home(name)) for name in names):  # noqa: PTH113
+        return False
+    return bool(TABLE_SUFFIX.search(text)) or any(each.is_shaped for each in summarize_variables(shell).values())
 
 
 def _named_data_files(text: str, paths: PathRules, seen: set[Path]) -> list[str]:

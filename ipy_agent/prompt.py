@@ -31,6 +31,7 @@ SLOW_SECONDS = 5
 _MAX_SLOW_CELLS = 5
 _MAX_NEW_FILES, _MAX_CHECKED_FILES = 10, 200
 _MAX_ERROR = 1500  # characters of a failed cell's source, and of its message
+_FOR_CODE_ALONE = "You are a data analyst. Answer the question by running Python code."
 _TWO_PYTHONS = "commands use the project's. Cells and run_python use the agent's own, which may lack its packages."
 _CMD = "Shell: cmd.exe on Windows, not Bash or PowerShell. Commands are one line, and each needs the user's approval."
 _MAX_SELECTED, _MAX_SELECTION = 20, 4000  # cells, and characters of them all
@@ -41,10 +42,10 @@ _SCHEMA_ONLY = (
 )
 
 
-def system_prompt(paths: PathRules, *, small: bool) -> str:
-    """Ours, then the user's instructions for the project."""
+def system_prompt(paths: PathRules, *, small: bool = False, only_code: bool = False) -> str:
+    """Ours, then the user's instructions for the project. `only_code` is for a small model with no file tools."""
     ours = files("ipy_agent").joinpath("system_prompt_small.md" if small else "system_prompt.md")
-    prompt = ours.read_text("utf-8").strip()
+    prompt = _FOR_CODE_ALONE if only_code else ours.read_text("utf-8").strip()
     if not (file := instructions_file(paths)):
         return prompt
     if file.stat().st_size > MAX_INSTRUCTION_BYTES:
@@ -66,8 +67,9 @@ def instructions_file(paths: PathRules) -> Path | None:
     return None
 
 
-def kernel_note(context: Context, sent: SentToModel, cells: list[Cell], *, brief: bool) -> str:
-    """What has changed since the model was last told, which updates `sent`. `brief` is for small models."""
+def kernel_note(context: Context, sent: SentToModel, cells: list[Cell]) -> str:
+    """What has changed since the model was last told, which updates `sent`."""
+    brief = context.small_model
     variables, sharing = context.frontend.on_main(lambda: (data.summarize_variables(context.shell), context.sharing()))
     changes = data.variables_note(sent.variables, variables, sharing)
     sent.variables = variables

@@ -27,7 +27,14 @@ from ipy_agent.notebook.base import FrontendInfo, KernelNotebook
 from ipy_agent.notebook.frontends import connect
 from ipy_agent.safety.paths import PathRules, resolve
 from ipy_agent.safety.permissions import Policy
-from ipy_agent.safety.redaction import RESULT_LIMIT, LongResults, Redactor, learn_secrets, masked_text
+from ipy_agent.safety.redaction import (
+    RESULT_LIMIT,
+    SMALL_RESULT_LIMIT,
+    LongResults,
+    Redactor,
+    learn_secrets,
+    masked_text,
+)
 from ipy_agent.safety.sandbox import Sandbox
 from ipy_agent.safety.saved_choices import allowed_folders
 from ipy_agent.safety.secrets import Secrets
@@ -102,12 +109,13 @@ class Session:
         """A new connection to the kernel's own notebook, which holds until the conversation is replaced or undone."""
         return connect(self.shell, caller.frontend, caller.info, self.conversation.loose_cells)
 
-    def executor(self, caller: Caller, *, result_limit: int = RESULT_LIMIT) -> Executor:
+    def executor(self, caller: Caller, *, small_model: bool = False) -> Executor:
         """An executor for one turn or one command, with the settings as they are now."""
         settings, conversation = self.settings, self.conversation
         rules = CommandRules(settings.allow_commands, settings.deny_commands, sandboxed=settings.sandbox != "off")
         policy = Policy(caller.options.mode or settings.mode, self.path_rules(), rules)
         notebook, scratch = self.notebook(caller), Scratch(self.shell)
+        result_limit = SMALL_RESULT_LIMIT if small_model else RESULT_LIMIT
         context = Context(
             frontend=caller.frontend,
             shell=self.shell,
@@ -128,6 +136,7 @@ class Session:
             seen_files=conversation.seen_files,
             seen_cells=conversation.seen_cells,
             todos=conversation.todos,
+            small_model=small_model,
         )
         return Executor(context, policy, self.always_allowed)
 

@@ -328,7 +328,7 @@ def _context(session: Session, _arguments: str, caller: Caller) -> str:
     with session.exclusively():
         runner, conversation = TurnRunner(session, caller), session.conversation
         context, sent = runner.executor.context, copy.copy(conversation.sent_to_model)
-        news = kernel_note(context, sent, context.notebook.live_cells(), brief=runner.profile.small)
+        news = kernel_note(context, sent, context.notebook.live_cells())
     request = runner.request
     tools = [f"{tool.name}: {tool.description}\n  {json.dumps(tool.schema)}" for tool in request.tools]
     sections = [

@@ -36,7 +36,7 @@ class Subagent:
     tools: dict[str, Tool]
     system_prompt: str
     max_steps: int
-    small_model: bool
+    histories: list[History]  # Each subagent adds its own, as a source for the figures in the turn's answer.
 
     def as_tool(self) -> Tool:
         return Tool(DELEGATE.spec, lambda _context, arguments: DELEGATE.start(self, arguments))
@@ -47,7 +47,8 @@ class Subagent:
         tools = {name: tool for name, tool in self.tools.items() if name not in _NOT_OFFERED}
         request = Request(self.system_prompt, [tool.spec for tool in tools.values()], messages=())
         history, steps_before, failed = History(), self.requests.steps, False
-        note = kernel_note(executor.context, SentToModel(), [], brief=self.small_model)
+        self.histories.append(history)
+        note = kernel_note(executor.context, SentToModel(), [])
         history.add(executor.context.redactor.prompt(Prompt(task, f"{note}\n{_BRIEF}")))
         try:
             report = run_loop(

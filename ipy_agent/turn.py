@@ -1,34 +1,34 @@
 """One turn, from the prompt to the closing answer: open the model, write the prompt, run the loop, keep the record."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from ipy_agent.answer_check import AnswerCheck
 from ipy_agent.conversation import Bookmark
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import AgentError, Refusal, ToolError
 from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted, Waiting
 from ipy_agent.core.messages import Prompt, Reply
 from ipy_agent.core.model import Request
-from ipy_agent.loop import run_loop
-from ipy_agent.mentions import build_prompt
+from ipy_agent.loop import History, run_loop
+from ipy_agent.mentions import build_prompt, is_about_data
 from ipy_agent.model_requests import ContextWindow, ModelRequests
-from ipy_agent.notebook import markers
+from ipy_agent.notebook import answers, markers
+from ipy_agent.notebook.base import Cell
 from ipy_agent.prompt import kernel_note, system_prompt
-from ipy_agent.safety.redaction import RESULT_LIMIT
 from ipy_agent.session import Caller, Session
 from ipy_agent.subagent import DELEGATE, Subagent
 from ipy_agent.tools import custom
 from ipy_agent.tools.base import Tool
-from ipy_agent.tools.catalog import FOR_SMALL_MODELS, built_in_tools, can_work
+from ipy_agent.tools.catalog import FILE_TOOLS, RUN_CODE, built_in_tools, can_work
 from ipy_agent.undo.journal import Entry
 
 MAX_TOOLS = 128  # OpenAI refuses a request with more.
-SMALL_RESULT_LIMIT = 2_000  # characters of one result, for a small model
 _TURN_LEFT_OUT = "A turn is left out here. It may have changed files, cells and variables: read them again."
 
 
@@ -43,7 +43,17 @@ def require_sendable(prompt: str) -> None:
         raise AgentError("The kernel's current folder has been deleted. Move to another with %cd.") from None
 
 
-def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False) -> Turn:
+@dataclass(frozen=True)
+class OldAnswer:
+    """An answer that is out of date, and that a turn gives again."""
+
+    figures: Sequence[str]  # those that no cell gives any more
+    cell: Cell | None = None  # None for an answer in the chat
+
+
+def take_turn(
+    session: Session, prompt: str, caller: Caller, *, answers_cell: bool = False, refreshes: OldAnswer | None = None
+) -> Turn:
     """Call it inside `session.exclusively()`. With `answers_cell`, the prompt's cell is marked as answered."""
     started, frontend = time.monotonic(), caller.frontend
     runner: TurnRunner | None = None
@@ -52,8 +62,8 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
     try:
         frontend.show(TurnStarted(prompt))
         frontend.show(Waiting())  # The first turn imports an SDK, which takes a second.
-        runner = TurnRunner(session, caller)
-        text = runner.answer(prompt, answers_cell=answers_cell)
+        runner = TurnRunner(session, caller, prompt)
+        text = runner.answer(prompt, answers_cell, refreshes)
         outcome = "answered"
     except KeyboardInterrupt:
         outcome = "interrupted"
@@ -74,7 +84,7 @@ def take_turn(session: Session, prompt: str, caller: Caller, *, answers_cell: bo
 class TurnRunner:
     """The model, the tools and the executor of one turn. /context and /compact make one too, and take no turn."""
 
-    def __init__(self, session: Session, caller: Caller) -> None:
+    def __init__(self, session: Session, caller: Caller, prompt: str = "") -> None:
         self._session, self._caller, self._frontend = session, caller, caller.frontend
         self._conversation = session.conversation
         self._max_steps = caller.options.max_steps or session.settings.max_steps
@@ -84,18 +94,21 @@ class TurnRunner:
         window = session.context_windows.setdefault(self.profile.name, ContextWindow(self.profile.context_window))
         window.tokens = self.profile.context_window  # The model may have been opened again, with another window.
         self.requests = ModelRequests(model, window, self._conversation, session.settings.max_cost)
-        self.executor = session.executor(caller, result_limit=SMALL_RESULT_LIMIT if small else RESULT_LIMIT)
+        self.executor = session.executor(caller, small_model=small)
         self._notebook = self.executor.context.notebook
-        self._tools = _offered_tools(session, self._frontend, small=small)
-        # A small model is steered to preview a table instead, which costs it far fewer tokens.
-        self._build_prompt = partial(build_prompt, named_files="read_file" in self._tools and not small)
-        system = session.mask(system_prompt(self.executor.context.paths, small=small))
+        default_tools = _tools_for_small_model(session, caller, prompt) if small else []
+        self._tools = _offered_tools(session, self._frontend, default_tools)
+        self._build_prompt = partial(build_prompt, named_files="read_file" in (session.settings.tools or FILE_TOOLS))
+        only_code = self._tools.keys() - custom.declared.keys() == {RUN_CODE.spec.name}
+        system = session.mask(system_prompt(self.executor.context.paths, small=small, only_code=small and only_code))
+        self._subagents: list[History] = []
         self.request = Request(system, [tool.spec for tool in self._tools.values()], messages=())
         if "delegate" in self._tools:
-            subagent = Subagent(self.requests, self.executor, dict(self._tools), system, self._max_steps, small)
+            tools = dict(self._tools)
+            subagent = Subagent(self.requests, self.executor, tools, system, self._max_steps, self._subagents)
             self._tools["delegate"] = subagent.as_tool()
 
-    def answer(self, prompt: str, *, answers_cell: bool) -> str:
+    def answer(self, prompt: str, answers_cell: bool, refreshes: OldAnswer | None) -> str:
         """Carry the conversation from `prompt` to the model's closing answer."""
         session, notebook, frontend = self._session, self._notebook, self._frontend
         with self._recorded(prompt, notebook.prompt_id if answers_cell else ""):
@@ -108,16 +121,21 @@ class TurnRunner:
                 markers.unmark(notebook)
             session.known_names.saw_prompt(prompt)
             notes = [
-                kernel_note(self.executor.context, self._conversation.sent_to_model, cells, brief=self.profile.small),
+                kernel_note(self.executor.context, self._conversation.sent_to_model, cells),
                 markers.continue_after(notebook, earlier),
             ]
             self._conversation.history.add(self._build_prompt(prompt, self.executor, notes))
-            text = self._loop()
+            outdated = refreshes.figures if refreshes else ()
+            check = AnswerCheck(self.executor.context, self._conversation.history, self._subagents, outdated)
+            text = self._loop(check)
             if answers_cell:
-                markers.mark(notebook, prompt, text, earlier, frontend)
+                markers.mark(notebook, prompt, answers.as_cell(text, check.figures(text)), earlier, frontend)
+            elif refreshes and refreshes.cell:
+                markers.replace_answer(notebook, refreshes.cell, answers.as_cell(text, check.figures(text)), frontend)
+            check.report(text)
             return text
 
-    def _loop(self) -> str:
+    def _loop(self, check: AnswerCheck) -> str:
         history, executor, frontend = self._conversation.history, self.executor, self._frontend
         try:
             text = run_loop(
@@ -126,6 +144,7 @@ class TurnRunner:
                 run_calls=lambda calls: executor.run_all(calls, self._tools),
                 queued_prompts=lambda: [self._build_prompt(text, executor) for text in frontend.take_queued()],
                 max_steps=self._max_steps,
+                objection=check.objection,
             )
         except Refusal:
             raise
@@ -185,10 +204,17 @@ class TurnRunner:
         return before
 
 
-def _offered_tools(session: Session, frontend: Frontend, *, small: bool) -> dict[str, Tool]:
+def _tools_for_small_model(session: Session, caller: Caller, prompt: str) -> list[str]:
+    """Each further tool is one more way for it to go wrong, so a question about data gets only the one for code."""
+    is_data = caller.frontend.on_main(lambda: is_about_data(prompt, session.shell))
+    return [*(() if is_data else FILE_TOOLS), RUN_CODE.spec.name, *custom.declared]
+
+
+def _offered_tools(session: Session, frontend: Frontend, default: list[str]) -> dict[str, Tool]:
     """The built-in tools, the user's own and those of their MCP servers, narrowed by the `tools` setting."""
-    tools = built_in_tools() | {"delegate": DELEGATE} | custom.declared
-    names = session.settings.tools or ([*FOR_SMALL_MODELS, *custom.declared] if small else [])
+    names = session.settings.tools or default
+    for_small_model = {RUN_CODE.spec.name: RUN_CODE} if RUN_CODE.spec.name in names else {}
+    tools = built_in_tools() | {"delegate": DELEGATE} | for_small_model | custom.declared
     if not names or not tools.keys() >= set(names):
         served = session.mcp.tools(session.settings.mcp_servers, frontend)
         tools |= {name: tool for name, tool in served.items() if name not in tools}

@@ -67,7 +67,6 @@ class Transcript:
 def kernel_in(folder: Path) -> Iterator[BlockingKernelClient]:
     settings = {
         "IPY_AGENT_DOWNLOAD": os.environ.get("IPY_AGENT_DOWNLOAD", "yes"),
-        "IPY_AGENT_TOOLS": "read_file,insert_cell,edit_cell",
         "IPY_AGENT_WORKSPACE": str(folder),
         "PIP_NO_INDEX": "1",  # the model's code runs unasked, and must not install anything
     }

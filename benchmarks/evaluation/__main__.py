@@ -184,6 +184,8 @@ def attempt(
         answer=answer,
         error=error,
         replay=replay,
+        figures=0 if error else trace.figures,
+        sourced=0 if error else trace.sourced,
         steps=trace.steps,
         usage=trace.usage,
         seconds=round(seconds, 1),

@@ -12,8 +12,10 @@ from unittest import mock
 from pydantic import BaseModel
 
 from ipy_agent import AgentError, current, providers
+from ipy_agent.answer_check import given_beforehand, seen_by_model
 from ipy_agent.core.errors import ContextOverflow
 from ipy_agent.core.events import Answer, Event, Frontend, Notice, Question
+from ipy_agent.core.figures import figures_in
 from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult, Usage
 from ipy_agent.core.model import Model, Request, ToolSpec
@@ -21,8 +23,7 @@ from ipy_agent.core.text import clip
 from ipy_agent.kernel.execute import Execution
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.detached import DetachedNotebook
-from ipy_agent.safety.redaction import RESULT_LIMIT
-from ipy_agent.turn import SMALL_RESULT_LIMIT
+from ipy_agent.safety.redaction import RESULT_LIMIT, SMALL_RESULT_LIMIT
 
 # The trace
 
@@ -32,6 +33,8 @@ class Trace(BaseModel):
 
     transcript: list[str] = []
     answer: str = ""
+    figures: int = 0  # in the answer
+    sourced: int = 0  # those of them that the prompt or a result gives
     steps: int = 0
     usage: Usage = Usage()
     cells: list[Cell] = []
@@ -91,7 +94,9 @@ class _TracedModel:
             raise
         else:
             trace.transcript.append(_as_text(reply))
-            trace.answer = reply.text
+            trace.answer, figures = reply.text, figures_in(reply.text)
+            sourced = given_beforehand(figures, request.messages) | seen_by_model(figures, [request.messages])
+            trace.figures, trace.sourced = len(figures), len(sourced)
             trace.steps += 1
             trace.usage += reply.usage
             return reply

@@ -39,6 +39,8 @@ class Result(BaseModel):
     answer: str
     error: str
     replay: Replay
+    figures: int = 0  # in the answer
+    sourced: int = 0  # those of them that have a source
     steps: int
     usage: Usage
     seconds: float
@@ -103,7 +105,7 @@ def table(solvers: Mapping[Solver, Sequence[Result]]) -> str:
 
 
 def _share(hits: Sequence[bool]) -> str:
-    return f"{sum(hits)} of {len(hits)} ({mean(hits):.0%})"
+    return f"{sum(hits)} of {len(hits)} ({mean(hits):.0%})" if hits else "0 of 0"
 
 
 def _usage(results: Sequence[Result]) -> Usage:
@@ -116,6 +118,8 @@ _FIGURES: dict[str, Callable[[Sequence[Result]], str]] = {
     "Stopped with no answer": lambda rs: _share([bool(r.error) for r in rs]),
     "Runs again": lambda rs: _share([r.replay == "same" for r in rs]),
     "Right, and runs again": lambda rs: _share([r.right and r.replay == "same" for r in rs]),
+    "Of the answered, runs again": lambda rs: _share([r.replay == "same" for r in rs if not r.error]),
+    "Figures with a source": lambda rs: _share([n < r.sourced for r in rs for n in range(r.figures)]),
     "Steps, mean": lambda rs: f"{mean(r.steps for r in rs):.1f}",
     "Input tokens, mean": lambda rs: f"{_usage(rs).input_tokens / len(rs):,.0f}",
     "  of those, cached": lambda rs: f"{_usage(rs).cache_read_tokens / len(rs):,.0f}",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import ToolCall, ToolResult, Usage
 
 Effect = Literal["read", "edit", "add_cell", "delete", "command", "code"]
@@ -176,6 +177,13 @@ class ToolFinished:
 
 
 @dataclass(frozen=True)
+class AnswerChecked:
+    """The sources of the figures in the closing answer, which has just been shown."""
+
+    figures: tuple[CheckedFigure, ...]
+
+
+@dataclass(frozen=True)
 class AnswerMoved:
     """The closing answer is now a cell of its own, and need not show twice."""
 
@@ -245,6 +253,7 @@ Event = (
     | ToolStarted
     | ToolOutput
     | ToolFinished
+    | AnswerChecked
     | AnswerMoved
     | Checklist
     | TurnChanged

@@ -6,7 +6,7 @@ Signs are ignored, since an answer says "fell by 12%" where the output has -0.12
 import bisect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from html import escape, unescape
 from typing import Literal
@@ -15,6 +15,7 @@ Range = tuple[float, float]
 
 MAX_FIGURES = 500  # in one answer. Later ones are not looked at.
 SMALL_COUNT = 20  # A whole number up to this, with no unit, is taken for a count that the model could make by eye.
+ROUND = 2  # significant digits. A figure with no more is often a setting, and is in most outputs by chance.
 _MAX_ROUNDING = 0.05  # how far a round figure such as 2,000 may lie from its source, as a share. Twice it if hedged.
 _SLACK = 1e-9  # for binary fractions
 
@@ -26,13 +27,18 @@ _SCALES_IN_WORDS = {
     r"trillions?": 1e12,
 }
 _PERCENT = r"%|percent(?:age points?)?|per cent|prozent|pp"
-# A unit with a metric prefix, whose source may be in the plain unit, or the reverse.
-_METRIC = r"[kMGm]?(?:g|m|s|W|Wh|B|L|l)|tonnes?|kilo\w+|seconds?"
+# Units with a prefix, whose source may be in the plain unit, or the reverse, and what that may differ by.
+_UNITS = {
+    r"[kMGm]?(?:g|m|s|W|Wh|L|l)|tonnes?|kilo\w+|seconds?": (1e3, 1e-3),
+    r"[kKMGT]i?B": tuple(base**power for base in (1000.0, 1024.0) for power in range(1, 5)),
+}
 
 # labextension/static/figures.js reads outputs in the same way, and a test holds the two together.
 _DIGITS = r"\d{1,40}(?:[.,'’\u00a0\u202f]\d{1,40}){0,200}"
-_IN_OUTPUT = re.compile(rf"(?<![A-Za-z\d])({_DIGITS})(?:[eE]([+-]?\d{{1,3}})|(k|K|M|B|bn|T)(?![A-Za-z]))?", re.ASCII)
-_ENGLISH = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d+)?|\d+(?:\.\d+)?")
+_IN_OUTPUT = re.compile(
+    rf"(?<![A-Za-z\d])({_DIGITS}|(?<!\.)\.\d{{1,40}})(?:[eE]([+-]?\d{{1,3}})|(k|K|M|B|bn|T)(?![A-Za-z]))?", re.ASCII
+)
+_ENGLISH = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d+)?|\d+|\d*\.\d+")
 _CONTINENTAL = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}|\d+,\d+")
 _GROUPING = re.compile(r"['’\u00a0\u202f ]")
 
@@ -51,8 +57,9 @@ _NO_FIGURES = re.compile(
             r"^[ \t>#]*\d{1,3}[.)][ \t]",  # the number of an item in a list
             r"\b\d{4}-\d\d(?:-\d\d)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d\d?\.\d\d?\.\d{1,4}\b|\b\d\d?:\d\d(?::\d\d)?\b",
             rf"\b{_MONTH} \d\d?(?:[–-]\d\d?)?\b(?![.,]\d|\s?%)|(?<![\d.,])\b\d\d?(?:[–-]\d\d?)?\.? {_MONTH}",
-            r"\b(?:19|20)\d\d[–/-]\d\d\b|\b(?:week|day|hour|step|cell|line|row|page|table|figure|no\.) \d{1,3}\b(?![.,]\d|\s?%)",
-            r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|statsmodels|\w*learn|\w*torch) \d+\.\d+",
+            r"\b(?:19|20)\d\d[–/-]\d\d\b",
+            r"\b(?:week|day|hour|step|cell|line|row|page|table|figure|no\.) \d{1,3}\b(?![.,]\d|\s?%)",
+            r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|statsmodels|\w*learn|\w*torch) \d+(?:\.\d+)+",
             r"(?<=[^\W\d])[-_]\d[\d.]*(?!\d|\s?%)",  # as in ResNet-50
             r"\b(?:p|p-values?|alpha|α)\W{0,3}\s*(?:[<>≤≥]|\\[lg]eq?|below|above|under)\s*0?[.,]0*[15]\b",
             r"(?<![\d.,])(?:80|9[059])\s?\\?%[\s-]*(?:\w+ )?(?:CI|IC|KI|confid|konfid|credible|interval|prediction)",
@@ -66,6 +73,9 @@ _HEDGE = re.compile(
     r"near|close to|rund|etwa|knapp|über|environ|près de|plus de|unos|unas|casi|más de))\s*[−+-]?[$€£]?\s*\Z",
     re.IGNORECASE,
 )
+_SUGGESTION = re.compile(r"\b(?:try|next step|consider|suggest|recommend)(?:(?![.!?]\s).)*\Z", re.IGNORECASE)
+_TO = re.compile(r"\s?(?:[–-]|to|and)\s?[$€£]?")
+_PLAIN_DIGITS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻−", "0123456789--")
 _TAG_OR_TEXT = re.compile(
     r'<pre\b.*?</pre>|<a\b.*?</a>|<span class="mathjax_process.*?</span>|<[^>]*>|(?P<text>[^<]+)', re.DOTALL
 )
@@ -104,17 +114,19 @@ class Numbers:
         return next((each for each in figure.ranges if self.has(*each)), None)
 
 
-def numbers_in(output: str) -> set[float]:
-    """Every way to read each number: "120,340" may be one number, two, or a decimal."""
+def numbers_in(output: str, typed: Set[float] = frozenset()) -> set[float]:
+    """Every way to read each number: "120,340" may be one number, two, or a decimal. `typed` ones are left out."""
     found = set()
     for digits, power, scale in set(_IN_OUTPUT.findall(output)):
-        whole = [value for value, _ in _readings(digits)]
-        pieces = [float(piece) for piece in digits.split(",") if "," in digits and _ENGLISH.fullmatch(piece)]
-        for value in whole + pieces:
-            found.add(float(f"{value:.20f}e{power}") if power else value)
-            if scale:
-                found.add(value * _SCALES[scale])
-    return found
+        values = [value for value, _ in _readings(digits)]
+        if not (power or typed.isdisjoint(values)):
+            continue
+        if "," in digits:
+            values += [float(piece) for piece in digits.split(",") if _ENGLISH.fullmatch(piece)]
+        if power:
+            values = [float(f"{value:.20f}e{power}") for value in values]
+        found.update(values, (value * _SCALES[scale] for value in values if scale))
+    return found - typed
 
 
 def figures_in(answer: str) -> list[Figure]:
@@ -125,46 +137,48 @@ def figures_in(answer: str) -> list[Figure]:
     for match in _IN_ANSWER.finditer(prose):
         if len(found) == MAX_FIGURES:
             break
-        if figure := _figure(match, prose[max(match.start() - 30, 0) : match.start()], prose[match.end() :][:30]):
+        if figure := _figure(match):
             found.setdefault(figure.text, figure)
     return list(found.values())
 
 
-def _figure(match: re.Match[str], before: str, after: str) -> Figure | None:
-    digits, percent, scale = match["digits"], match["percent"], (match["scale"] or "").strip()
-    power = match["power"] or match["power2"] or match["power3"] or ""
-    metric = re.match(rf"\s?(?:{_METRIC})\b(?!/)", after)
-    has_unit = bool(percent or scale or power or metric or re.search(r"[$€£¥]\s?\Z", before))
-    if re.match(r"[^\W\d]", after) and not (metric or re.match(r"x\b", after)):
-        return None  # an ordinal, or a name such as 3D
-    if digits.isdecimal() and not has_unit:
-        is_a_name = bool(re.match(r"-[^\W\d]", after))  # as in "30-day window"
-        if is_a_name or int(digits) <= SMALL_COUNT or 1900 <= int(digits) <= 2100:
-            return None
-    readings = _readings(f"0{digits}" if digits[0] == "." else digits)
+def _figure(match: re.Match[str]) -> Figure | None:
+    """None for a number that is no result."""
+    digits, prose = match["digits"], match.string
+    before, after = prose[max(match.start() - 120, 0) : match.start()], prose[match.end() : match.end() + 30]
+    readings, factors = _readings(digits), _factors(match)
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits):  # In German this is thousands.
         readings.append((float(digits.replace(".", "")), 0))
-    if not readings or (percent and readings[0][0] in (0, 100)):
+    if not readings or (match["percent"] and readings[0][0] in (0, 100)):
         return None
-
-    factor = float("1e" + (power.translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻−", "0123456789--")) or "0"))
-    factors = [factor]
-    if percent:
-        factors.append(factor / 100)
-    elif scale:  # A table may be in millions already.
-        factors.insert(0, factor * _scale_of(scale))
-    elif metric:
-        factors += [factor * 1000, factor / 1000]
-    is_hedged = bool(_HEDGE.search(before))
-    ranges = [
-        (low * each, high * each)
-        for value, decimals in readings
-        for low, high in [_rounds_from(value, decimals, is_hedged=is_hedged)]
-        for each in factors
-    ]
+    value, decimals = readings[0]
     significant = re.sub(r"\D", "", digits).lstrip("0")
-    count = len(significant if readings[0][1] else significant.rstrip("0"))
-    return Figure(match[0], tuple(each for each in ranges if math.isfinite(each[1])), count)
+    precision = len(significant if decimals else significant.rstrip("0"))
+    if factors == [1] and not re.search(r"[$€£¥]\s?\Z", before):
+        is_a_name = re.match(r"-?[^\W\dx]" if digits.isdecimal() else r"[^\W\dx]", after)  # 95th, 3D, 30-day
+        is_count_or_year = digits.isdecimal() and (value <= SMALL_COUNT or 1900 <= value <= 2100)
+        if is_a_name or is_count_or_year or (precision <= ROUND and _SUGGESTION.search(before)):
+            return None
+    if (dash := _TO.match(prose, match.end())) and (upper := _IN_ANSWER.match(prose, dash.end())):
+        factors += _factors(upper)  # as in 148–170k
+    is_hedged = bool(_HEDGE.search(before[-30:]))
+    spans = [_rounds_from(*reading, is_hedged=is_hedged) for reading in readings]
+    ranges = [(low * factor, high * factor) for low, high in spans for factor in dict.fromkeys(factors)]
+    return Figure(match[0], tuple(each for each in ranges if math.isfinite(each[1])), precision)
+
+
+def _factors(match: re.Match[str]) -> list[float]:
+    """What the written number may have to be multiplied by, to give its source."""
+    power = (match["power"] or match["power2"] or match["power3"] or "0").translate(_PLAIN_DIGITS)
+    factor = float(f"1e{power}")
+    if match["percent"]:
+        return [factor, factor / 100]
+    if match["scale"]:  # The table may be in millions already.
+        return [factor * _scale_of(match["scale"].strip()), factor]
+    after = match.string[match.end() : match.end() + 30]
+    unit = next((unit for unit in _UNITS if re.match(rf"\s?(?:{unit})\b", after)), None)
+    is_a_decade = re.match(r"\d{1,3}0s", match[0] + after[:1])
+    return [factor * each for each in (1, *(_UNITS[unit] if unit and not is_a_decade else ()))]
 
 
 def _readings(digits: str) -> list[tuple[float, int]]:

@@ -82,7 +82,6 @@ class ToolResult:
     status: Status = "ok"
     images: tuple[Image, ...] = ()
     cell_id: str = ""  # the cell that the call ran
-    paging_hint: str = ""  # the part of `text` that says how to read the rest of a file
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,13 @@ def error_name(outputs: Iterable[Mapping[str, Any]]) -> str:
     return next((str(output.get("ename", "Error")) for output in outputs if output["output_type"] == "error"), "")
 
 
+def error_line(outputs: Iterable[Mapping[str, Any]]) -> int:
+    """The line at which a cell that was just run stopped, or 0 if its error does not say."""
+    frames = "".join(output.get("frames", "") for output in outputs)
+    lines = re.findall(r'^  File ".*", line (\d+), in <(?:module|cell line)', frames, re.MULTILINE)
+    return min(map(int, lines), default=0)
+
+
 def without_values(outputs: Iterable[Mapping[str, Any]]) -> str:
     """The outputs for `share = "schema"`: only their kinds, and where an error arose."""
     parts: list[str] = []

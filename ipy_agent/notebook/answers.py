@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ipy_agent.core import magic_syntax
 from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, numbers_in, written_as
 from ipy_agent.core.text import some
-from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.base import OUR_KEY, Cell
+from ipy_agent.notebook.markdown import inert
 
 VERSION = 1  # of `figures` in an answer's metadata
 MAX_OUTPUT = 200_000  # characters at each end of a cell's outputs, in which figures are looked for
@@ -26,6 +28,11 @@ _OBJECT = re.compile(r"<[^\n]*>")  # as in <Figure size 640x480 with 1 Axes>
 
 def is_answer(cell: Cell) -> bool:
     return cell.cell_type == "markdown" and bool(cell.agent_metadata.get("answer"))
+
+
+def may_be_a_source(cell: Cell) -> bool:
+    """A prompt's output is the agent's log, which repeats its answers."""
+    return cell.cell_type == "code" and not magic_syntax.is_ours(cell.source)
 
 
 def answer_text(cell: Cell) -> str:
@@ -43,14 +50,14 @@ def unchecked_words(figures: Iterable[CheckedFigure]) -> str:
     return f"no output gives {some(texts, _MAX_NAMED)}." if texts else ""
 
 
-def with_unchecked_mark(answer: str, figures: Iterable[CheckedFigure]) -> str:
-    """The mark is in the text, so that it also shows where the notebook is only read."""
-    words = unchecked_words(figures)
-    return f"{answer}\n\n> ⚠ **Unchecked:** {words}" if words else answer
-
-
-def as_metadata(figures: Sequence[CheckedFigure]) -> dict[str, Any]:
-    return {"version": VERSION, "items": [{k: v for k, v in vars(figure).items() if v} for figure in figures]}
+def as_cell(answer: str, figures: Sequence[CheckedFigure]) -> Cell:
+    """Unchecked figures are named in the text, so that this also shows where the notebook is only read."""
+    source = inert(answer.strip().replace("\r\n", "\n"))
+    if words := unchecked_words(figures):
+        source += f"\n\n> ⚠ **Unchecked:** {words}"
+    items = [{name: value for name, value in vars(figure).items() if value} for figure in figures]
+    ours = {"figures": {"version": VERSION, "items": items}} if items else {}
+    return Cell("", "markdown", source, metadata={OUR_KEY: ours})
 
 
 def figures_of(answer: Cell, cells: Sequence[Cell] = ()) -> list[CheckedFigure]:

@@ -70,7 +70,7 @@ class Cell:
 
     @property
     def agent_metadata(self) -> dict[str, Any]:
-        """AGENTS_MARK, the `id` that the cell was made with, its `prompt` cell's id, and the digest of an `answer`."""
+        """AGENTS_MARK, the `id` it was made with, its `prompt`'s id, and an `answer`'s digest and `figures`."""
         found = self.metadata.get(OUR_KEY)
         return found if isinstance(found, dict) else {}
 
@@ -190,9 +190,13 @@ class KernelNotebook(Notebook):
     def continue_after(self, cell_ids: Sequence[str]) -> None:
         """Put new cells below the last of these."""
 
-    def insert_answer(self, source: str, digest: str) -> bool:
+    def insert_answer(self, source: str, metadata: Mapping[str, Any]) -> bool:
         """Add the closing answer as a Markdown cell. False if there is no place for one."""
         return False
+
+    def replace_answer(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
+        """For a notebook that has `live_cells`. Refuses if the old answer has been edited meanwhile."""
+        raise NotImplementedError
 
     def mark_answered(self, marked_source: str, old_answers: Sequence[Cell]) -> None:
         """Delete the prompt's earlier answers, and give its cell this source. Undo takes both back."""

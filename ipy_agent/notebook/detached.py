@@ -2,10 +2,11 @@
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.fileio import write_atomically
@@ -123,7 +124,7 @@ class PayloadNotebook(DetachedNotebook):
         if cell_id == self.prompt_id and after != before:
             self._send(after, replace=True)
 
-    def insert_answer(self, source: str, digest: str) -> bool:
+    def insert_answer(self, source: str, metadata: Mapping[str, Any]) -> bool:
         self._answer = source
         return False  # Its cell arrives unrun, so the answer also stays under the prompt.
 

@@ -5,7 +5,7 @@ A front end supplies the `Requests` that reach its editor, and the way in which 
 
 import secrets
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -72,9 +72,15 @@ class OpenNotebook(Notebook):
             for cell in self._page.request("read", path=self._path, outputs=wanted)
         ]
 
-    def insert(self, source: str, cell_type: str, after: str | None, answer_digest: str = "") -> str:
+    def insert(self, source: str, cell_type: str, after: str | None) -> str:
+        return self._insert(source, cell_type, after, {})
+
+    def _insert(
+        self, source: str, cell_type: str, after: str | None, more: Mapping[str, Any], *, is_marker: bool = False
+    ) -> str:
+        """`more` is added to our metadata."""
         cell_id = secrets.token_hex(4)
-        origin = {"id": cell_id, "prompt": self.prompt_id, "answer": answer_digest}
+        origin = {"id": cell_id, "prompt": self.prompt_id, **more}
         metadata: dict[str, Any] = {OUR_KEY: AGENTS_MARK | {name: value for name, value in origin.items() if value}}
         if cell_type == "code":
             metadata["trusted"] = True
@@ -83,7 +89,7 @@ class OpenNotebook(Notebook):
         else:
             above = list(reversed(self._anchors[-_MAX_ANCHORS:])) or AT_THE_END
         cell = {"cell_type": cell_type, "source": source, "metadata": metadata}
-        self._change(CellState(self._path, cell_id, cell, above, is_marker=bool(answer_digest)), None)
+        self._change(CellState(self._path, cell_id, cell, above, is_marker=is_marker), None)
         if after is None or self._anchors[-1:] == [after]:
             self._anchors.append(cell_id)
         return cell_id
@@ -129,11 +135,11 @@ class LiveNotebook(OpenNotebook, KernelNotebook):
     def _find_files(self, hello: Json) -> None:
         """Set `own_files` and `other_files`."""
 
-    def insert(self, source: str, cell_type: str, after: str | None, answer_digest: str = "") -> str:
+    def insert(self, source: str, cell_type: str, after: str | None) -> str:
         # In the chat the selection may be an accident, and a cell above what it needs would break Run All.
         if not (after or self.prompt_id) and cell_type == "code":
             self._anchors += last_needed(self.cells(), self._anchors, source)
-        return super().insert(source, cell_type, after, answer_digest)
+        return super().insert(source, cell_type, after)
 
     def notebook_at(self, file: Path) -> Notebook:
         self._find_files(self._page.request("hello"))  # The user may have opened or renamed a notebook meanwhile.
@@ -156,9 +162,13 @@ class LiveNotebook(OpenNotebook, KernelNotebook):
     def continue_after(self, cell_ids: Sequence[str]) -> None:
         self._anchors += cell_ids
 
-    def insert_answer(self, source: str, digest: str) -> bool:
-        self.insert(source, "markdown", None, answer_digest=digest)
+    def insert_answer(self, source: str, metadata: Mapping[str, Any]) -> bool:
+        self._insert(source, "markdown", None, metadata, is_marker=True)
         return True
+
+    def replace_answer(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
+        self._insert(source, "markdown", old.id, metadata)
+        self.delete(old)
 
     def mark_answered(self, marked_source: str, old_answers: Sequence[Cell]) -> None:
         for cell in old_answers:

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from contextlib import suppress
+from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import AnswerMoved, Frontend, Notice
+from ipy_agent.notebook.answers import without_date_mark
 from ipy_agent.notebook.base import Cell, FrontendInfo, KernelNotebook
-from ipy_agent.notebook.markdown import inert
 
 # A cell that holds one prompt and nothing else but comments. Group 1 ends with the magic; group 2 is its line's rest.
 _ONLY_A_PROMPT = re.compile(rf"({magic_syntax.ABOVE}(?:%%agent|%agent(?=[^\n]*(?:\n\s*#[^\n]*)*\s*\Z)))(?!\S)([^\n]*)")
@@ -63,17 +64,30 @@ def continue_after(notebook: KernelNotebook, earlier: list[Cell]) -> str:
     )
 
 
-def mark(notebook: KernelNotebook, prompt: str, answer: str, earlier: list[Cell], frontend: Frontend) -> None:
+def mark(notebook: KernelNotebook, prompt: str, answer: Cell, earlier: list[Cell], frontend: Frontend) -> None:
     """The answer becomes a cell first: with only the marker, the next Run All would clear the answer for good."""
     try:
-        if answer.strip():
-            source = inert(answer.strip().replace("\r\n", "\n"))
-            if notebook.insert_answer(source, digest(source)):
-                frontend.show(AnswerMoved())
+        if answer.source and notebook.insert_answer(answer.source, _answer_metadata(answer)):
+            frontend.show(AnswerMoved())
         marked = _with_marker(notebook.prompt_source, f" --answered {digest(prompt)}")
         notebook.mark_answered(marked, list(filter(_is_unedited_answer, earlier)))
     except ToolError:
         frontend.show(Notice("This cell could not be marked as answered, so running it will ask again.", "warning"))
+
+
+def replace_answer(notebook: KernelNotebook, old: Cell, new: Cell, frontend: Frontend) -> None:
+    """The new answer takes the old one's place, and belongs to the same prompt."""
+    try:
+        if new.source:
+            metadata = _answer_metadata(new) | {"prompt": old.agent_metadata.get("prompt", "")}
+            notebook.replace_answer(old, new.source, metadata)
+            frontend.show(AnswerMoved())
+    except ToolError as error:
+        frontend.show(Notice(f"The old answer was left in the notebook. {error}", "warning"))
+
+
+def _answer_metadata(answer: Cell) -> dict[str, Any]:
+    return {"answer": digest(answer.source)} | answer.agent_metadata
 
 
 def unmark(notebook: KernelNotebook) -> None:
@@ -129,4 +143,4 @@ def _with_marker(source: str, marker: str) -> str:
 
 
 def _is_unedited_answer(cell: Cell) -> bool:
-    return cell.agent_metadata.get("answer") == digest(cell.source)
+    return cell.agent_metadata.get("answer") == digest(without_date_mark(cell.source))

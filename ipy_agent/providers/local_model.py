@@ -2,16 +2,14 @@
 
 import os
 import secrets
-from dataclasses import replace
 
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.events import Frontend, Notice, Waiting
-from ipy_agent.core.messages import Prompt, Reply
+from ipy_agent.core.messages import Reply
 from ipy_agent.core.model import Profile, Request
 from ipy_agent.providers import local_steps
 from ipy_agent.providers.local_download import DEFAULT_REPOSITORY, model_file
 from ipy_agent.providers.local_process import Child, Progress
-from ipy_agent.providers.local_steering import has_python, invented_number, replies_this_turn
 from ipy_agent.providers.openai_chat import ChatCompletions
 from ipy_agent.providers.registry import ApiKey, Endpoint, local_is_installed
 
@@ -42,10 +40,12 @@ class LocalModel:
     def reply(self, request: Request, frontend: Frontend) -> Reply:
         chat = self._running_chat(frontend)
         try:
-            if request.tools:
-                return _checked_step(chat, request, frontend)
-            chat.options["response_format"] = {"type": "text"}
-            return chat.reply(local_steps.as_chat(request), frontend)
+            if not request.tools:
+                chat.options["response_format"] = {"type": "text"}
+                return chat.reply(local_steps.as_chat(request), frontend)
+            schema = {"name": "step", "schema": local_steps.step_schema(request)}
+            chat.options["response_format"] = {"type": "json_schema", "json_schema": schema}
+            return local_steps.as_reply(chat.reply(local_steps.as_chat(request), local_steps.StepDisplay(frontend)))
         except AgentError:
             if self._server and not self._server.is_running:
                 raise AgentError(
@@ -74,32 +74,6 @@ class LocalModel:
         self._chat = chat
         frontend.show(Waiting())
         return chat
-
-
-def _checked_step(chat: ChatCompletions, request: Request, frontend: Frontend) -> Reply:
-    """The model's next step, with its numbers checked: when its code fails, a small model often invents the result.
-
-    The first answer in a turn with an invented number is sent back, and the model must compute. After that the user is
-    warned. A turn that used no tool is plain conversation, and is not checked.
-    """
-
-    def step(sent: Request, *, may_answer: bool) -> Reply:
-        # The schema follows `request`, not `sent`, in which our objection would count as a new prompt from the user.
-        schema = {"name": "step", "schema": local_steps.step_schema(request, may_answer=may_answer)}
-        chat.options["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return local_steps.as_reply(chat.reply(local_steps.as_chat(sent), local_steps.StepDisplay(frontend)))
-
-    reply, earlier = step(request, may_answer=True), replies_this_turn(request.messages)
-    if not earlier or reply.stop != "done" or not (number := invented_number(reply.text, request.messages)):
-        return reply
-    if not has_python(request) or any((made.native or {}).get("second_try") for made in earlier):
-        frontend.show(Notice(f"No tool gave the figure {number}, so the model may have made it up.", "warning"))
-        return reply
-    frontend.show(Notice(f"No tool gave the figure {number}, so the model is asked to compute it.", "warning"))
-    frontend.show(Waiting())
-    objection = Prompt(f"Error:\nNo result shows {number}. Compute the answer with code, and print it.")
-    second = step(replace(request, messages=[*request.messages, reply, objection]), may_answer=False)
-    return replace(second, usage=reply.usage + second.usage, native={**(second.native or {}), "second_try": True})
 
 
 def start_server(source: str, frontend: Frontend) -> tuple[Child, dict[str, str]]:

@@ -14,7 +14,6 @@ import jiter
 from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
-from ipy_agent.providers.local_steering import PYTHON_TOOLS, must_load_table, offered_tools, with_previews_explained
 from ipy_agent.providers.tool_json import Json, with_references_inlined
 
 MAX_THOUGHT_CHARACTERS = 300
@@ -33,11 +32,6 @@ Actions:
 {actions}"""
 # The model otherwise takes a tool that runs Python for the way to run a Python file, and passes it a file name.
 ABOUT_SCRIPTS = "Save a script with write_file and run it with run_command. {tool} takes code, never a file name."
-# The usual descriptions of these tools mention optional arguments, which a step does not offer.
-SHORT_DESCRIPTIONS = {
-    "insert_cell": "Run Python code in a new notebook cell, and see what it prints.",
-    "edit_cell": "Replace all the code of a cell that failed, and run it again.",
-}
 
 
 def as_chat(request: Request) -> Request:
@@ -47,29 +41,22 @@ def as_chat(request: Request) -> Request:
         actions = "\n".join(map(_one_line, (*request.tools, FINAL_ANSWER)))
         system = f"{system}\n{INSTRUCTIONS.format(actions=actions)}".strip()
         names = {tool.name for tool in request.tools}
-        if {"write_file", "run_command"} <= names and (python := names & {"insert_cell", "run_python"}):
+        if {"write_file", "run_command"} <= names and (python := names & {"insert_cell", "run_code", "run_python"}):
             system += f"\n{ABOUT_SCRIPTS.format(tool=max(python))}"
     messages: list[Message] = []
-    for message in with_previews_explained(request.messages):
+    for message in request.messages:
         if isinstance(message, Reply):
             messages.append(Reply(_as_model_text(message, as_step=bool(request.tools))))
         elif messages and isinstance(previous := messages[-1], Prompt):
-            messages[-1] = Prompt(
-                f"{previous.text}\n\n{_as_user_text(message)}"
-            )  # Chat templates want roles to alternate.
+            # Chat templates want roles to alternate.
+            messages[-1] = Prompt(f"{previous.text}\n\n{_as_user_text(message)}")
         else:
             messages.append(Prompt(_as_user_text(message)))
     return Request(system, (), messages)
 
 
-def step_schema(request: Request, *, may_answer: bool = True) -> Json:
-    """The JSON schema of the next step. If the model may not answer, it must run Python."""
-    offered = offered_tools(request)
-    if not may_answer:
-        offered = [tool for tool in offered if tool.name in PYTHON_TOOLS] or offered
-    if (may_answer and not must_load_table(request)) or not offered:
-        offered.append(FINAL_ANSWER)
-    return {"anyOf": [_action_schema(tool) for tool in offered]}
+def step_schema(request: Request) -> Json:
+    return {"anyOf": [_action_schema(tool) for tool in (*request.tools, FINAL_ANSWER)]}
 
 
 def _parse_partial(text: str) -> Json:
@@ -106,15 +93,13 @@ def _is_valid_json(text: str) -> bool:
 
 def _one_line(tool: ToolSpec) -> str:
     first_sentence = re.split(r"(?<=[.!?]) (?=[A-Z`])", " ".join(tool.description.split()))[0]
-    return (
-        f"- {tool.name}({', '.join(map(_key, _arguments(tool)))}): {SHORT_DESCRIPTIONS.get(tool.name, first_sentence)}"
-    )
+    return f"- {tool.name}({', '.join(map(_key, _arguments(tool)))}): {first_sentence}"
 
 
 def _arguments(tool: ToolSpec) -> Json:
-    """The required arguments. A tool with none keeps its first, so `list_files` can name a folder."""
+    """The required arguments, and any cell's source. A tool with none keeps its first, as `list_files` its folder."""
     properties = tool.schema.get("properties", {})
-    names = tool.schema.get("required") or list(properties)[:1]
+    names = [*(tool.schema.get("required") or list(properties)[:1]), *({"source"} & properties.keys())]
     return {name: properties[name] for name in names}
 
 

@@ -18,6 +18,7 @@ from ipy_agent.kernel.shell import Shell
 from ipy_agent.safety.secrets import Secrets
 
 RESULT_LIMIT = 30_000  # characters of one result that the model gets
+SMALL_RESULT_LIMIT = 2_000  # likewise, for a small model
 WITHHELD = "[Only the user can see this result: it may hold data values, which are not shared.]"
 _KEPT_LONG_RESULTS = 20
 _MAX_LIVE_OUTPUT = 100_000  # characters of one piece of running output. Views show far fewer.

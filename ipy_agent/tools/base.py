@@ -29,6 +29,15 @@ from ipy_agent.undo.recorder import Recorder
 
 
 @dataclass(frozen=True)
+class CellOutcome:
+    """How the agent's latest run of a cell ended."""
+
+    source: str
+    error: str = ""  # its name
+    line: int = 0  # where the cell stopped, or 0 if that is not known
+
+
+@dataclass(frozen=True)
 class Context:
     """What a tool is given to work with. `Session.executor` makes one for each turn."""
 
@@ -50,6 +59,8 @@ class Context:
     seen_cells: dict[tuple[tuple[Path, ...], str], str]  # each cell's source when the model last saw all of it
     todos: list[Todo]
     last_inserted: dict[str, str] = field(default_factory=dict)  # by `path`, once the model has placed a cell itself
+    cells_run: dict[str, CellOutcome] = field(default_factory=dict)  # in this turn, by id, the latest last
+    small_model: bool = False
     pending: tuple[Action, ...] = ()  # while a call is planned for a question: those that will run before it
 
     @property
@@ -85,7 +96,6 @@ class Output:
     schema_text: str | None = None
     findings: tuple[str, ...] = ()
     cell_id: str = ""  # as in ToolResult
-    paging_hint: str = ""  # as in ToolResult
 
     @classmethod
     def plain(cls, text: str, summary: str = "") -> "Output":

@@ -4,7 +4,7 @@ import functools
 import sys
 
 from ipy_agent.tools.base import Tool, tool_from
-from ipy_agent.tools.cells import cells_to_run, delete_cell, edit_cell, insert_cell, move_cells, run_cell
+from ipy_agent.tools.cells import cells_to_run, delete_cell, edit_cell, insert_cell, move_cells, run_cell, run_code
 from ipy_agent.tools.code import inspect_variable, run_python
 from ipy_agent.tools.edit_files import delete_file, edit_file, write_file
 from ipy_agent.tools.read_cells import read_notebook
@@ -13,10 +13,9 @@ from ipy_agent.tools.shell import check_project, run_command
 from ipy_agent.tools.tasks import tasks, update_todos
 from ipy_agent.tools.verify import verify_notebook
 
-FOR_SMALL_MODELS = (
-    *("read_file", "list_files", "write_file", "edit_file", "delete_file"),
-    *("run_command", "insert_cell", "edit_cell"),
-)
+# A small model has this one way to run code: a real cell, which replaces the one before it if that failed.
+RUN_CODE = tool_from(run_code)
+FILE_TOOLS = ("read_file", "list_files", "write_file", "edit_file", "delete_file", "run_command")
 
 
 def can_work(name: str, sandbox: str) -> bool:

@@ -8,11 +8,12 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import Action, Effect, Language
 from ipy_agent.core.text import count, diff, shorten, some, tally
+from ipy_agent.kernel.analysis import names_in, parse_cell
 from ipy_agent.notebook.base import MAX_SOURCE, TOP, Cell, Notebook
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.stale import orphaned, read_too_early, stale_after
 from ipy_agent.safety.secrets import unmasked
-from ipy_agent.tools.base import Context, Output, Steps
+from ipy_agent.tools.base import Context, Output, Steps, finish
 from ipy_agent.tools.code import run_as_cell
 from ipy_agent.tools.edit_files import nearest_line
 from ipy_agent.tools.jupytext import with_pair_named
@@ -203,6 +204,50 @@ def cells_to_run(
             chosen.append(cell.id)
     names = short_ids(cells)
     return {f"cell {names[other]}": {"cell_id": other} for other in chosen}
+
+
+def run_code(context: Context, /, code: str) -> Steps:
+    """Run Python code, and get what it prints."""
+    latest = next(reversed(context.cells_run), None)
+    if failed := next((cell for cell in failed_cells(context) if cell.id == latest and cell.by_agent), None):
+        steps = edit_cell(context, failed.id, _with_groundwork(code, failed.source, context.cells_run[failed.id].line))
+    else:
+        steps = insert_cell(context, code.strip("\n"))
+    yield replace(next(steps), editable="code")
+    return finish(steps)
+
+
+def _with_groundwork(code: str, failed: str, failed_at: int) -> str:
+    """`code`, below those lines of the failed attempt that it builds on, such as loading the table.
+
+    Only the names that the attempt made afresh count. Changing an older variable again would change it twice.
+    """
+    lines, tree = failed.split("\n"), parse_cell(failed)
+    ran = dict.fromkeys((each.lineno - 1, each.end_lineno or 0) for each in (tree.body if tree else ()))
+    statements = ["\n".join(lines[start:end]) for start, end in ran if end < failed_at]
+    made = names_in("\n".join(statements))
+    own, needed, kept = made.defines - made.uses, set(names_in(code).uses), [code.strip("\n")]
+    for statement in reversed(statements):
+        if ((names := names_in(statement)).defines | names.mutates) & needed & own:
+            kept.insert(0, statement)
+            needed |= names.uses
+    return "\n".join(kept)
+
+
+def failed_cells(context: Context) -> list[Cell]:
+    """The cells that failed when this turn last ran them, and are still as they were then."""
+    failed = {cell_id: run for cell_id, run in context.cells_run.items() if run.error}
+    try:
+        cells = context.notebook.cells_around(next(iter(failed))) if failed else []
+    except ToolError:
+        return []
+    return [
+        cell
+        for cell in cells
+        if cell.id in failed
+        and cell.source == failed[cell.id].source
+        and "raises-exception" not in cell.metadata.get("tags", ())
+    ]
 
 
 def _require_code(context: Context, cell: Cell) -> None:

@@ -10,9 +10,9 @@ from ipy_agent.core.events import Action, ToolOutput
 from ipy_agent.core.text import shorten
 from ipy_agent.kernel.analysis import names_in
 from ipy_agent.kernel.execute import Execution
-from ipy_agent.kernel.outputs import error_name, read_outputs, without_values
+from ipy_agent.kernel.outputs import error_line, error_name, read_outputs, without_values
 from ipy_agent.notebook.base import MAX_SOURCE, Notebook
-from ipy_agent.tools.base import Context, Output, Steps
+from ipy_agent.tools.base import CellOutcome, Context, Output, Steps
 from ipy_agent.undo.global_state import GlobalStateRecord
 
 _MAX_CHANGES = 12
@@ -53,7 +53,10 @@ def inspect_variable(context: Context, /, name: str) -> Steps:
 
 def run_as_cell(context: Context, cell_id: str, source: str) -> Output:
     def run() -> Execution:
-        return _with_next_input(context.notebook, cell_id, context.notebook.run(cell_id, source))
+        execution = context.notebook.run(cell_id, source)
+        context.cells_run.pop(cell_id, None)
+        context.cells_run[cell_id] = CellOutcome(source, error_name(execution.outputs), error_line(execution.outputs))
+        return _with_next_input(context.notebook, cell_id, execution)
 
     names = names_in(source)
     borrowed = sorted(context.scratch.names & (names.uses - (names.deferred & names.defines)))

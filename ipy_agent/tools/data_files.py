@@ -71,7 +71,7 @@ def _stored_profile(context: Context, path: Path) -> Output | None:
     sharing = _sharing(context, path, file.tables)
     if file.format == "Parquet":
         [table] = file.tables
-        return _output(context, [describe(table, title, sharing, context.mask, _TABLE_BYTES)], table.rows)
+        return _output(context, [_described(context, table, title, sharing)], table.rows)
 
     def name_of(name: str, kind: str) -> str:
         # A sheet is often named after a value, and so is a table that code has made.
@@ -84,7 +84,7 @@ def _stored_profile(context: Context, path: Path) -> Output | None:
     parts = [f"{title}: {total}."]
     for table in file.tables:
         heading = f"{table.kind} {name_of(table.name, kind)}"
-        parts.append(describe(table, heading, sharing, context.mask, max(room, 300)))
+        parts.append(_described(context, table, heading, sharing, max(room, 300)))
     if file.others:
         parts.append(f"Not read: {some([name_of(name, kind) for name in file.others[:1000]], 50)}.")
     if file.fault:
@@ -114,10 +114,15 @@ def _text_profile(context: Context, path: Path, given: str) -> Output | None:
         table.remarks.insert(0, Remark(f"Some bytes may not be {encoding}. `encoding` can name another"))
     facts = ["JSON Lines" if suffix in _JSON_LINES else "CSV", compression and "compressed", encoding]
     title = f"{shown(path)} ({', '.join(filter(None, facts))}, {size(path.stat().st_size)})"
-    parts = [describe(table, title, _sharing(context, path, [table]), context.mask, _TABLE_BYTES)]
-    if context.values and not compression:
+    parts = [_described(context, table, title, _sharing(context, path, [table]))]
+    if context.values and not (compression or context.small_model):
         parts.append("[For raw lines, give `offset`.]")
     return _output(context, parts, table.rows)
+
+
+def _described(context: Context, table: Table, title: str, sharing: Sharing, room: int = _TABLE_BYTES) -> str:
+    """A small model gets no rows. It would take a minute to read them, and then answer from those few."""
+    return describe(table, title, sharing, context.mask, room, rows=not context.small_model)
 
 
 def _excerpt(context: Context, path: Path, given: str) -> tuple[Excerpt, str]:

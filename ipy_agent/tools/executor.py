@@ -112,7 +112,7 @@ class Executor:
                 output = replace(output, schema_text=output.schema_text or WITHHELD).headed(review.amendment)
                 output = replace(output, findings=("You edited this.", *output.findings))
             text = bounded(output.text, _MAX_RESULT)
-            result = ToolResult(call.id, text, status, output.images, output.cell_id, output.paging_hint)
+            result = ToolResult(call.id, text, status, output.images, output.cell_id)
             self._learn_secrets(batch.approvals.calls[step], result)
             if not is_shown:
                 show(None)

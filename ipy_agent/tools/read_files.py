@@ -101,7 +101,7 @@ def _read(context: Context, target: Path, first: int, limit: int | None, encodin
     empty = "[The file is empty.]" if first == 1 else f"[The file has fewer than {first:,} lines.]"
     text = "".join([*head, gap, *tail])
     summary = count(len(head) + len(tail), "line")
-    return Output(text or empty, summary, paging_hint=gap if limit else "").noting(_doubt(scan))
+    return Output(text or empty, summary).noting(_doubt(scan))
 
 
 def _fitting(

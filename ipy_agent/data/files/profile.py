@@ -48,8 +48,8 @@ class Table:
     is_regular: bool = True  # whether all rows have the same fields
 
 
-def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int) -> str:
-    """The profile in at most `room` bytes. Columns come before rows, which get what is left."""
+def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int, *, rows: bool) -> str:
+    """The profile in at most `room` bytes. Columns come before `rows`, which get what is left."""
 
     def quoted(text: str, most: int) -> str:
         return visible(json.dumps(_cut(mask(text), most), ensure_ascii=False))
@@ -65,15 +65,15 @@ def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int) 
         missing = f", {column.missing:,} missing" if column.missing else ""
         return f"{name} {kind} ({remark}){missing}" if remark else f"{name} {kind}{missing}"
 
-    secret = _secret_columns(table)
+    secret, has_rows = _secret_columns(table), rows and sharing.values and bool(table.first)
     shape = ", ".join(filter(None, [table.rows, count(table.width, "column") if table.width else ""]))
     lines = [" ".join(filter(None, [f"{title}:", shape and f"{shape}.", table.sampled]))]
     lines += _fitting([f"{worded(remark)}." for remark in table.remarks], room * 2 // 5)
     if table.columns:
         entries = [entry(position, column) for position, column in enumerate(table.columns[: room // 8])]
-        for_rows = room // 8 if sharing.values and table.first else 0
+        for_rows = room // 8 if has_rows else 0
         lines.append(f"Columns: {_listed(entries, table.width, room - _bytes(lines) - for_rows - 10)}")
-    if sharing.values and table.first:
+    if has_rows:
         lines += _sample(table, secret, mask, room - _bytes(lines))
     return encodable("\n".join(lines)).encode()[:room].decode(errors="ignore")
 

@@ -1,0 +1,159 @@
+"""Checking a turn before it ends: every figure in its answer has a source, and it leaves no cell that failed.
+
+Each fault goes back to the model once. What remains is named to the user.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from ipy_agent.core.errors import ToolError
+from ipy_agent.core.events import AnswerChecked, Notice
+from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
+from ipy_agent.core.text import shorten, some
+from ipy_agent.loop import History
+from ipy_agent.notebook import answers
+from ipy_agent.notebook.base import Cell
+from ipy_agent.tools.base import Context
+from ipy_agent.tools.cells import failed_cells
+
+_OBJECTION = "Your answer was not accepted."
+_MAX_NAMED = 20
+_MAX_CELLS_READ = 200  # whose outputs are searched: those that the turn ran, and then the nearest
+# A number that the code is given to work with, as in `rolling(30)`, `test_size=0.2` or `price > 500`.
+_SETTING = re.compile(r"(?:[(,]\s*\w+=|[<>]=?\s*|\.\w+\()(\[?[\d_.]+(?:, ?[\d_.]+)*)")
+
+
+class AnswerCheck:
+    """`subagents` gains the history of each subagent that the turn starts. `outdated` figures need a cell."""
+
+    def __init__(
+        self, context: Context, history: History, subagents: Sequence[History], outdated: Collection[str] = ()
+    ) -> None:
+        self._context, self._history, self._subagents, self._outdated = context, history, subagents, outdated
+        self._objected_to: set[str] = set()
+        self._latest: tuple[tuple[str, int], list[CheckedFigure]] | None = None
+
+    def objection(self, answer: str) -> str:
+        """What the model must mend before this answer stands, or "" if it stands."""
+        faults, notices = [], []
+        if "cells" not in self._objected_to and not self._was_declined() and (cells := failed_cells(self._context)):
+            self._objected_to.add("cells")
+            faults += [f"Cell {cell.id} failed, so the notebook no longer runs from the top." for cell in cells]
+            faults.append("Mend it or remove it. If it must stay, say why.")
+            notices.append("a cell has failed")
+        unchecked = [figure.text for figure in self.figures(answer) if figure.source == "none"]
+        if "figures" not in self._objected_to and unchecked:
+            self._objected_to.add("figures")
+            named = some(unchecked, _MAX_NAMED)
+            faults.append(f"No output gives {named}. Compute each with code in a cell and print it, or leave it out.")
+            notices.append(f"no output gives {named}")
+        if not faults:
+            return ""
+        self._context.frontend.show(Notice(f"The answer goes back to the model: {', and '.join(notices)}."))
+        return " ".join([_OBJECTION, *faults, "Then give your whole answer again."])
+
+    def report(self, answer: str) -> None:
+        """Show the user where the answer's figures come from, and what is still wrong."""
+        frontend, figures = self._context.frontend, self.figures(answer)
+        if figures:
+            frontend.show(AnswerChecked(tuple(figures)))
+        if words := answers.unchecked_words(figures):
+            frontend.show(Notice(f"Unchecked: {words}", "warning"))
+        for cell in failed_cells(self._context):
+            stops = " Run All will stop there." if self._context.notebook.has_order else ""
+            error = self._context.cells_run[cell.id].error
+            frontend.show(Notice(f"The cell “{shorten(cell.source, 60)}” still fails, with {error}.{stops}", "warning"))
+
+    def figures(self, answer: str) -> list[CheckedFigure]:
+        key = answer, len(self._history.messages)
+        if not self._latest or self._latest[0] != key:
+            self._latest = key, self._check(found) if (found := figures_in(answer)) else []
+        return self._latest[1]
+
+    def _check(self, figures: list[Figure]) -> list[CheckedFigure]:
+        messages, values = self._history.messages, self._context.values
+        given = given_beforehand(figures, messages) - set(self._outdated)
+        seen = seen_by_model(figures, [messages, *(each.messages for each in self._subagents)]) - set(self._outdated)
+        outputs = self._outputs(figures)
+
+        def checked(figure: Figure) -> CheckedFigure:
+            # Under `schema`, sending back only what the outputs lack would let the model guess at values.
+            may_be_unseen = values and (figure.digits > ROUND or figure.text in self._outdated)
+            if figure.text not in given and (figure.text in seen or may_be_unseen):
+                for cell_id, numbers in outputs:
+                    if found := numbers.giving(figure):
+                        return CheckedFigure(figure.text, "cell", cell_id, *found)
+            return CheckedFigure(figure.text, "other" if figure.text in given | seen else "none")
+
+        return list(map(checked, figures))
+
+    def _outputs(self, figures: list[Figure]) -> list[tuple[str, Numbers]]:
+        """The numbers that each cell shows now. The turn's own cells come first, and then those with most figures."""
+        context, cells = self._context, list[Cell]()
+        with suppress(ToolError):  # If the page has gone, the figures get no links.
+            ids = [cell.id for cell in context.notebook.live_cells() if cell.outputs]
+            end = ids.index(context.notebook.anchor) if context.notebook.anchor in ids else len(ids)
+            nearest = [*reversed(context.cells_run), *reversed(ids[:end]), *ids[end:]]
+            rank = {cell_id: n for n, cell_id in enumerate(list(dict.fromkeys(nearest))[:_MAX_CELLS_READ])}
+            cells = [cell for cell in context.notebook.cells(outputs=rank) if cell.id in rank] if ids else []
+        found = [
+            (cell.id, Numbers(numbers_in(context.mask(answers.shown_text(cell.outputs)), _typed_in(cell))))
+            for cell in sorted(cells, key=lambda cell: rank[cell.id])
+            if answers.may_be_a_source(cell)
+        ]
+        return sorted(
+            found, key=lambda each: (each[0] not in context.cells_run, -sum(bool(each[1].giving(f)) for f in figures))
+        )
+
+    def _was_declined(self) -> bool:
+        """Whether the user refused the latest call. The model must not then be told to try again."""
+        results = (message for message in reversed(self._history.messages) if isinstance(message, ToolResult))
+        return next((result.status == "declined" for result in results if result.status != "skipped"), False)
+
+
+def given_beforehand(figures: Sequence[Figure], messages: Sequence[Message]) -> set[str]:
+    """The figures that are no results: those that the user wrote, and round ones that are settings of the code."""
+    asked = Numbers(numbers_in("\n".join(message.text for message in messages if isinstance(message, Prompt))))
+    code = "\n".join(_arguments(message) for message in messages if isinstance(message, Reply))
+    settings = Numbers(numbers_in(" ".join(_SETTING.findall(code)).replace("_", "")))
+    return {each.text for each in figures if asked.giving(each) or (each.digits <= ROUND and settings.giving(each))}
+
+
+def seen_by_model(figures: Sequence[Figure], conversations: Sequence[Sequence[Message]]) -> set[str]:
+    """The figures that the model was shown. The first conversation is its own, and the rest are its subagents'."""
+    seen = set[str]()
+    for numbers in _shown_to_model(conversations):
+        seen |= {figure.text for figure in figures if numbers.giving(figure)}
+        if len(seen) == len(figures):
+            break
+    return seen
+
+
+def _shown_to_model(conversations: Sequence[Sequence[Message]]) -> Iterator[Numbers]:
+    """The numbers in notes, attachments and results, less those that the model's own calls put there.
+
+    They come in batches, from one prompt to the next and the latest first, so that a search can stop early.
+    """
+    for position, messages in enumerate(conversations):
+        starts = [n for n, message in enumerate(messages) if isinstance(message, Prompt)]
+        for start, end in reversed(list(zip(starts, [*starts[1:], len(messages)], strict=False))):
+            found, typed, reports = set[float](), set[float](), set[str]()
+            for message in messages[start:end]:
+                if isinstance(message, Reply):
+                    typed |= numbers_in(_arguments(message))
+                    reports = {call.id for call in message.calls if call.name == "delegate"}
+                elif isinstance(message, ToolResult):
+                    found |= set() if message.call_id in reports else numbers_in(message.text, typed)
+                elif not (position or message.context.startswith(_OBJECTION)):
+                    found |= numbers_in(message.context)
+            yield Numbers(found)
+
+
+def _arguments(reply: Reply) -> str:
+    return "\n".join(str(value) for call in reply.calls for value in call.arguments.values())
+
+
+def _typed_in(cell: Cell) -> set[float]:
+    return numbers_in(cell.source) if cell.by_agent else set()
