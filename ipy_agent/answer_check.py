@@ -22,7 +22,7 @@ _OBJECTION = "Your answer was not accepted."
 _MAX_NAMED = 20
 _MAX_CELLS_READ = 200  # whose outputs are searched: those that the turn ran, and then the nearest
 # A number that the code is given to work with, as in `rolling(30)`, `test_size=0.2` or `price > 500`.
-_SETTING = re.compile(r"(?:[(,]\s*\w+=|[<>]=?\s*|\.\w+\()(\[?[\d_.]+(?:, ?[\d_.]+)*)")
+_SETTING = re.compile(r"(?:[(,]\s*\w+=|:\s*(?=\[)|[<>]=?\s*|\.\w+\()(\[?[\d_.]+(?:, ?[\d_.]+)*)")
 
 
 class AnswerCheck:

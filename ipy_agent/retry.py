@@ -17,11 +17,11 @@ from ipy_agent.kernel.analysis import names_in
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.effects import effects_of
 from ipy_agent.kernel.outputs import error_name
-from ipy_agent.notebook import markers
+from ipy_agent.notebook import answers, markers
 from ipy_agent.notebook.base import Cell, KernelNotebook
 from ipy_agent.session import Caller, Session
 from ipy_agent.settings import Options
-from ipy_agent.turn import require_sendable, take_turn
+from ipy_agent.turn import OldAnswer, require_sendable, take_turn
 from ipy_agent.undo.cells import CellRecord
 from ipy_agent.undo.files.named_paths import named_in_notebook
 from ipy_agent.undo.files.record import FileRecord
@@ -58,6 +58,30 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
         notebook.rewrite(cell.id, cell.source, source)
         caller = replace(caller, info=replace(caller.info, cell_id=cell.id, source=source))
         return take_turn(session, markers.prompt_in(source), caller, answers_cell=True)
+
+
+def refresh(session: Session, arguments: str, caller: Caller) -> Turn:
+    """Give an answer again: the one whose cell is named, or else the last that is out of date.
+
+    For an answer in the chat, its button sends the figures that are out of date and the cells that gave them.
+    """
+    with session.exclusively():
+        notebook, named = session.notebook(caller), tuple(magic_syntax.CELL_MENTION.findall(arguments))
+        given = [cell for cell in notebook.live_cells() if answers.is_answer(cell) and cell.id.startswith(named or "")]
+        sources = {cell.id: {f.cell_id for f in answers.figures_of(cell) if f.cell_id} for cell in given}
+        cells = notebook.cells(outputs=set[str]().union(*sources.values())) if given else []
+        outdated = [OldAnswer(figures, cell) for cell in given if (figures := answers.out_of_date(cell, cells))]
+        if outdated and (answer := (old := outdated[-1]).cell):
+            attached = [f"@cell:{cell.id}" for cell in cells if cell.id in {answer.id, *sources[answer.id]}]
+        elif not given and named and (figures := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
+            old, attached = OldAnswer(figures.split(", ")), [f"@cell:{cell_id}" for cell_id in named]
+        else:
+            raise AgentError("No answer is out of date. For a new one, ask the question again.")
+        prompt = (
+            "Cells have run again since your answer, and no longer give its figures. Give the whole answer again, from "
+            "their outputs as they are now, and change no cell. If they now cover something else, say what."
+        )
+        return take_turn(session, " ".join([prompt, *attached]), caller, refreshes=old)
 
 
 def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:

@@ -30,6 +30,7 @@ from ipy_agent.core.text import (
 from ipy_agent.doctor import doctor
 from ipy_agent.doctor_live import try_live
 from ipy_agent.kernel.cell_history import cell_history
+from ipy_agent.kernel.outputs import error_name
 from ipy_agent.model_choice import connection_of
 from ipy_agent.notebook.base import FrontendInfo
 from ipy_agent.notebook.detached import working
@@ -38,7 +39,7 @@ from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
-from ipy_agent.retry import RERUN, retry
+from ipy_agent.retry import RERUN, refresh, retry
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.saved_choices import read_allowed, save_allowed, save_sharing
@@ -134,7 +135,8 @@ def _panel(_session: Session, _arguments: str, _caller: Caller) -> str:
 def _fix(session: Session, hint: str, caller: Caller) -> Turn:
     failure, named = cell_history.last_failure, magic_syntax.CELL_MENTION.match(hint)
     if not (failure or named):
-        raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
+        hint = f"@cell:{_last_failed_cell(session, caller)} {hint}"
+        named = magic_syntax.CELL_MENTION.match(hint)
     if caller.info.kind == "live VS Code":
         session.notebook(caller)  # Only the editor knows the id of the cell that failed.
     if cell_id := named[1] if named else failure and caller.info.is_live and failure.cell_id:
@@ -150,6 +152,15 @@ def _fix(session: Session, hint: str, caller: Caller) -> Turn:
             sent = session.conversation.sent_to_model
             sent.last_cell = min(sent.last_cell, failure.number - 1)  # Send the error, even if an earlier prompt did.
         return take_turn(session, prompt, caller)
+
+
+def _last_failed_cell(session: Session, caller: Caller) -> str:
+    """One that the agent left, or that failed before the agent was loaded."""
+    loose = [cell for cell in session.conversation.loose_cells.values() if cell.agent_metadata.get("failed")]
+    live = [cell for cell in session.notebook(caller).live_cells() if error_name(cell.outputs)]
+    if not (failed := [cell for cell in [*loose, *live] if not magic_syntax.is_ours(cell.source)]):
+        raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
+    return max(reversed(failed), key=lambda cell: cell.execution_count or 0).id
 
 
 def _undo(session: Session, turns: str, caller: Caller) -> str:
@@ -477,6 +488,7 @@ COMMANDS = {
     ),
     "redo": Command("[N]", "Bring back what /undo took.", _redo, once=True, even_if_failed=True),
     "retry": Command("[CORRECTION]", "Undo the last turn, and ask again.", retry, once=True, even_if_failed=True),
+    "refresh": Command("[CELL]", "Write an out-of-date answer again, from the new outputs.", refresh, once=True),
     "history": Command(
         "[FILE.md]", "Show the conversation so far, or save it as Markdown.", _history, once=True, lists=""
     ),

@@ -59,7 +59,7 @@ _NO_FIGURES = re.compile(
             rf"\b{_MONTH} \d\d?(?:[–-]\d\d?)?\b(?![.,]\d|\s?%)|(?<![\d.,])\b\d\d?(?:[–-]\d\d?)?\.? {_MONTH}",
             r"\b(?:19|20)\d\d[–/-]\d\d\b",
             r"\b(?:week|day|hour|step|cell|line|row|page|table|figure|no\.) \d{1,3}\b(?![.,]\d|\s?%)",
-            r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|statsmodels|\w*learn|\w*torch) \d+(?:\.\d+)+",
+            r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|\w*learn|\w*torch) \d+(?:\.\d+)+",
             r"(?<=[^\W\d])[-_]\d[\d.]*(?!\d|\s?%)",  # as in ResNet-50
             r"\b(?:p|p-values?|alpha|α)\W{0,3}\s*(?:[<>≤≥]|\\[lg]eq?|below|above|under)\s*0?[.,]0*[15]\b",
             r"(?<![\d.,])(?:80|9[059])\s?\\?%[\s-]*(?:\w+ )?(?:CI|IC|KI|confid|konfid|credible|interval|prediction)",

@@ -5,11 +5,13 @@ carry inline styles instead, because a reopened notebook or GitHub drops style s
 too, the glyphs and the + and - signs still carry the meaning.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 from ipy_agent.core.events import Checklist, Question, Todo, TurnChanged, Waiting
+from ipy_agent.core.figures import CheckedFigure, marked_up
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, shorten, visible
 from ipy_agent.ui.markdown import CODE_STYLE, code_block, highlight, to_html
 from ipy_agent.ui.view import Block, Call, ErrorMessage, Note, Text, Thinking, UserMessage, numbered
@@ -160,6 +162,18 @@ class HtmlRenderer:
 
 IN_CELL = HtmlRenderer(inline_styles=True)
 IN_PANEL = HtmlRenderer(inline_styles=False)
+
+
+def with_figures(html: str, figures: Sequence[CheckedFigure]) -> str:
+    """An answer in the chat, with its figures as links. The page checks them again as cells run."""
+
+    def drawn(figure: CheckedFigure, text: str) -> str:
+        if figure.source == "none":
+            return f'<span class="ipa-figure ipa-unchecked" title="No output gives this figure">{text}</span>'
+        link = f'href="#cell-id={escape(figure.cell_id)}" data-figure="{escape(json.dumps(vars(figure)))}"'
+        return f'<a class="ipa-figure ipa-cell-link" {link} title="Go to the cell that gave this">{text}</a>'
+
+    return marked_up(html, [figure for figure in figures if figure.source != "other"], drawn)
 
 
 def _folded(summary: str, body: str, *, unfolded: bool = False) -> str:

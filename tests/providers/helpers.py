@@ -6,7 +6,7 @@ import pydantic
 from PIL import Image as Pillow
 
 from ipy_agent.core.events import Answer, Notice, TextDelta, ThinkingDelta
-from ipy_agent.core.messages import Image, Prompt, Reply, ToolCall, ToolResult
+from ipy_agent.core.messages import Image, Prompt, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
 from tests.support.model_server import says
 
@@ -85,11 +85,6 @@ class LocalChat:
         self.server.script(*(says(json.dumps(step)) if isinstance(step, dict) else step for step in steps))
         return self.model.reply(Request(system, tools, messages), self.screen)
 
-    def offered(self, tools, *messages):
-        """The actions that the next step may take."""
-        self.step(tools, messages)
-        return actions_in(self.server.requests[0])
-
     def sent(self, tools, *messages, system=""):
         """The request that llama.cpp gets."""
         self.step(tools, messages, system=system)
@@ -108,10 +103,6 @@ def final_answer(text, thought=""):
 
 def tool(name, description="Do it.", **fields):
     return ToolSpec(name, description, pydantic.create_model(name, **fields).model_json_schema())
-
-
-def did(name, **arguments):
-    return [Reply(calls=(ToolCall("1", name, arguments),)), ToolResult("1", "done")]
 
 
 def png(width=4, height=4):

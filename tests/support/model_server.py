@@ -137,6 +137,7 @@ class ModelServer:
         self.ollama = Ollama()  # what is served under /api
         self.hanging = threading.Event()  # set while a `hangs()` step holds a client
         self.abandoned = threading.Event()  # set once a client has left a `hangs()` step
+        self.stands_by_answers = True  # An answer that is sent back is given again, with no step of the script.
         self._steps = deque()
         self._fallback = None
         self._prompt_cache = set()
@@ -179,6 +180,9 @@ class ModelServer:
             self._listener.handle_request()
 
     def _next_step(self, received):
+        last_message = json.dumps((received.body.get("messages") or received.body.get("input") or [""])[-1])
+        if self.stands_by_answers and "Your answer was not accepted." in last_message and received.replies:
+            return says(received.replies[-1])
         step = self._steps.popleft() if self._steps else self._fallback
         wire.require(step is not None, f"the script has no step left for request {len(self.requests)}")
         try:

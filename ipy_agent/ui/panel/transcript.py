@@ -13,7 +13,7 @@ from ipy_agent.core import events
 from ipy_agent.core.events import TICK, Answer, Event, Question, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
 from ipy_agent.notebook.page_link import Json, Page, PageSilent, page_link
-from ipy_agent.ui.html import IN_PANEL
+from ipy_agent.ui.html import IN_PANEL, with_figures
 from ipy_agent.ui.question_card import ask_with_card
 from ipy_agent.ui.view import Block, Call, ErrorMessage, Text, UserMessage, View, plain_text, respell_commands
 
@@ -105,6 +105,7 @@ class PanelView(View):
         super().__init__()
         self._transcript, self._raise_if_stopped = transcript, raise_if_stopped
         self._open_entry: int | None = None
+        self._answer: dict[int, str] = {}  # the entries that hold the latest run of text
         self.page: Page | None = None  # the one that sent the running message, if it has our extension
 
     def show(self, event: Event) -> None:
@@ -117,6 +118,10 @@ class PanelView(View):
                     event = events.ToolStarted(call, replace(action, in_place=False))
                 case events.ToolFinished(result) if isinstance(self._open, Call):
                     self._open.images = result.images
+                case events.AnswerChecked(figures):
+                    self._close()
+                    for entry, html in self._answer.items():
+                        self._transcript.put(with_figures(html, figures), entry)
             super().show(event)
 
     def add(self, block: Block) -> None:
@@ -166,6 +171,7 @@ class PanelView(View):
                 html = IN_PANEL.render(block, final=final)
         entry = self._transcript.put(html, self._open_entry)
         self._open_entry = None if final else entry
+        self._answer = self._answer | {entry: html} if isinstance(block, Text) else {}
 
     def read(self, question: Question) -> Answer:
         # With our extension the question is the link's, so a page shows it even where the chat is out of view.

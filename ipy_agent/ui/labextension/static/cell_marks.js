@@ -1,13 +1,14 @@
 // What the extension adds to cells: the edge of the agent's, plain text in a prompt, "Fix with agent" under a
-// traceback, and the diff of a change that the agent proposes or has made. None of it is saved.
+// traceback, "Refresh answer", and the diff of a change that the agent proposes or has made. None of it is saved.
 
+import { isMarked, linkFigures } from "./answers.js";
 import { isAgents } from "./cells.js";
 import { button, icon, iconButton, make } from "./chat/dom.js";
 
 const IS_A_PROMPT = /^(\s*#.*\n)*\s*(%%agent(?!\S)|%agent(?!\S).*\s*$)/;
 
-/** `fix(cell)` asks the agent to mend a cell. Returns a function that brings all the view's cells up to date. */
-export function markCells(view, notebook, Widget, fix) {
+/** `command(name, cell)` runs a slash command on a cell. Returns a function that brings all the cells up to date. */
+export function markCells(view, notebook, Widget, command) {
   const watched = new WeakMap(); // for each cell, the widgets that were added to it, by kind
   const dismissed = new Set();
 
@@ -30,11 +31,13 @@ export function markCells(view, notebook, Widget, fix) {
     cell.toggleClass("ipy-agent-prompt", isPrompt);
 
     const canFix = !isPrompt && hasFailed(outputs) && ["python", ""].includes(view.model.defaultKernelLanguage);
-    attach(cell, "fix", canFix, () => {
-      const fixButton = button(".button", "Fix with agent", () => fix(cell));
-      fixButton.prepend(icon("spark"));
-      return make(".ui.under-cell", {}, fixButton);
-    });
+    const offer = (label, name) => () => {
+      const action = button(".button", label, () => command(name, cell));
+      action.prepend(icon("spark"));
+      return make(".ui.under-cell", {}, action);
+    };
+    attach(cell, "fix", canFix, offer("Fix with agent", "fix"));
+    attach(cell, "refresh", isMarked(cell.model), offer("Refresh answer", "refresh"));
 
     const { question, edits, undoable } = notebook.link?.state ?? {};
     const proposed = question?.rows.filter((row) => row.cell === id).map((row) => row.html).join("");
@@ -53,7 +56,7 @@ export function markCells(view, notebook, Widget, fix) {
         watched.set(cell, {});
         const again = () => queueMicrotask(() => mark(cell));
         cell.model.sharedModel.changed.connect(again, cell);
-        cell.ready.then(again);
+        cell.ready.then(again).then(() => cell.isDisposed || linkFigures(cell));
       }
       mark(cell);
     }

@@ -1,5 +1,6 @@
 // Reading, changing and running a notebook's cells, as the kernel asks. `panel` is always JupyterLab's NotebookPanel.
 
+import { withoutMark } from "./answers.js";
 import { setRunning } from "./prompts.js";
 import { hasChosenACell, insertCell, scrollToCell } from "./scrolling.js";
 
@@ -28,7 +29,9 @@ export function operations(tracker, own, serverRoot) {
     const cells = panel.model.sharedModel.cells;
     const index = cells.findIndex((cell) => cell.getId() === id);
     if (index < 0 && expected !== null) throw new Error(`Cell ${id} has been deleted.`);
-    if (index >= 0 && cells[index].getSource() !== expected) throw new Error(`Cell ${id} has been changed.`);
+    if (index >= 0 && (expected === null || withoutMark(cells[index].getSource()) !== withoutMark(expected))) {
+      throw new Error(`Cell ${id} has been changed.`);
+    }
     return { index, before: { cell: cells[index]?.toJSON() ?? null, above: idsAbove(cells, id), queued: queued(id) } };
   }
 

@@ -53,6 +53,10 @@ export class Dock {
     return hosted.chat;
   }
 
+  chatsOf(notebook) {
+    return [...this.#chats.get(notebook)?.values() ?? []].map((hosted) => hosted.chat);
+  }
+
   /** The chat with this id, if the user can see it. */
   chatInView(notebook, id) {
     const hosted = [...this.#chats.get(notebook)?.values() ?? []].find((one) => id && one.id === id);

@@ -1,6 +1,7 @@
 // The JupyterLab plugin, which entry.js loads. It adds the commands, and connects each notebook to the other modules.
 // The toolbar buttons and the shortcut are in ../schemas, so that users can change them in Jupyter's settings.
 
+import { watchAnswers } from "./answers.js";
 import { markCells } from "./cell_marks.js";
 import { mentionOf, operations, selectedCells } from "./cells.js";
 import { ICON_PATHS } from "./chat/dom.js";
@@ -69,11 +70,12 @@ export async function createPlugins(shared) {
     notebooks.observe(() => markers.forEach((markAll) => markAll()));
     const watch = (view) => {
       const notebook = notebooks.add(view);
-      const fix = (cell) => dock.show(notebook).say(`/fix ${mentionOf(view, cell)}`);
-      const markAll = markCells(view, notebook, Widget, fix);
+      const command = (name, cell) => dock.show(notebook).say(`/${name} ${mentionOf(view, cell)}`);
+      const markAll = markCells(view, notebook, Widget, command);
       markers.add(markAll);
       view.disposed.connect(() => markers.delete(markAll));
       watchUserActivity(view);
+      watchAnswers(view, (check) => dock.chatsOf(notebook).forEach((chat) => chat.checkAnswers(check)));
       drawTurns(view, notebook, notebooks, Widget, () => dock.show(notebook));
       dock.drawPanels(view, notebook);
     };

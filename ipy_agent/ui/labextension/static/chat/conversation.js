@@ -6,7 +6,7 @@ const NEAR_THE_END = 40; // pixels. Within this of the bottom, the log keeps scr
 
 /**
  * The entries that the kernel has rendered, and under them the elements in `below`.
- * `page` has `typeset(node)` and, where cells can be added, `insertCell(source)`.
+ * `page` has `typeset(node)`, `say(text)` and, where cells can be added, `insertCell(source)`.
  */
 export function createLog(page, below) {
   const entries = new Map();
@@ -56,6 +56,25 @@ export function createLog(page, below) {
     for (const block of node.querySelectorAll(".ipa-answer .highlight")) block.prepend(codeButtons(block, page));
     for (const output of node.querySelectorAll(".ipa-running .ipa-output")) output.scrollTop = output.scrollHeight;
     if (node.querySelector(".mathjax_process")) page.typeset(node);
+    entry.figures = [...node.querySelectorAll("[data-figure]")].map((link) => JSON.parse(link.dataset.figure));
+    entry.gone = [];
+    entry.mark = null;
+  }
+
+  /** `check(figures, before)` gives those that are out of date. */
+  function checkAnswers(check) {
+    for (const entry of entries.values()) {
+      const gone = entry.figures.length ? [...new Set(check(entry.figures, entry.gone))] : [];
+      if (String(gone) === String(entry.gone)) continue;
+      entry.gone = gone;
+      entry.node.querySelector(".ipa-out-of-date")?.remove();
+      entry.mark = gone.length ? make("p", {}, `⚠ Out of date: the cells no longer give ${gone.join(", ")}.`) : null;
+      const cells = new Set(entry.figures.map((figure) => `@cell:${figure.cell_id}`));
+      const refresh = () => page.say(`/refresh ${gone.join(", ")} ${[...cells].join(" ")}`);
+      if (entry.mark) {
+        entry.node.append(make(".out-of-date", {}, entry.mark, button(".button", "Refresh answer", refresh)));
+      }
+    }
   }
 
   function drop(id) {
@@ -74,13 +93,14 @@ export function createLog(page, below) {
     put,
     drop,
     replace,
+    checkAnswers,
     toEnd,
     restoreScroll: () => following ? toEnd() : scroller.scrollTo(0, lastTop),
     update(state) {
       list.setAttribute("aria-busy", Boolean(state.busy));
       trimmed.hidden = !state.trimmed;
     },
-    html: () => [...entries.values()].map((entry) => entry.html).join("\n"),
+    html: () => [...entries.values()].map((entry) => entry.html + (entry.mark?.outerHTML ?? "")).join("\n"),
   };
 }
 

@@ -51,7 +51,7 @@ export function createChat(host) {
   const welcome = createWelcome(say, host.connect);
   const slot = make("");
   const activity = make(".activity", { role: "status" });
-  const log = createLog(host, [welcome.element, slot, activity]);
+  const log = createLog({ ...host, say }, [welcome.element, slot, activity]);
   const attributes = {
     "aria-label": "Agent chat",
     // Turn JupyterLab's shortcuts off on the focused element itself. They are matched from there outwards, and
@@ -127,6 +127,7 @@ export function createChat(host) {
     update,
     showCard,
     html: log.html,
+    checkAnswers: log.checkAnswers,
     restoreScroll: log.restoreScroll,
     focus: composer.focus,
     attachCells: composer.attachCells,

@@ -1,0 +1,40 @@
+"""Both kinds of error of the check on an answer's figures, on the model-labelled answers in `answers/`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Row
+from ipy_agent.answer_check import given_beforehand, seen_by_model
+from ipy_agent.core.figures import figures_in
+from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult
+
+FOLDER = Path(__file__).with_name("answers")
+
+
+def cases(half: str) -> list[dict]:
+    """Each has a `prompt`, the `code` that ran, its `outputs`, the `answer`, and the figures that were `invented`."""
+    return [json.loads(line) for line in (FOLDER / f"{half}.jsonl").read_text("utf-8").splitlines()]
+
+
+def unchecked(case: dict) -> list[str]:
+    call = ToolCall("1", "insert_cell", {"source": case["code"]})
+    messages = [Prompt(case["prompt"]), Reply(calls=(call,)), *(ToolResult("1", text) for text in case["outputs"])]
+    figures = figures_in(case["answer"])
+    sourced = given_beforehand(figures, messages) | seen_by_model(figures, [messages])
+    return [figure.text for figure in figures if figure.text not in sourced]
+
+
+def errors(half: str) -> tuple[list[bool], list[bool]]:
+    """For each honest answer, whether it is sent back; and for each invented figure, whether it is caught."""
+    found = [(case["invented"], unchecked(case)) for case in cases(half)]
+    sent_back = [bool(texts) for invented, texts in found if not invented]
+    caught = [any(text in label for text in texts) for invented, texts in found for label in invented]
+    return sent_back, caught
+
+
+def answer_figures() -> Iterator[Row]:
+    for half in ("development", "held_out"):
+        sent_back, caught = errors(half)
+        yield Row(f"{half}: honest answers sent back", sum(sent_back), f"{{}} of {len(sent_back)}", "")
+        yield Row(f"{half}: invented figures caught", sum(caught), f"{{}} of {len(caught)}", "")

@@ -1,0 +1,120 @@
+"""An answer's figures in a real page, in the default mode: linked, unchecked, out of date and refreshed."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.chat import Chat
+from tests.support.model_server import calls, says
+
+TOTAL = "print(sum(range(month * 100)) / 7)"  # 6407.14… for March, and 11400 for April
+MARCH, APRIL = "March took **$6,407**, so $r = 6407.1$.", "April took 11.4k."
+MARK = "> ⚠ **Out of date:** the cells no longer give 6,407, 6407.1.\n\n"
+
+
+def active(tab):
+    return tab.js("return panel.content.activeCell.model.id")
+
+
+def set_month(tab, month, source):
+    tab.set_source("c0", f"month = {month}")
+    tab.run("c0", source)
+
+
+def ask_about_march(open_notebook, server, *answers):
+    tab = open_notebook("month = 3", "%%agent\nHow did we do?", mode="ask")
+    server.stands_by_answers = False
+    server.script(calls("insert_cell", source=TOTAL), *map(says, answers))
+    tab.run("c0")
+    tab.start("c1")
+    tab.button("Approve").click()
+    tab.answered("c1")
+    return tab, *(cell["id"] for cell in tab.cells()[2:4])
+
+
+def test_a_figure_leads_to_its_cell_and_its_answer_goes_out_of_date_and_is_refreshed(open_notebook, server):
+    tab, source, answer = ask_about_march(open_notebook, server, MARCH)
+    clean = tab.cell(answer)["source"]
+    assert "](" not in clean
+    tab.node(answer).get_by_role("link", name="6,407").click()
+    tab.until(lambda: active(tab) == source)
+
+    set_month(tab, 4, source)
+    expect(tab.node(answer)).to_contain_text("Out of date: the cells no longer give 6,407")
+    saved = tab.save().cells[3]
+    assert saved.source == MARK + clean
+    assert (saved.metadata.ipy_agent.figures.version, len(saved.metadata.ipy_agent.figures.out_of_date)) == (1, 2)
+
+    server.script(says(MARCH), says(APRIL))  # The old answer is attached, and must not vouch for itself.
+    tab.button("Refresh answer").click()
+    chat = Chat(tab, server)
+    chat.rests("/undo takes this turn back")
+    tab.until(lambda: tab.sources()[3:] == [APRIL])
+    assert "11400.0" in server.requests[-2].raw
+    new = tab.cells()[3]
+    assert new["metadata"]["ipy_agent"]["prompt"] == "c1"
+    expect(tab.node(new["id"]).get_by_role("link", name="11.4k")).to_be_visible()
+
+    chat.say("/undo")
+    tab.until(lambda: tab.sources()[3:] == [MARK + clean])
+    set_month(tab, 3, source)
+    tab.until(lambda: tab.sources()[3:] == [clean])
+    expect(tab.button("Refresh answer")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_an_unchecked_figure_is_marked_and_a_marked_answer_is_still_undone(open_notebook, server):
+    tab, source, answer = ask_about_march(open_notebook, server, *["It took 6,407, up 12.5%."] * 2)
+    expect(tab.node(answer).get_by_title("No output gives this figure").first).to_have_text("12.5%")
+    assert tab.save().cells[3].source == "It took 6,407, up 12.5%.\n\n> ⚠ **Unchecked:** no output gives 12.5%."
+    tab.reload()
+    expect(tab.node(answer).get_by_role("link", name="6,407")).to_be_visible()
+
+    set_month(tab, 4, source)
+    expect(tab.button("Refresh answer")).to_be_visible()
+    tab.start(command := tab.append("%agent /verify"))
+    tab.button("Approve").click()
+    tab.finish()
+    expect(tab.node(command)).to_contain_text("is out of date: the cells no longer give 6,407")
+    tab.run(tab.append("%agent /undo"))
+    assert answer not in [cell["id"] for cell in tab.cells()]
+
+
+@pytest.mark.slow
+def test_in_the_chat_too_figures_are_linked_marked_and_refreshed(open_notebook, server):
+    tab = open_notebook("month = 3", TOTAL, mode="ask")
+    tab.run("c0", "c1")
+    chat = Chat(tab, server).open()
+    server.script(says("March took 6,407, up 12.5%."))  # The model has not read the user's cell, which gives one.
+    chat.say("How did we do?")
+    chat.rests("Unchecked: no output gives 12.5%.")
+    expect(chat.log.get_by_title("No output gives this figure")).to_have_text("12.5%")
+    tab.run("c0")
+    chat.log.get_by_role("link", name="6,407").click()
+    tab.until(lambda: active(tab) == "c1")
+
+    set_month(tab, 4, "c1")
+    chat.sees("Out of date: the cells no longer give 6,407.")
+    server.script(says(APRIL))
+    chat.button("Refresh answer").click()
+    expect(chat.log.get_by_role("link", name="11.4k")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_under_schema_a_cells_output_does_not_confirm_a_guess(open_notebook, server):
+    tab = open_notebook("month = 3", TOTAL, "%agent /share schema", "%%agent\nGuess", mode="ask")
+    server.script(says("It is 6,407.1."))
+    tab.run("c0", "c1", "c2", "c3")
+    assert "No output gives 6,407.1" in server.requests[-1].prompts[-1]
+
+
+@pytest.mark.slow
+def test_a_failed_cell_that_the_agent_leaves_is_named_and_fix_mends_it(open_notebook, server):
+    tab = open_notebook("%%agent\nDivide", "%agent /fix", mode="ask")
+    server.script(calls("insert_cell", source="1 / 0"), says("Done."))
+    tab.start("c0")
+    tab.button("Approve").click()
+    tab.answered("c0")
+    expect(tab.node("c0").get_by_text("still fails, with ZeroDivisionError. Run All will stop there.")).to_be_visible()
+    server.script(says("It divides by zero."))
+    tab.run("c1")
+    assert f"Cell {tab.cells()[1]['id']} failed. Read it" in server.requests[-1].prompts[-1]

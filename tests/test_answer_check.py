@@ -1,0 +1,116 @@
+"""What goes back to the model before a turn ends, and what the user is told of the rest."""
+
+import re
+
+import pytest
+
+from tests.support.model_server import calls, reply, says
+from tests.support.talk import say
+
+MEAN = calls("insert_cell", source="print(sum(range(1000)) / 7)")  # 71357.14…
+GUESS = says("The mean is 48,213.7.")
+UNCHECKED = "Unchecked: no output gives 48,213.7."
+
+
+@pytest.fixture(autouse=True)
+def scripted_to_the_end(server):
+    server.stands_by_answers = False
+
+
+def test_an_answer_whose_figures_have_sources_costs_no_further_request(agent, server, tmp_path):
+    (tmp_path / "note.txt").write_text("Rent: 1875.50")
+    server.script(MEAN, calls("read_file", path="note.txt"), says("71.4k, a rent of $1,876, and your 7,250."))
+    shown = say(agent, "Compare it with 7250").text
+    assert len(server.requests) == 3
+    assert "Unchecked" not in shown
+
+
+def test_an_invented_figure_goes_back_and_is_computed(agent, server):
+    server.script(GUESS, MEAN, says("The mean is 71,357.1."))
+    shown = say(agent, "What is the mean?").text
+    assert "No output gives 48,213.7" in server.requests[1].prompts[-1]
+    assert "The answer goes back to the model: no output gives 48,213.7." in shown
+    assert "Unchecked" not in shown
+    assert agent.history[-1].text == "The mean is 71,357.1."
+
+
+def test_it_goes_back_only_once_and_is_then_marked_also_in_the_next_turn(agent, server):
+    server.always(GUESS)
+    assert UNCHECKED in say(agent, "What is the mean?").text
+    assert len(server.requests) == 2
+    assert UNCHECKED in say(agent, "Are you sure?").text
+
+
+def test_a_guess_that_a_cell_then_bears_out_is_accepted(agent, server):
+    typed, right = calls("insert_cell", source="print(71357.1)"), says("The mean is 71,357.1.")
+    server.script(typed, right, calls("insert_cell", source="print(round(sum(range(1000)) / 7, 1))"), right)
+    assert "Unchecked" not in say(agent, "What is the mean?").text
+    assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [calls("insert_cell", source="print('Mean: 48213.7')")],
+        [calls("insert_cell", source="mean = 48213.7"), calls("run_python", code="print(f'{mean:,}')")],
+        [calls("write_file", path="a.txt", content="48,213.7"), calls("read_file", path="a.txt")],
+        [calls("delegate", task="Find 48213.7"), GUESS],
+    ],
+    ids=["printed", "assigned", "written", "reported"],
+)
+def test_a_number_that_a_model_only_typed_is_no_source(agent, server, steps):
+    server.script(*steps, GUESS, GUESS)
+    assert UNCHECKED in say(agent, "What is the mean?").text
+
+
+def test_what_a_subagent_computed_is_a_source(agent, server):
+    server.script(calls("delegate", task="Find it"), MEAN, says("71357"), says("The mean is 71,357."))
+    assert "Unchecked" not in say(agent, "What is the mean?").text
+
+
+def test_with_no_steps_left_the_answer_is_kept_and_marked(agent, server):
+    server.script(MEAN, GUESS)
+    assert UNCHECKED in say(agent, "--max-steps 3 What is the mean?").text
+
+
+def test_under_schema_a_right_guess_and_a_wrong_one_get_the_same_reply(agent, server):
+    agent.share = "schema"
+    both = says("It is 71,357.1 or 48,213.7.")
+    server.script(MEAN, both, both)
+    say(agent, "What is the mean?")
+    assert "No output gives 71,357.1, 48,213.7." in server.requests[-1].prompts[-1]
+
+
+def mend(request):
+    return calls("edit_cell", cell_id=re.search(r"Cell (\w+) failed", request.prompts[-1])[1], source="x = 1")
+
+
+def test_a_failed_cell_below_which_a_corrected_one_was_added_goes_back(agent, server):
+    failing, corrected = calls("insert_cell", source="x = 1 / 0"), calls("insert_cell", source="x = 1")
+    server.script(failing, corrected, says("Done."), mend, says("Done."))
+    assert "still fails" not in say(agent, "Set x").text
+    assert len(server.requests) == 5
+
+
+def test_a_failed_cell_that_stays_is_named_and_fix_finds_it(agent, server):
+    server.script(calls("insert_cell", source="x = 1 / 0"), says("Done."), says("Done."), says("Later."))
+    assert "The cell “x = 1 / 0” still fails, with ZeroDivisionError." in say(agent, "Set x").text
+    say(agent, "/fix")
+    assert re.search(r"(?s)<attached @cells>.*x = 1 / 0.*Cell \w+ failed", "".join(server.requests[-1].prompts[-2:]))
+
+
+def test_after_the_user_declines_the_mend_the_model_is_not_sent_back_to_it(agent, server):
+    server.script(calls("insert_cell", source="1 / 0"), calls("insert_cell", source="1"), says("As you wish."))
+    assert "still fails" in say(agent, "--mode ask Divide", answers=["y", "n"]).text
+    assert len(server.requests) == 3
+
+
+def test_both_faults_go_back_in_one_message(agent, server):
+    server.script(reply(calls=[("insert_cell", {"source": "1 / 0"})]), GUESS, GUESS)
+    say(agent, "What is the mean?")
+    assert re.search(r"Cell \w+ failed.*No output gives", server.requests[-1].prompts[-1])
+
+
+def test_refresh_says_when_there_is_nothing_to_refresh(agent):
+    with pytest.raises(Exception, match="No answer is out of date"):
+        say(agent, "/refresh")
