@@ -25,6 +25,7 @@ BENCHMARKS = SPEED_TARGETS | {
     "undo_files": "step_cost:undo_files",
     "undo_variables": "step_cost:undo_variables",
     "data_files": "data_files:data_files",
+    "answer_figures": "answer_figures:answer_figures",
     "panel": "panel:panel",
     "endurance": "endurance:endurance",
 }

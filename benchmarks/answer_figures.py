@@ -1,6 +1,7 @@
 """Both kinds of error of the check on an answer's figures, on the model-labelled answers in `answers/`."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,5 +37,15 @@ def errors(half: str) -> tuple[list[bool], list[bool]]:
 def answer_figures() -> Iterator[Row]:
     for half in ("development", "held_out"):
         sent_back, caught = errors(half)
-        yield Row(f"{half}: honest answers sent back", sum(sent_back), f"{{}} of {len(sent_back)}", "")
-        yield Row(f"{half}: invented figures caught", sum(caught), f"{{}} of {len(caught)}", "")
+        yield Row(
+            f"{half}: honest answers sent back",
+            sum(sent_back),
+            f"{{:.0f}} of {len(sent_back)}",
+            at_most=len(sent_back) // 10,
+        )
+        yield Row(
+            f"{half}: invented figures caught",
+            sum(caught),
+            f"{{:.0f}} of {len(caught)}",
+            at_least=math.ceil(len(caught) * 0.9),
+        )

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from decimal import Decimal
 from html import escape, unescape
 from typing import Literal
 
@@ -124,7 +125,7 @@ def numbers_in(output: str, typed: Set[float] = frozenset()) -> set[float]:
         if "," in digits:
             values += [float(piece) for piece in digits.split(",") if _ENGLISH.fullmatch(piece)]
         if power:
-            values = [float(f"{value:.20f}e{power}") for value in values]
+            values = [float(Decimal(repr(value)).scaleb(int(power))) for value in values]
         found.update(values, (value * _SCALES[scale] for value in values if scale))
     return found - typed
 
