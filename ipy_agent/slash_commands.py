@@ -14,7 +14,7 @@ from ipy_agent.conversation import Conversation
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Answer, ConversationChanged, Notice, Question, Report, Turn
-from ipy_agent.core.fileio import write_atomically
+from ipy_agent.core.fileio import save_as
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
 from ipy_agent.core.text import (
     TODO_GLYPHS,
@@ -36,6 +36,8 @@ from ipy_agent.notebook.detached import working
 from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
+from ipy_agent.notebook.report import NothingToReport, write_report
+from ipy_agent.notebook.report.chat import exchanges_in
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
 from ipy_agent.retry import RERUN, retry
@@ -54,6 +56,7 @@ from ipy_agent.turn import TurnRunner, require_sendable, take_turn
 from ipy_agent.undo.journal import Entry
 
 _HISTORY_HEADING = "# A conversation with ipy_agent"
+_FIX_TASK = re.compile(r"Cell \S+ failed\. Read it, |My last cell failed\. Find the cause, ")  # as `_fix` words it
 _SHARING_LEVELS = {
     "samples": "the model gets outputs, plots and samples of your data",
     "schema": "the model gets code, names, types, shapes and kinds of error, and no values. Your prompts, literals "
@@ -174,15 +177,10 @@ def _history(session: Session, name: str, _caller: Caller) -> str:
         return markdown
     if not session.conversation.history.messages:
         return "The conversation is empty, so nothing was saved."
-    file = Path(os.path.expanduser(name.strip("\"'")))  # noqa: PTH111 (Path's own raises for an unknown user)
-    if file.suffix != ".md":
+    if (file := _typed_path(name)).suffix != ".md":
         raise AgentError("To save the conversation, name a Markdown file: `/history chat.md`.")
-    try:
-        if file.exists() and not file.read_bytes().startswith(_HISTORY_HEADING.encode()):
-            raise AgentError(f"{file} exists, and is not a saved conversation. Choose another name.")
-        write_atomically(file, encodable(f"{_HISTORY_HEADING}\n\n{inert(markdown)}\n").encode())
-    except OSError as error:
-        raise AgentError(f"{file} cannot be written: {error.strerror}. Choose another name.") from None
+    text = encodable(f"{_HISTORY_HEADING}\n\n{inert(markdown)}\n")
+    save_as(file, text.encode(), kind="saved conversation", signature=_HISTORY_HEADING)
     return f"Saved the conversation in {inline_code(str(file))}."
 
 
@@ -192,16 +190,35 @@ def _cells(session: Session, name: str, _caller: Caller) -> str:
     if not name:
         blocks = [fenced(cell.source, "python" if cell.cell_type == "code" else "text") for cell in cells]
         return "\n\n".join(["Copy each into a cell, or save them all with `/cells FILE.ipynb`.", *blocks])
-    file = Path(os.path.expanduser(_unquoted(name)))  # noqa: PTH111
-    if file.suffix != ".ipynb":
+    if (file := _typed_path(name)).suffix != ".ipynb":
         raise AgentError("To save the cells, name a notebook: `/cells work.ipynb`.")
-    try:
-        if file.exists():
-            raise AgentError(f"{file} exists. Choose another name.")
-        write_atomically(file, NotebookFile.holding(cells))
-    except OSError as error:
-        raise AgentError(f"{file} cannot be written: {error.strerror}. Choose another name.") from None
+    save_as(file, NotebookFile.holding(cells))
     return f"Saved {count(len(cells), 'cell')} in {inline_code(str(file))}."
+
+
+def _report(session: Session, name: str, caller: Caller) -> str:
+    with session.exclusively():
+        notebook, conversation = session.notebook(caller), session.conversation
+        cells = [cell for cell in notebook.cells(outputs=True) if cell.id not in conversation.loose_cells]
+        # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
+        in_cells = {session.mask(entry.prompt) for entry in session.undo_history.journal.done if entry.cell_id}
+        chat = [
+            exchange
+            for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values()))
+            if not (notebook.has_order and exchange.question in in_cells) and not _FIX_TASK.match(exchange.question)
+        ]
+    source = min(notebook.own_files, default=session.workspace / (notebook.name if notebook.has_order else "report"))
+    file = _typed_path(name) if name else source.with_suffix(".html")
+    try:
+        summary = write_report(cells, source, file, session.secrets, chat=chat)
+    except NothingToReport as error:  # No failure, so that a batch run of the notebook goes on.
+        return _Unfinished(literal(str(error)))
+    saved = " It shows the notebook as last saved." if notebook.own_files and not notebook.has_order else ""
+    return f"Wrote {inline_code(str(file))}: {literal(summary)}{saved}"
+
+
+def _typed_path(typed: str) -> Path:
+    return Path(os.path.expanduser(_unquoted(typed)))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _reset(session: Session, _arguments: str, caller: Caller) -> str:
@@ -483,6 +500,7 @@ COMMANDS = {
     "cells": Command(
         "[FILE.ipynb]", "Show the cells that could not be inserted, or save them.", _cells, once=True, lists=""
     ),
+    "report": Command("[FILE.html]", "Write the notebook as one page for a colleague.", _report, once=True),
     "reset": Command("", "Start a new conversation. Variables and files stay.", _reset, once=True),
     "resume": Command("[list or N]", "Bring the conversation back after a restart.", resume, once=True, lists="list"),
     "compact": Command("[FOCUS]", "Shorten the conversation to a summary.", _compact, once=True),

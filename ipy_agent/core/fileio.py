@@ -17,6 +17,8 @@ from typing import BinaryIO
 
 import platformdirs
 
+from ipy_agent.core.errors import AgentError
+
 DRAFT_PREFIX = ".ipy-agent-"
 _MAX_SETTINGS_BYTES = 1_000_000
 _WAITS = (0.02, 0.1, 0.4)  # seconds before each further try at replacing a file that is open
@@ -91,6 +93,22 @@ def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
         else:
             draft.unlink()  # It has shown that the disk has room.
             _overwrite(path, data)
+
+
+def save_as(file: Path, data: bytes, *, kind: str = "", signature: str = "") -> None:
+    """Write a file that the user has named. It replaces only one of its `kind`, which starts with `signature`."""
+    real = Path(os.path.realpath(file))  # `gone/../a` does not exist, yet writing it would replace `a`.
+    try:
+        if real.exists() and not (signature and real.is_file() and _starts_with(real, signature.encode())):
+            raise AgentError(f"{file} exists{kind and f', and is not a {kind}'}. Choose another name.")
+        write_atomically(real, data)
+    except OSError as error:
+        raise AgentError(f"{file} cannot be written: {cause_of(error)}. Choose another name.") from None
+
+
+def _starts_with(file: Path, start: bytes) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(start)) == start
 
 
 def _dress_as(draft: Path, original: Path, facts: os.stat_result) -> bool:

@@ -11,6 +11,12 @@ CELL = re.compile(rf"{ABOVE}%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
 LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
 OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
 CELL_MENTION = re.compile(r"(?<!\S)@cell:([\w-]{1,64})")
+# The names in `slash_commands.COMMANDS`, for the layers below that table. Anything else after a slash is a prompt.
+COMMAND_NAMES = (
+    "help panel fix undo redo retry history cells report reset resume compact cost model mode share allow context "
+    "tasks verify rerun setkey doctor"
+).split()
+COMMAND = re.compile(rf"\s*/({'|'.join(COMMAND_NAMES)})(?!\S)")
 
 # The magics whose line, after any options, is Python, as is the body of their cell.
 WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")

@@ -1,4 +1,4 @@
-"""Taking prompts and other uses of this package out of a notebook's cells, for export and verify."""
+"""Taking prompts and other uses of this package out of a notebook's cells, for export, report and verify."""
 
 import ast
 import re
@@ -10,11 +10,6 @@ from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, p
 
 _PACKAGE = "ipy_agent"
 _ANSWER = "answer"  # stands for any value that came from the agent
-# Anything else after a slash is a prompt. The table of commands is in a higher layer, so a test keeps the two alike.
-_COMMAND = re.compile(
-    r"/(help|panel|fix|undo|redo|retry|history|reset|resume|compact|model|mode|share|allow|setkey|cost|context|tasks"
-    r"|verify|rerun|cells|doctor)(?!\S)"
-)
 _SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
 _COMMENTED = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
 _CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
@@ -120,9 +115,8 @@ def _prompts_in(line: str, body: str = "") -> list[FoundPrompt]:
     """The prompt in a magic's arguments, without its options. There is none in a command."""
     options, start = magic_syntax.leading_options(line)
     text = "\n".join(filter(None, ["" if start == "--" else start, body.strip("\r\n")]))
-    return (
-        [FoundPrompt(text, "answered" in dict(options))] if text.strip() and not _COMMAND.match(text.lstrip()) else []
-    )
+    is_prompt = text.strip() and not magic_syntax.COMMAND.match(text)
+    return [FoundPrompt(text, "answered" in dict(options))] if is_prompt else []
 
 
 def _is_commented_command(line: str) -> bool:

@@ -55,6 +55,7 @@ class Cell:
     metadata: dict[str, Any] = field(default_factory=dict)
     queued: bool = False  # Run All will run it once the turn has ended
     keeps_outputs: bool = True  # False if its outputs were shown under the prompt's cell instead
+    attachments: dict[str, Any] = field(default_factory=dict)  # the pictures pasted into a Markdown cell, by name
 
     @classmethod
     def from_json(cls, cell: Mapping[str, Any], id: str | None = None) -> "Cell":
@@ -66,6 +67,7 @@ class Cell:
             cell.get("execution_count"),
             cell.get("outputs", []),
             cell.get("metadata", {}),
+            attachments=cell.get("attachments") or {},
         )
 
     @property

@@ -217,6 +217,7 @@ def _repaired(cell: dict[str, Any]) -> dict[str, Any]:
         "cell_type": cell["cell_type"],
         "source": cell.get("source", "") if known else "",
         "metadata": _mapping_at(cell, "metadata"),
+        "attachments": _mapping_at(cell, "attachments"),
         "execution_count": number if type(number) is int else None,
         "outputs": [out if _is_output(out) else _DAMAGED for out in outputs] if isinstance(outputs, list) else [],
     }

@@ -3,6 +3,7 @@
 import re
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 
 from ipy_agent.core.text import fenced, inline_code
 
@@ -52,6 +53,18 @@ def inert(markdown: str, users: str = "") -> str:
             prose.append(line)
     result = "\n".join(pieces[:-1])
     return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
+
+
+def read_maths(state: StateInline, silent: bool) -> bool:
+    """An inline rule for markdown-it, which makes a "maths" token."""
+    if not (match := MATHS.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        assert match.lastgroup is not None
+        token = state.push("maths", "", 0)
+        token.content, token.info, token.markup = match[match.lastgroup], match.lastgroup, match[0]
+    state.pos = match.end()
+    return True
 
 
 def _escaped(text: str, users: str, users_markup: set[str], new_dollars: bool) -> str:

@@ -6,14 +6,13 @@ from html import escape
 from typing import Any
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from pygments import highlight as pygments_highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from ipy_agent.notebook.markdown import ACTIVE_TEX, MATHS
+from ipy_agent.notebook.markdown import ACTIVE_TEX, read_maths
 
 CODE_STYLE = "margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal"
 _MAX_HIGHLIGHTED = 50_000  # characters
@@ -65,21 +64,10 @@ def _formatter() -> Any:
 def _parser() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
     markdown.validateLink = lambda url: url.lower().startswith(("https://", "http://", "mailto:"))  # type: ignore[method-assign]
-    markdown.inline.ruler.before("escape", "maths", _read_maths)
+    markdown.inline.ruler.before("escape", "maths", read_maths)
     for name, rule in {"maths": _maths, "image": _image, "fence": _fence, "link_open": _link}.items():
         markdown.add_render_rule(name, rule)
     return markdown
-
-
-def _read_maths(state: StateInline, silent: bool) -> bool:
-    if not (match := MATHS.match(state.src, state.pos, state.posMax)):
-        return False
-    if not silent:
-        assert match.lastgroup is not None
-        token = state.push("maths", "", 0)
-        token.content, token.info, token.markup = match[match.lastgroup], match.lastgroup, match[0]
-    state.pos = match.end()
-    return True
 
 
 def _maths(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:

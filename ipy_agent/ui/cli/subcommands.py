@@ -1,6 +1,7 @@
-"""The subcommands that call no model: `ipy-agent verify`, `export` and `setup`."""
+"""The subcommands that call no model: `ipy-agent verify`, `export`, `report` and `setup`."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -9,13 +10,16 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_data_dir
 
+from ipy_agent import providers
 from ipy_agent.core.errors import AgentError, ToolError
 from ipy_agent.core.events import Event, Notice, Report, Waiting
 from ipy_agent.core.fileio import state_folder
 from ipy_agent.core.text import visible
 from ipy_agent.notebook.export import export
 from ipy_agent.notebook.ipynb import NotebookFile
+from ipy_agent.notebook.report import write_report
 from ipy_agent.notebook.verify import verify
+from ipy_agent.safety.secrets import Secrets
 from ipy_agent.ui.cli.start import project_python
 from ipy_agent.ui.terminal import TerminalView, make_console
 from ipy_agent.ui.vscode.install import install_in_editors
@@ -37,16 +41,30 @@ def run_subcommand(arguments: argparse.Namespace) -> int:
             return 0 if _verify(arguments.notebook) else 1
         case "export":
             print(export(arguments.source, arguments.target))
+        case "report":
+            print(visible(_report(arguments.notebook, arguments.target)))
         case "setup":
             print(install_in_editors() if arguments.vscode else _setup())
     return 0
 
 
-def _verify(path: Path) -> bool:
+def _load(path: Path) -> NotebookFile:
     try:
-        notebook = NotebookFile.load(path)
+        return NotebookFile.load(path)
     except ToolError as error:
         raise AgentError(str(error)) from None
+
+
+def _report(path: Path, target: Path | None) -> str:
+    notebook, secrets = _load(path), Secrets()
+    secrets.learn(providers.known_keys(providers.Connection({}, path.resolve().parent)))
+    secrets.learn_variables(os.environ)
+    target = target or path.with_suffix(".html")
+    return f"Wrote {target}: {write_report(notebook.cells, path, target, secrets, language=notebook.language)}"
+
+
+def _verify(path: Path) -> bool:
+    notebook = _load(path)
     if "python" not in notebook.language:
         raise AgentError(f"{path} is written in {notebook.language}. Only Python notebooks can be verified.")
     progress, folder = _ProgressView(make_console(stderr=True)), path.resolve().parent
