@@ -64,7 +64,7 @@ class Page:
             "title": unescape(re.sub(r"<[^>]*>", "", heading[1])) if heading else self._mask(self._source.stem),
             "has_heading": bool(heading),
             "has_links": self._has_links,
-            "code_style": HtmlFormatter().get_token_style_defs(".highlight"),
+            "code_style": HtmlFormatter().get_token_style_defs(".highlight"),  # type: ignore[no-untyped-call]
             "plotly": self._plotly,
             "nonce": secrets.token_hex(16),
         }
@@ -143,7 +143,7 @@ class Page:
             return f'<img alt="A chart or picture" src="{picture}"{_width_of(output)}>'
         if chart := self._plotly_chart(data.get(_PLOTLY)):
             return chart
-        if any(map(_LOADS_A_LIBRARY.match, data)):
+        if any(map(_LOADS_A_LIBRARY.match, data)) or "Loading BokehJS ..." in html:
             return ""
         if any(map(_DRAWN_BY_SCRIPT.match, data)):
             return self._note("An interactive chart or control is left out. The notebook has it.")
@@ -155,13 +155,16 @@ class Page:
         if html:
             return cleaned(html, self._mask)
         if markdown or tex:
-            return cleaned(markdown_html(self._mask(markdown or tex), allows_html=False), self._mask)
+            prose = cleaned(markdown_html(self._mask(markdown or tex), allows_html=False), self._mask)
+            if markdown or "<math" in prose or not plain:  # Plain text reads better than TeX that is not typeset.
+                return prose
         if "application/json" in data:
             return self._plain(json.dumps(data["application/json"], indent=1, ensure_ascii=False))
         return self._plain(plain)
 
     def _plain(self, text: str, kind: str = "plain") -> str:
         shown = clip(self._mask(as_on_screen(text)), _MAX_TEXT).rstrip()
+        kind += "" if "\n" in shown else " line"  # Only a single line is wrapped, since columns must stay aligned.
         return shown and f'<pre class="{kind}">\n{escape(shown)}</pre>'
 
     def _note(self, text: str) -> str:
@@ -186,7 +189,7 @@ class Page:
 def _plotly_library() -> str:
     try:
         file = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-        return file.read_text("utf-8")
+        return Path(str(file)).read_text("utf-8")
     except (metadata.PackageNotFoundError, OSError):
         return ""
 
