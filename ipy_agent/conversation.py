@@ -12,6 +12,7 @@ from typing import Any
 from ipy_agent.compaction import is_summary
 from ipy_agent.conversation_log import Log
 from ipy_agent.core.events import Difference, Todo
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.text import fenced, inline_code, shorten
 from ipy_agent.data import Listings
@@ -48,6 +49,7 @@ class Conversation:
     seen_files: SeenFiles = field(default_factory=SeenFiles)
     seen_cells: dict[tuple[tuple[Path, ...], str], str] = field(default_factory=dict)
     loose_cells: dict[str, Cell] = field(default_factory=dict)  # the agent's cells, where no page can hold them
+    figures: dict[str, list[CheckedFigure]] = field(default_factory=dict)  # those of each answer, by its text
 
     @classmethod
     def new(cls, settings: Settings) -> Conversation:

@@ -203,7 +203,7 @@ def _report(session: Session, name: str, caller: Caller) -> str:
         # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
         in_cells = {session.mask(entry.prompt) for entry in session.undo_history.journal.done if entry.cell_id}
         chat = [
-            exchange
+            replace(exchange, figures=conversation.figures.get(exchange.answer, ()))
             for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values()))
             if not (notebook.has_order and exchange.question in in_cells) and not _FIX_TASK.match(exchange.question)
         ]

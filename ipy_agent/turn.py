@@ -132,6 +132,7 @@ class TurnRunner:
                 markers.mark(notebook, prompt, answers.as_cell(text, check.figures(text)), earlier, frontend)
             elif refreshes and refreshes.cell:
                 markers.replace_answer(notebook, refreshes.cell, answers.as_cell(text, check.figures(text)), frontend)
+            self._conversation.figures[text] = check.figures(text)
             check.report(text)
             return text
 

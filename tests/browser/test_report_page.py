@@ -69,6 +69,7 @@ def test_the_page_draws_its_charts_fetches_nothing_and_runs_no_script_of_the_not
     assert not asked
 
 
+@pytest.mark.slow
 def test_report_has_unsaved_cells_and_the_chat_and_is_not_run_again(open_notebook, server):
     def outline():
         page = BeautifulSoup(tab.file.with_suffix(".html").read_text(), "html.parser")
@@ -92,6 +93,7 @@ def test_report_has_unsaved_cells_and_the_chat_and_is_not_run_again(open_noteboo
     chat.rests("This conversation")
     tab.run("c2")
     assert outline() == ["Six times seven?", "42", "It is 42.", "Seven times eight?", "56", "It is 56."]
+    assert BeautifulSoup(tab.file.with_suffix(".html").read_text(), "html.parser").select("a.figure")[1].text == "56"
     tab.until(lambda: "# %agent /report" in tab.sources())
 
     tab.save()  # With no kernel, the chat comes from the saved panel.

@@ -244,7 +244,8 @@ def test_without_nbconvert_the_error_names_the_extra(agent, monkeypatch):
 
 def test_with_no_notebook_the_conversation_is_the_report(agent, server, tmp_path):
     assert "nothing to report" in agent.ask("/report").text
-    server.script(calls("insert_cell", source="6 * 7"), says("It is **42**."), says("Undone."))
+    final = says("It is **42**, or 97%.")
+    server.script(calls("insert_cell", source="6 * 7"), says("A draft: 43."), final, says("Undone."))
     agent.ask("What is six times seven?")
     agent.ask("Forget this one.")
     agent.ask("/undo")
@@ -252,9 +253,12 @@ def test_with_no_notebook_the_conversation_is_the_report(agent, server, tmp_path
     assert outline(read(tmp_path / "report.html")) == [
         ("question", "What is six times seven?"),
         ("code", "6 * 7"),
-        ("answer", "It is 42 ."),
+        ("answer", "It is 42 , or 97% . Unchecked: no output gives 97%."),
     ]
-    assert len(server.requests) == 3
+    assert len(server.requests) == 4
+    assert "Saved 1 cell" in agent.ask("/cells work.ipynb").text
+    with pytest.raises(AgentError, match=r"work\.ipynb exists\. Choose"):
+        agent.ask("/cells work.ipynb")
 
 
 def test_the_code_and_the_answer_are_taken_from_the_log_under_a_prompt(warm_kernel, server, report):
@@ -265,13 +269,14 @@ def test_the_code_and_the_answer_are_taken_from_the_log_under_a_prompt(warm_kern
     server.script(
         calls("insert_cell", source="print('wrong'); 1 / 0"),
         calls("insert_cell", source="print(6 * 7)"),
-        says("It is 42.\n\nAs ever."),
+        says("A draft: 43."),
+        says("It is 42.\n\nOr 97%."),
     )
     page = report(ran("%%agent --mode auto\nWhat is six times seven?"), ran("x = 1\n%agent /cost"))
     assert outline(page) == [
         ("question", "What is six times seven?"),
         ("code", "print ( 6 * 7 )"),
         ("results", "42"),
-        ("answer", "It is 42. As ever."),
+        ("answer", "It is 42. Or 97%. Unchecked: no output gives 97%."),
         ("code", "x = 1"),
     ]

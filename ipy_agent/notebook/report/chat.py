@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.notebook.base import Cell
 
@@ -12,7 +13,8 @@ class Exchange:
     question: str
     answer: str = ""
     is_html: bool = False  # A saved panel keeps its answers only as HTML. Otherwise they are Markdown.
-    unchecked: str = ""  # the words that name the answer's unchecked figures
+    unchecked: str = ""  # Of the figures, it keeps only these words, which name the unchecked ones.
+    figures: Sequence[CheckedFigure] = ()
     cell_ids: set[str] = field(default_factory=set)  # the cells that the turn ran
     loose_cells: dict[str, Cell] = field(default_factory=dict)  # those of them that no notebook holds, with their plots
 

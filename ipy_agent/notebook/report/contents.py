@@ -9,7 +9,7 @@ from bs4 import BeautifulSoup
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.notebook.agent_code import AgentCodeStripper, StrippedCell
-from ipy_agent.notebook.answers import answer_text, is_answer
+from ipy_agent.notebook.answers import answer_text, as_cell, is_answer
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import digest
@@ -33,7 +33,7 @@ _ONLY_SET_UP = re.compile(r"(?:\s*+(?:#|[%!](?:pip|conda|mamba|uv) )[^\n]*+)*+\s
 class Part:
     kind: Literal["question", "answer", "text", "code"]
     source: str
-    cell: Cell | None = None  # the cell that it shows; None for what comes from a log or the chat
+    cell: Cell | None = None  # None for what comes from a log. A chat's answer gets one if it has figures.
     outputs: list[Output] = field(default_factory=list)
     is_html: bool = False
     unchecked: str = ""  # for an answer that is no cell: the words that name its unchecked figures
@@ -184,7 +184,8 @@ def _add_chat(parts: list[Part], chat: Sequence[Exchange]) -> None:
     placed: set[str] = set()
     end = len(parts)
     for exchange in chat:
-        answer = Part("answer", exchange.answer, is_html=exchange.is_html, unchecked=exchange.unchecked)
+        cell = as_cell(exchange.answer, exchange.figures) if exchange.figures else None
+        answer = Part("answer", exchange.answer, cell, is_html=exchange.is_html, unchecked=exchange.unchecked)
         if question := asked.get(digest(exchange.question)):
             position = next(n for n, part in enumerate(parts) if part is question)
             if not is_answered(parts, position):  # The notebook was saved before the turn ended.
