@@ -155,6 +155,7 @@ class KernelNotebook(Notebook):
     limits = ""  # a sentence on what this front end cannot do
     remedy = ""  # a sentence for the user on how to lift those limits
     output_under_prompt = True  # False if each of the agent's cells shows its own output
+    links_to_cells = False  # True if a link to `#cell-id=ID` in a report leads to that cell
     anchor = ""  # the id of the cell that new ones follow, where they can be placed
     selected: Sequence[str] = ()  # the ids of the cells that the user had selected when they wrote in the chat
 

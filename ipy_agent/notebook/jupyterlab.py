@@ -53,6 +53,8 @@ class _Requests:
 class JupyterLabNotebook(LiveNotebook):
     """The kernel's own notebook. Making one greets the page, and raises ToolError if that fails."""
 
+    links_to_cells = True
+
     def __init__(self, shell: Shell, info: FrontendInfo, tick: Callable[[], None]) -> None:
         page_link.start(shell)
         page = page_link.page(info.client)

@@ -19,11 +19,13 @@ def verify_notebook(context: Context, /) -> Steps:
 
     from ipy_agent.notebook.verify import verify
     from ipy_agent.notebook.verify.diagnosis import code_cells
+    from ipy_agent.notebook.verify.variables import LiveKernel
 
     notebook, shell, frontend = context.notebook, context.shell, context.frontend
     files = context.recorder.files.another()  # a record of its own, which takes back what the run changes
     cells = notebook.cells(outputs=True)
-    sources = [step.code for step in code_cells(cells) if step.runs]
+    code = code_cells(cells)
+    sources = [step.code for step in code if step.runs]
     if not sources:
         raise ToolError("There is no notebook with code to run here. For a file, use `ipy-agent verify NB.ipynb`.")
     folder = next((file.parent for file in notebook.own_files if file.exists()), Path(shell.starting_dir))
@@ -38,7 +40,8 @@ def verify_notebook(context: Context, /) -> Steps:
         code="\n".join(map(shell.transform_cell, sources)),
         scope="Python code",
     )
-    names = frontend.on_main(lambda: list(data.user_variables(shell)))
+    history = shell.history_manager.input_hist_raw
+    live = frontend.on_main(lambda: LiveKernel.read(data.user_variables(shell), history, code))
     at_start = psutil.Process().environ()  # as the kernel started: variables that a cell set since are hidden state
     try:
         with files_put_back(files, named, frontend) as report:
@@ -46,13 +49,14 @@ def verify_notebook(context: Context, /) -> Steps:
                 cells,
                 folder=folder,
                 frontend=_InsideTheCall(frontend),
-                live_names=names,
+                live=live,
+                linked=notebook.links_to_cells,
                 environment=at_start,
                 written=named.mentioned,
             )
     except AgentError as error:
         raise ToolError(str(error)) from None
-    summary = RUNS_FROM_THE_TOP if verdict.ok else "other outputs" if verdict.ran else "does not run from the top"
+    summary = RUNS_FROM_THE_TOP if verdict.ok else "other results" if verdict.ran else "does not run from the top"
     text, schema_text = (verdict.report(values=values) + report.markdown() for values in (True, False))
     return Output(text, summary, failed=not verdict.ran, schema_text=schema_text, findings=tuple(report.notes))
 

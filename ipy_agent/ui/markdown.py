@@ -1,6 +1,7 @@
 """Turning the model's Markdown into HTML that runs no script and fetches nothing, and highlighting code."""
 
 import functools
+import re
 from collections.abc import Sequence
 from html import escape
 from typing import Any
@@ -16,6 +17,8 @@ from pygments.util import ClassNotFound
 from ipy_agent.notebook.markdown import ACTIVE_TEX, MATHS
 
 CODE_STYLE = "margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal"
+# A link to a web page, or to a cell of this notebook in JupyterLab's own form.
+_LINK = re.compile(r"(?i:https?://|mailto:)|#cell-id=[\w-]+\Z")
 _MAX_HIGHLIGHTED = 50_000  # characters
 # Code that is still streaming is sent again at each redraw, and highlighting makes it ten times as long.
 _MAX_HIGHLIGHTED_WHILE_GROWING = 2000
@@ -64,7 +67,7 @@ def _formatter() -> Any:
 @functools.cache
 def _parser() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-    markdown.validateLink = lambda url: url.lower().startswith(("https://", "http://", "mailto:"))  # type: ignore[method-assign]
+    markdown.validateLink = lambda url: bool(_LINK.match(url))  # type: ignore[method-assign]
     markdown.inline.ruler.before("escape", "maths", _read_maths)
     for name, rule in {"maths": _maths, "image": _image, "fence": _fence, "link_open": _link}.items():
         markdown.add_render_rule(name, rule)
@@ -103,4 +106,6 @@ def _fence(_renderer: Any, tokens: Sequence[Token], index: int, _options: Any, e
 
 def _link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     address = escape(str(tokens[index].attrs["href"]))
+    if address.startswith("#"):
+        return f'<a href="{address}" class="ipa-cell-link" title="Go to this cell">'
     return f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'

@@ -3,7 +3,9 @@
 import nbclient
 import nbformat
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.chat import Chat
 from tests.support.lab import text_of
 from tests.support.model_server import calls, says
 
@@ -120,3 +122,19 @@ def test_an_older_prompt_edited_under_run_all_revises_its_cells_and_none_runs_it
     assert f"produced cells {a}, {b}, {c}" in server.requests[-1].prompts[-2]
     assert tab.sources()[2:5] == ["ran.append('new a')", "ran.append('new b')", "New answer."]
     assert len(tab.sources()) == 7
+
+
+def test_a_finding_of_verify_leads_to_its_cell_from_an_output_and_from_the_chat(open_notebook, server):
+    plot = "import plotly.express as px\npx.scatter(x=[1.0, 2], y=fares)"
+    tab = open_notebook("fares = [7.0, 8]", plot, "fares[0] /= 100", *["pass"] * 40, "%agent /verify")
+    tab.run("c0", "c1", "c2", "c2", "c43")
+    assert "gives other variables" in text_of(tab.cell("c43"))
+    chat = Chat(tab, server).open()
+    chat.say("/verify")
+    chat.rests("ran 2 times")
+
+    for place in (tab.node("c43"), chat.log):
+        tab.js("panel.content.activeCellIndex = 43; await panel.content.scrollToItem(43)")
+        place.get_by_role("link", name="fares[0] /= 100").click()
+        expect(tab.node("c2")).to_be_in_viewport()
+        expect(tab.node("c2")).to_contain_class("jp-mod-active")

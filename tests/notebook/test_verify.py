@@ -6,14 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
+from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.verify import verify as run_fresh
 from ipy_agent.ui.cli import main
 from tests.support.kernel import has_ended
+from tests.support.talk import Screen
 
 
 def code(source, count=None, printed=None, outputs=(), tags=()):
@@ -58,17 +62,21 @@ def program(tmp_path, capsys, monkeypatch):
 
 
 HIDDEN_STATE = {
-    "a deleted cell": (["a = 1", "print(a + rate)"], 2, "`rate`, which lives in the kernel"),
-    "a cell out of order": (["print(total)", "x = 1", "total = 3"], 1, "later, in cell 3 (`c3`)"),
-    "a function's global": (["def f(): return k", "f()", "k = 1"], 2, "`k`, which is defined only"),
-    "a column made later": (["d = {}", "d['margin']", "d['margin'] = 1"], 2, "cell 3 (`c3`) makes"),
+    "a deleted cell": (["a = 1", "print(a + rate)"], 2, "`rate` lives in the kernel"),
+    "a cell out of order": (["print(total)", "x = 1", "total = 3"], 1, "later, in `total = 3` (cell 3, id `c3`)"),
+    "a function's global": (["def f(): return k", "f()", "k = 1"], 2, "`k` is defined only"),
+    "a column made later": (["d = {}", "d['margin']", "d['margin'] = 1"], 2, "(cell 3, id `c3`) makes"),
     "a change by scratch code": (["d = {}", code("d['margin']", 4)], 2, "what it reads (`d`)"),
-    "a deleted variable": (["big = 1", "del big", "big"], 3, "cell 2 (`c2`) deletes"),
-    "a branch not taken": (["if False: m = 1", "m"], 2, "line of cell 1"),
-    "a skipped cell": ([code("m = 1", tags=["skip-execution"]), "m"], 2, "only cell 1"),
-    "a file made later": (["open('o.csv')", "open('o.csv', 'w')"], 1, "If cell 2 (`c2`) makes"),
+    "a deleted variable": (["big = 1", "del big", "big"], 3, "deleted by `del big`"),
+    "a branch not taken": (["if False: m = 1", "m"], 2, "not reached, in `if False: m = 1`"),
+    "a skipped cell": ([code("m = 1", tags=["skip-execution"]), "m"], 2, "`skip-execution`: `m = 1`"),
+    "a file made later": (
+        ["open('o.csv')", "open('o.csv', 'w')"],
+        1,
+        "If `open('o.csv', 'w')` (cell 2, id `c2`) makes",
+    ),
     "a folder left": (["%cd ..", "open('n.ipynb')"], 2, "has left it"),
-    "a path added later": (["import mine", "import sys; sys.path.append('s')"], 1, "If cell 2"),
+    "a path added later": (["import mine", "import sys; sys.path.append('s')"], 1, "If `import sys;"),
     "a magic loaded by hand": (["%autoreload 2"], 1, "%load_ext"),
     "an earlier output": (["Out[41] + 1"], 1, "earlier run"),
     "a variable of the environment": (["import os\nos.environ['NOT_SET']"], 1, "reads an environment variable"),
@@ -76,7 +84,7 @@ HIDDEN_STATE = {
     "an answer": (
         ["import ipy_agent\nt = ipy_agent.current().ask('?')", "n = t.text + '!'"],
         2,
-        "`t`, which comes from the agent",
+        "`t` comes from the agent",
     ),
 }
 
@@ -85,10 +93,43 @@ HIDDEN_STATE = {
 def test_hidden_state_is_diagnosed(verify, cells, position, words):
     result = verify(*cells, live=["rate"])
 
-    cause, *others = findings(result.text)
-    assert result.is_error and f"Cell {position} (`c{position}`) fails with" in result.text
-    assert cause.startswith(f"Cell {position} ") and words in cause
-    assert [other for other in others if not other.startswith("Never run")] == []
+    cause, cell = re.search(r"\n\n(.*) `\w+` in (.*)\.\n\n    \w+: ", result.text).groups()
+    source = cells[position - 1] if isinstance(cells[position - 1], str) else cells[position - 1].source
+    assert result.is_error and words in cause
+    assert cell.startswith(f"`{source[:9]}") and cell.endswith(f"(cell {position}, id `c{position}`)")
+    assert [other for other in findings(result.text) if not other.startswith("Never run")] == []
+
+
+def test_the_cause_comes_before_a_short_traceback_and_no_secret_is_cut_in_half(verify):
+    key = "sk-ant-api03-" + "Zq8xW3mK7pLd" * 6
+    deep = "def down(n):\n    return down(n - 1) if n else rate\n" + "# filler\n" * 50
+    report = verify(deep, f"result = down(30), '{key}'", live=["rate"]).text
+
+    _, cause, traceback = report.split("\n\n")[:3]
+    assert cause.startswith("`rate` lives in the kernel")
+    assert cause.endswith("`NameError` in `result = down(30), …` (cell 2, id `c2`).")
+    assert traceback.startswith("    NameError: name 'rate' is not defined\n      line 1: result = down(30)")
+    assert traceback.count("\n") <= 3 and "Zq8x" not in report
+
+
+def test_every_cell_that_cannot_be_parsed_is_named(verify):
+    old = [f"n{n} = {n}\nprint n{n}" for n in range(25)]
+    sound = ["pip list", "!ls\nawait f()", "%%bash\nprint me", code("print 1", tags=["skip-execution"]), "n3"]
+    report = verify("def f(): ...", *old, "%%time\nprint 'a'", "x = (", *sound).text
+
+    assert "Python 2's `print` needs parentheses now. `SyntaxError` in `n0 = 0` (cell 2, id `c2`)." in report
+    assert [int(re.search(r"cell (\d+),", finding)[1]) for finding in findings(report)] == list(range(3, 29))
+    assert findings(report)[-1] == "The code is not valid Python, in `x = (` (cell 28, id `c28`)."
+
+
+def test_the_fresh_outputs_are_kept_by_cell_id(tmp_path):
+    sources = {"a": "print('hi'); 6 * 7", "b": "x = 1", "c": "print('word ' * 100_000)", "d": "1 / 0"}
+    cells = [Cell(name, "code", source) for name, source in sources.items()]
+
+    outputs = run_fresh(cells, folder=tmp_path, frontend=Screen()).outputs
+
+    assert (outputs["a"], outputs["b"], list(outputs)) == ("hi\n42", "", ["a", "b", "c"])
+    assert 10_000 < len(outputs["c"]) < 21_000
 
 
 @pytest.mark.parametrize("share", ["samples", "schema"])
@@ -101,26 +142,26 @@ def test_a_folder_that_only_the_live_kernel_is_in_is_named_and_later_faults_are_
 
     report = verify(*cells, live=["rate", "late"]).text
 
-    folder, late, rate, typo = findings(report)
-    assert "Cell 1 (`c1`) fails with `FileNotFoundError`" in report and "only from the live kernel's folder" in folder
-    assert late.startswith("Cell 2 (`c2`) needs `late`, which is defined only later")
-    assert rate.startswith("Cell 2 (`c2`) needs `rate`, which lives in the kernel")
-    assert typo.startswith("Cell 2 (`c2`) needs `typo`, which no cell defines")
-    assert ("secret" in report) == (share == "samples")
+    late, rate, typo = findings(report)
+    assert re.search(r"only from the live kernel's folder.*`FileNotFoundError` in .*cell 1,", report)
+    assert late.startswith("`late` is defined only later")
+    assert rate.startswith("`rate` lives in the kernel")
+    assert typo.startswith("`typo` is defined by no cell") and typo.endswith("(cell 2, id `c2`).")
+    assert ("secret-name" in report) == (share == "samples")
 
 
 @pytest.mark.parametrize("share", ["samples", "schema"])
 def test_a_cell_that_was_run_twice_shows_as_an_output_that_differs(agent, verify, share):
     agent.share = share
-    cells = [code("n = 1000", 1), code("n += 1", 5), code("print(n)", 3, "1002\n"), "def f(): return rate"]
+    cells = [code("n = 10**3", 1), code("n += 1", 5), code("print(n)", 3, "1002\n"), "def f(): return rate"]
 
-    report = verify(*cells, live=["n", "rate", "scratch", "_hidden"]).text
+    report = verify(*cells, live=["rate", "scratch", "_hidden"]).text
 
     rate, differs, counts, never_run, left_over = findings(report)
     assert "runs from the top, but gives other outputs" in report
-    assert rate.startswith("Cell 4 (`c4`) needs `rate`, which lives in the kernel")
-    assert differs == "Cell 3 (`c3`) gives another output."
-    assert "out of order: cell 2 (`c2`)" in counts and never_run.endswith("cell 4 (`c4`).")
+    assert rate.startswith("`rate` lives in the kernel")
+    assert differs == "Another output than the stored one, in `print(n)` (cell 3, id `c3`)."
+    assert "out of order: `n += 1`" in counts and never_run.endswith("(cell 4, id `c4`).")
     assert left_over.endswith("restart: `scratch`.")
     assert "stored: 1002\n      now:    1001" in report if share == "samples" else "100" not in report
 
@@ -149,7 +190,7 @@ def test_a_sound_notebook_passes_from_inside_a_running_loop_whatever_its_timings
     status, report = asyncio.run(as_in_a_kernel())
 
     assert status == 0 and "9 of 9 code cells ran in a fresh kernel; 1 more skipped" in report
-    assert findings(report) == ["Cell 10 (`c10`) has too much output to compare."]
+    assert findings(report) == ["Too much output to compare, in `print('x' * 20_000_000)` (cell 10, id `c10`)."]
     assert "kept" not in report, "the kernel had no time to flush the file, so it came out different"
     assert "Running cell 7" in report and "Running cell 6" not in report
 
@@ -167,7 +208,7 @@ def test_no_way_of_calling_the_agent_reaches_a_model(program, tmp_path, server, 
         "import helper\nhelper.ask()",
     )
 
-    assert findings(report) == ["Cell 5 (`c5`) calls the agent, which is skipped. Put the result in a cell."]
+    assert re.search(r"calls the agent, which is skipped.* in `import helper`", report) and findings(report) == []
     assert "2 more skipped" in report
     assert server.requests == []
 
@@ -176,7 +217,7 @@ def test_no_way_of_calling_the_agent_reaches_a_model(program, tmp_path, server, 
 def test_a_kernel_that_dies_is_reported(program, source, how):
     status, report = program("a = 1", source, "print(a)")
 
-    assert status == 1 and f"Cell 2 (`c2`) ends the kernel ({how})" in report
+    assert status == 1 and f"The kernel ends ({how}) in `{source}`" in report
     assert findings(report) == []
 
 
@@ -220,7 +261,12 @@ NOISE = {
         "The slowest run took 4 times longer.\n9 ns ± 1 ns per loop (mean ± std. dev. of 7 runs, 1 loop each)",
         "1.2 μs ± 30 ns per loop (mean ± std. dev. of 7 runs, 100 loops each)",
     ),
-    "elapsed": ("Done in 3.21 seconds, elapsed: 0.5", "Done in 12 seconds, elapsed: 0.71"),
+    "elapsed": ("Done in 3.21 seconds, elapsed: 0.5", "Done in 0.0 seconds, elapsed: 0.0"),
+    "a bar with no total": ("3it [00:03,  1.00s/it]", "3it [00:00, 900.00it/s]"),
+    "a set": ("{'a', 'b, c', ('d', 1)}", "{('d', 1), 'b, c', 'a'}"),
+    "a temporary file": ("/tmp/tmpab_12xyz/a.csv", "/tmp/tmp0q9w8e7r/a.csv"),
+    "the last digits of a float": ("sum 0.30000000000000004", "sum 0.3"),
+    "a line of a log": ("2020-01-01 10:00:00,123 INFO read", f"{datetime.now():%F %T},456 INFO read"),
     "time": ("CPU times: user 2 ms, sys: 0 ns\nWall time: 1min 3s", "CPU times: user 3 ms, sys: 9 μs\nWall time: 58 s"),
     "a progress bar": ("5%\r100% [00:03<00:00, 31.2it/s]", "100% [00:01<00:00, 90.00it/s]"),
     "a timedelta": ("0:00:01.532000\r\n", "\x1b[1m0:00:02.100000\x1b[0m\n"),
@@ -228,6 +274,11 @@ NOISE = {
 CHANGES = {
     "a count": ("3 samples, 2 sets", "4 samples, 2 sets"),
     "a duration that is a result": ("Wall time: 2 s\ntrip lasts 6 s", "Wall time: 2 s\ntrip lasts 30 s"),
+    "a duration with the words of a timing": ("the trip took 6 s", "the trip took 3000 s"),
+    "a total time": ("Total time: 600 seconds", "Total time: 900 seconds"),
+    "a short duration": ("lag 0.001 s", "lag 0.002 s"),
+    "a member of a set": ("{'a', 'b'}", "{'c', 'a'}"),
+    "a float": ("0.123456789", "0.123456788"),
     "a decade": ("Peak: 1990s", "Peak: 2000s"),
     "a short hex number": ("flag 0x1f", "flag 0x2f"),
     "a time of day": ("2024-01-01 10:00:00", "2024-01-01 11:00:00"),
@@ -253,6 +304,7 @@ def compared(tmp_path_factory):
     cells = {name: showing(*case) for name, case in (NOISE | CHANGES).items()} | {
         "cleared": code(cleared, 1, outputs=[shown({"image/png": ["AA\n", "BB\n"]})]),
         "shown twice": code("for n in 1, 2: display(n, display_id='d')", 1, outputs=[shown({"text/plain": "2"})] * 2),
+        "timed": code("import time\nprint(f'{time.time() % 99:.1f} s')", 1, "100.0 s"),
         "at the limit": code(chunk * 2, 1, "x"),
         "past the limit": code(chunk * 3, 1, "x"),
     }
@@ -261,21 +313,22 @@ def compared(tmp_path_factory):
     command = [sys.executable, "-m", "ipy_agent", "verify", save(folder, *cells.values())]
     ran = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert f"{len(cells)} of {len(cells)} code cells ran" in ran.stdout, ran.stderr
-    said = dict(re.findall(r"^- Cell (\d+) \S+ (.*(?:\n\n .*\n .*)?)", ran.stdout, re.MULTILINE))
+    found = re.finditer(r"^- (.*), in .*\(cell (\d+), .*((?:\n\n .*\n .*)?)", ran.stdout, re.MULTILINE)
+    said = {each[2]: each[1] + each[3] for each in found}
     return {name: said.get(str(position), "") for position, name in enumerate(cells, 1)}
 
 
-@pytest.mark.parametrize("case", [*NOISE, "cleared", "shown twice"])
+@pytest.mark.parametrize("case", [*NOISE, "cleared", "shown twice", "timed"])
 def test_what_changes_on_every_run_or_was_replaced_is_no_difference(compared, case):
     assert compared[case] == ""
 
 
 @pytest.mark.parametrize("case", CHANGES)
 def test_a_changed_result_is_a_difference(compared, case):
-    was, now = re.search(r"gives another output.\s+stored: (.*)\s+now: +(.*)", compared[case]).groups()
+    was, now = re.search(r"than the stored one\s+stored: (.*)\s+now: +(.*)", compared[case]).groups()
     assert was != now
 
 
 def test_output_past_the_limit_is_not_kept(compared):
-    assert compared["at the limit"].startswith("gives another output")
-    assert compared["past the limit"] == "has too much output to compare."
+    assert compared["at the limit"].startswith("Another output than")
+    assert compared["past the limit"] == "Too much output to compare"

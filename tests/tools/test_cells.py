@@ -169,7 +169,7 @@ def test_with_no_page_a_cell_that_printed_is_not_said_to_give_another_output(use
     use("insert_cell", source="print(6 * 7)")
     report = use("verify_notebook")
     assert not report.is_error
-    assert "another output" not in report.text
+    assert "Another output" not in report.text
 
 
 def test_an_environment_variable_that_no_cell_sets_is_hidden_state(use, monkeypatch):

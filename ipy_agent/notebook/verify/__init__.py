@@ -2,18 +2,24 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.events import Frontend, Waiting
-from ipy_agent.core.text import count, visible
+from ipy_agent.core.text import count, joined, visible
 from ipy_agent.notebook.base import Cell
+from ipy_agent.notebook.verify.chance import CLOCK, Chance
 from ipy_agent.notebook.verify.compare import OutputRecorder
 from ipy_agent.notebook.verify.diagnosis import CellFailure, CodeCell, Diagnosis, Finding, Section, code_cells
 from ipy_agent.notebook.verify.fresh_kernel import FreshKernel, KernelDied, fresh_kernel
+from ipy_agent.notebook.verify.launcher import DRAWS
+from ipy_agent.notebook.verify.variables import LiveKernel, compare_variables
 
 _MAX_LISTED = 20
+_MAX_UNPARSED = 200
+_MAX_KEPT_OUTPUT = 20_000  # characters for each cell
 # Expressions for the fresh kernel. They use no name that a notebook is likely to rebind.
 _NAMES = "' '.join(__import__('builtins').globals())"
 _FOLDER = "__import__('os').getcwd()"
@@ -25,6 +31,7 @@ class Verification:
     executed: int  # code cells that ran to their end
     total: int  # code cells to run
     skipped: int  # the agent's own, and those tagged `skip-execution`
+    outputs: Mapping[str, str]  # by id, what each cell that ran to its end showed, as text. It holds the user's data.
 
     @property
     def ran(self) -> bool:
@@ -33,8 +40,11 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        """Whether it also gave the stored outputs. A changed result is often the only sign of hidden state."""
-        return self.ran and not any(finding.section is Section.DIFFERENCES for finding in self.findings)
+        """Whether it also gave the stored outputs and the live variables. Either can betray hidden state."""
+        return self.ran and not self.differs(Section.DIFFERENCES) and not self.differs(Section.VARIABLES)
+
+    def differs(self, section: Section) -> bool:
+        return any(finding.section is section for finding in self.findings)
 
     def report(self, *, values: bool) -> str:
         """Markdown. Without `values` it holds names and kinds of error, but no message and no output."""
@@ -43,9 +53,10 @@ class Verification:
             findings = [finding for finding in self.findings if finding.section is section]
             if findings and section.value:
                 parts.append(f"**{section.value}**")
-            parts += [_as_markdown(finding, values) for finding in findings[:_MAX_LISTED]]
-            if len(findings) > _MAX_LISTED:
-                parts.append(f"- And {len(findings) - _MAX_LISTED:,} more.")
+            most = _MAX_UNPARSED if section is Section.SYNTAX else _MAX_LISTED
+            parts += [_as_markdown(finding, values) for finding in findings[:most]]
+            if len(findings) > most:
+                parts.append(f"- And {len(findings) - most:,} more.")
         return "\n\n".join(parts)
 
     def _headline(self) -> str:
@@ -54,8 +65,10 @@ class Verification:
             tally += f"; {self.skipped:,} more skipped (the agent's own, or tagged `skip-execution`)"
         if not self.ran:
             return f"**The notebook does not run from the top.** {tally}."
-        if not self.ok:
+        if self.differs(Section.DIFFERENCES):
             return f"**The notebook runs from the top, but gives other outputs than it shows.** {tally}."
+        if not self.ok:
+            return f"**The notebook runs from the top, but gives other variables than this kernel holds.** {tally}."
         return f"**The notebook runs from the top.** {tally}."
 
 
@@ -64,19 +77,21 @@ def verify(
     *,
     folder: Path,
     frontend: Frontend,
-    live_names: Collection[str] | None = None,
+    live: LiveKernel | None = None,
+    linked: bool = False,
     python: str = sys.executable,
     environment: Mapping[str, str] | None = None,
     written: set[str] | None = None,
 ) -> Verification:
-    """Run the cells in a fresh kernel. `live_names` are the variables of the kernel that this is called in.
+    """Run the cells in a fresh kernel. `live` is the kernel that this is called in, if it is the notebook's.
 
+    With `linked`, findings name cells by links that JupyterLab follows.
     `written` gets the paths that the run is seen to change, however it ends.
     A cell has no time limit. Raises AgentError if no kernel starts.
     """
-    all_code = code_cells(cells)
+    all_code = code_cells(cells, linked=linked)
     runnable = [cell for cell in all_code if cell.runs]
-    diagnosis, recorder = Diagnosis(all_code, live_names, folder), OutputRecorder()
+    diagnosis, run = Diagnosis(all_code, live.names if live else None, folder), _Run(folder)
     findings: list[Finding] = []
     fresh_names: set[str] | None = None
     executed = 0
@@ -86,15 +101,18 @@ def verify(
         try:
             for cell in runnable:
                 frontend.show(Waiting(f"Running cell {cell.position}", executed, len(runnable)))
-                if failure := _run(cell, kernel, recorder, folder):
+                if failure := run.execute(cell, kernel):
                     findings += diagnosis.explain(failure)
                     break
                 executed += 1
         except KernelDied as death:
             advice = "Look for `exit()`, a crash in compiled code, or a want of memory."
-            findings.append(Finding(Section.FAILURE, f"{cell.title} ends the kernel ({death}). {advice}"))
+            findings.append(Finding(Section.FAILURE, f"The kernel ends ({death}) in {cell}. {advice}"))
         else:
             fresh_names = set(kernel.evaluate(_NAMES).split()) or None
+            if live and executed == len(runnable):
+                frontend.show(Waiting("Comparing variables", executed, len(runnable)))
+                findings += compare_variables(live, kernel, runnable, run.chance)
     frontend.show(Waiting("Comparing outputs", executed, len(runnable)))
 
     failed = runnable[executed] if executed < len(runnable) else None
@@ -102,31 +120,49 @@ def verify(
     findings += diagnosis.other_missing_names(failed, defined)
     for cell in runnable[:executed]:
         frontend.tick()
-        findings += _compare(cell, recorder)
+        findings += run.compare(cell)
     findings += diagnosis.notes(None if failed else fresh_names)
-    return Verification(tuple(findings), executed, len(runnable), len(all_code) - len(runnable))
+    outputs = {cell.stored.id: run.recorder.text(cell.position, _MAX_KEPT_OUTPUT) for cell in runnable[:executed]}
+    return Verification(tuple(findings), executed, len(runnable), len(all_code) - len(runnable), outputs)
 
 
-def _run(cell: CodeCell, kernel: FreshKernel, recorder: OutputRecorder, folder: Path) -> CellFailure | None:
-    reply = kernel.execute(cell.code, lambda sent: recorder.add(cell.position, sent["msg_type"], sent["content"]))
-    if reply["status"] == "ok" or cell.tagged("raises-exception"):
-        return None
-    traceback = "\n".join(reply.get("traceback", []))
-    now = Path(kernel.evaluate(_FOLDER) or folder)
-    return CellFailure(cell, reply.get("ename", "an error"), reply.get("evalue", ""), traceback, now)
+class _Run:
+    """What the cells showed in the fresh kernel, and what that depends on."""
 
+    def __init__(self, folder: Path) -> None:
+        self.recorder, self.chance = OutputRecorder(), Chance()
+        self._folder = folder
+        self._seconds: dict[CodeCell, float] = {}
+        self._causes: dict[CodeCell, set[str]] = {}
 
-def _compare(cell: CodeCell, recorder: OutputRecorder) -> Iterator[Finding]:
-    stored = cell.stored
-    if not (cell.has_run_before and stored.keeps_outputs):
-        return
-    if cell.code != stored.source and stored.outputs:
-        yield Finding(Section.NOTES, f"{cell.title} is not compared: its output may be the agent's.")
-    elif recorder.is_too_large(cell.position):
-        yield Finding(Section.NOTES, f"{cell.title} has too much output to compare.")
-    elif difference := recorder.difference(cell.position, stored.outputs):
-        lines = "stored: {}\nnow:    {}".format(*difference)
-        yield Finding(Section.DIFFERENCES, f"{cell.title} gives another output.", lines)
+    def execute(self, cell: CodeCell, kernel: FreshKernel) -> CellFailure | None:
+        started, record = time.monotonic(), self.recorder.add
+        reply = kernel.execute(cell.code, lambda sent: record(cell.position, sent["msg_type"], sent["content"]))
+        self._seconds[cell] = time.monotonic() - started
+        if reply["status"] == "ok" or cell.tagged("raises-exception"):
+            moved = [payload["moved"] for payload in reply.get("payload", []) if payload.get("source") == DRAWS]
+            self._causes[cell] = self.chance.follow(cell.code, moved)
+            return None
+        traceback = "\n".join(reply.get("traceback", []))
+        now = Path(kernel.evaluate(_FOLDER) or self._folder)
+        return CellFailure(cell, reply.get("ename", "an error"), reply.get("evalue", ""), traceback, now)
+
+    def compare(self, cell: CodeCell) -> Iterator[Finding]:
+        stored, causes = cell.stored, self._causes[cell]
+        if not (cell.has_run_before and stored.keeps_outputs):
+            return
+        if cell.code != stored.source and stored.outputs:
+            yield Finding(Section.NOTES, f"Output that may be the agent's is not compared, in {cell}.")
+        elif self.recorder.is_too_large(cell.position):
+            yield Finding(Section.NOTES, f"Too much output to compare, in {cell}.")
+        elif found := self.recorder.difference(cell.position, stored.outputs, self._seconds[cell], CLOCK in causes):
+            lines = f"stored: {found.stored}\nnow:    {found.now}"
+            if causes:
+                yield Finding(Section.NOTES, f"Another output at each run, by {joined(sorted(causes))}, in {cell}.")
+            elif found.only_in_order:
+                yield Finding(Section.NOTES, f"The same lines in another order, in {cell}.")
+            else:
+                yield Finding(Section.DIFFERENCES, f"Another output than the stored one, in {cell}.", lines)
 
 
 def _as_markdown(finding: Finding, values: bool) -> str:

@@ -1,40 +1,37 @@
 """Comparing a cell's new outputs with its stored ones, ignoring what differs on every run, such as timings."""
 
 import hashlib
+import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ipy_agent.core.text import as_on_screen
+from ipy_agent.core.text import as_on_screen, bounded
 from ipy_agent.kernel.outputs import text_of_display, without_blobs
+from ipy_agent.notebook.verify.noise import same_but_for_noise, without_noise
 
 _MAX_CELL_CHARACTERS = 1_000_000
 _MAX_TOTAL_CHARACTERS = 30_000_000
 _OUTPUT_COST = 100  # characters counted for each display, so that empty ones cannot pile up either
 _PICTURES = ("image/png", "image/jpeg")
-_TEXTS = ("text/plain", "text/markdown", "text/latex", "text/html", "application/json")
-_WIDGET = "application/vnd.jupyter.widget-view+json"
-_NUMBER = r"(?<![\w.])\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d+)?"
-_SECONDS = r"(?:[nµμum]?s|secs?|(?:milli)?seconds?)\b"
-_DECADE = r"[12]\d\d0s"
-_DURATION = re.compile(rf"(?!{_DECADE})(?:{_NUMBER}(?:h|min) )*{_NUMBER} ?{_SECONDS}")
-# A line that reports a run time. On any other line, a duration may be a result, as in "the trip lasts 6 s".
-_LINE_ON_RUN_TIME = re.compile(
-    r"(?im)^(?=.*(?:\b(?:wall|cpu|run|total|execution|training|fit) ?times?\b|^\W*time\b|\b(?:elapsed|took|eta)\b"
-    r"|\b(?:done|finished|completed|ran|executed|loaded|trained|fitted) in\b|per loop|/(?:step|epoch|batch)\b)).*"
+_PLOTLY = "application/vnd.plotly.v1+json"
+# What a Plotly trace says of the data. Drawing it in a page changes other keys, and the layout, in the stored output.
+_PLOTLY_DATA = re.compile(
+    r"type|name|[xyzr]|theta|lat|lon|locations|values?|labels|parents|text|cells|open|close|bdata"
 )
-_NOISE: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-    (re.compile(r"\b0x[0-9a-fA-F]{6,16}\b"), "0x…"),
-    (re.compile(r"ipykernel_\d+[/\\]\d+\.py|<ipython-input-\d+-\w+>|\bIn ?\[\d+\]"), "<cell>"),
-    (re.compile(r"^The slowest run took .*\n?", re.MULTILINE), ""),
-    (re.compile(r"\(mean ± std\. dev\. of [^()\n]{1,60}\)"), ""),
-    (re.compile(rf"{_NUMBER} ?(?:it/s|s/it)|\[[\d:]+<[\d:?]+|\b\d:\d\d:\d\d\.\d+"), "<time>"),
-    (_LINE_ON_RUN_TIME, lambda line: _DURATION.sub("<time>", line[0])),
-    (re.compile(rf"(?i)\b((?:elapsed|took|(?:wall|run|elapsed|execution) ?time)[:= ]+){_NUMBER}"), r"\1<time>"),
-]
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first line that differs."""
+
+    stored: str
+    now: str
+    only_in_order: bool = False
 
 
 @dataclass
@@ -51,11 +48,11 @@ class _CellOutputs:
     too_large: bool = False
     clear_next: bool = False
 
+    def text(self) -> str:
+        return "\n".join([as_on_screen("".join(self.printed)).rstrip("\n"), *(shown.text for shown in self.shown)])
+
     def lines(self) -> list[str]:
-        text = "\n".join([as_on_screen("".join(self.printed)), *(shown.text for shown in self.shown)])
-        for pattern, replacement in _NOISE:
-            text = pattern.sub(replacement, text)
-        return [line.rstrip() for line in text.split("\n") if line.strip()]
+        return [line.rstrip() for line in without_noise(self.text()).split("\n") if line.strip()]
 
 
 class OutputRecorder:
@@ -92,20 +89,27 @@ class OutputRecorder:
     def is_too_large(self, position: int) -> bool:
         return position in self._cells and self._cells[position].too_large
 
-    def difference(self, position: int, stored: Iterable[Mapping[str, Any]]) -> tuple[str, str] | None:
-        """The first line that differs, as it is stored and as it is now."""
+    def text(self, position: int, limit: int) -> str:
+        if self.is_too_large(position):
+            return "[too much output to keep]"
+        return bounded(self._cells.get(position, _CellOutputs()).text().strip("\n"), limit)
+
+    def difference(
+        self, position: int, stored: Iterable[Mapping[str, Any]], seconds: float, reads_clock: bool
+    ) -> Difference | None:
+        """`seconds` is how long the cell has just run, and `reads_clock` whether what it shows depends on the clock."""
         before = OutputRecorder()
         for output in stored:
             before.add(position, output["output_type"], output)
         if before.is_too_large(position):
-            return "[far more output]", "[less output]"
+            return Difference("[far more output]", "[less output]")
         old, new = (recorder._cells.get(position, _CellOutputs()).lines() for recorder in (before, self))
         for pair in zip_longest(old, new, fillvalue="[nothing]"):
-            if pair[0] != pair[1]:
+            if pair[0] != pair[1] and not same_but_for_noise(*pair, seconds, reads_clock):
                 column = next(index for index, (a, b) in enumerate(zip_longest(*pair)) if a != b)
                 start = max(column - 60, 0)
                 was, now = (("…" if start else "") + line[start : start + 160] for line in pair)
-                return was, now
+                return Difference(was, now, sorted(old) == sorted(new))
         return None
 
     def _keep(self, cell: _CellOutputs, kind: str, content: Mapping[str, Any]) -> None:
@@ -147,6 +151,25 @@ def _text_of(output: Mapping[str, Any]) -> str:
     data = output.get("data") or {}
     if _WIDGET in data:
         return "[widget]"
+    if isinstance(figure := data.get(_PLOTLY), dict):
+        checksum = hashlib.sha256(json.dumps(_plotly_data(_as_saved(figure.get("data")))).encode()).hexdigest()
+        return f"[Plotly chart of data {checksum[:8]}]"
     if picture := next((data[kind] for kind in _PICTURES if kind in data), None):
         return f"[image {hashlib.sha256(''.join(''.join(picture).split()).encode()).hexdigest()[:8]}]"
-    return without_blobs(as_on_screen(text_of_display({kind: data[kind] for kind in _TEXTS if kind in data})))
+    bundle = {kind: _as_saved(data[kind]) if kind.endswith("json") else data[kind] for kind in sorted(data)}
+    return without_blobs(as_on_screen(text_of_display(bundle)))
+
+
+def _as_saved(value: object) -> Any:
+    """JSON as it comes back from a page and a file, which sort its keys and write 1.0 as 1."""
+    try:
+        text = json.dumps(value, sort_keys=True)
+        return json.loads(text, parse_float=lambda digits: int(n) if (n := float(digits)).is_integer() else n)
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+def _plotly_data(value: object, depth: int = 0) -> object:
+    if isinstance(value, dict) and depth < 10:
+        return {key: _plotly_data(item, depth + 1) for key, item in value.items() if _PLOTLY_DATA.fullmatch(key)}
+    return [_plotly_data(item, depth + 1) for item in value] if isinstance(value, list) and depth < 10 else value

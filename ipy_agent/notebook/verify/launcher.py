@@ -1,6 +1,8 @@
 """The script that starts the fresh kernel. It imports nothing of ours, since its Python may lack this package."""
 
+import functools
 import os
+import pickle
 import sys
 from contextlib import suppress
 from types import ModuleType
@@ -8,6 +10,8 @@ from typing import Any
 
 MAX_MESSAGE_BYTES = 4_000_000
 WRITES_LOG = "IPY_AGENT_WRITES_LOG"
+DRAWS = "ipy_agent.draws"  # the source of our payloads in a cell's reply
+_UNUSED_POSITION = 623  # of NumPy's global generator, when it has just been imported
 # For each audit event that changes a file: the positions of its paths, and of the folder descriptors that they need.
 _CHANGES = {
     "os.rename": ((0, 1), (2, 3)),
@@ -83,6 +87,51 @@ def log_writes(log_file: str) -> None:
     sys.addaudithook(hook)
 
 
+def report_draws(shell: Any) -> None:
+    """Add a payload to the reply for each top-level statement, which names the random generators that it moved."""
+    run_code, states, moved, depth = shell.run_code, dict[str, object](), set[str](), 0
+
+    def noting(default_rng: Any) -> Any:
+        @functools.wraps(default_rng)
+        def noted(seed: Any = None) -> Any:
+            if seed is None:  # as for the error bars of a seaborn chart
+                moved.add("a new generator")
+            return default_rng(seed)
+
+        return noted
+
+    def look() -> None:
+        now: dict[str, object] = {}
+        with suppress(Exception):  # A module may be absent, half imported or the user's own.
+            now["random"] = sys.modules["random"].getstate()
+        with suppress(Exception):
+            now["torch"] = sys.modules["torch"].get_rng_state().tolist()
+        with suppress(Exception):
+            random = sys.modules["numpy.random"]
+            now["numpy"] = pickle.dumps(state := random.get_state(legacy=False))
+            if "numpy" not in states:
+                vars(random)["default_rng"] = noting(random.default_rng)
+                if state["state"]["pos"] != _UNUSED_POSITION:
+                    moved.add("numpy")
+        moved.update(name for name, state in now.items() if states.get(name, state) != state)
+        states.update(now)
+
+    async def watched(*arguments: Any, **options: Any) -> Any:
+        nonlocal depth
+        depth += 1  # A magic such as `%%capture` runs statements within its own.
+        try:
+            return await run_code(*arguments, **options)
+        finally:
+            depth -= 1
+            if not depth:
+                look()
+                shell.payload_manager.write_payload({"source": DRAWS, "moved": sorted(moved)}, single=False)
+                moved.clear()
+
+    look()
+    shell.run_code = watched
+
+
 if __name__ == "__main__":
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]  # This script's folder, whose modules must not shadow the notebook's.
@@ -91,4 +140,7 @@ if __name__ == "__main__":
     replace_the_agent()
     bound_messages()
     log_writes(os.environ.pop(WRITES_LOG))
-    IPKernelApp.launch_instance()
+    app = IPKernelApp.instance()
+    app.initialize()
+    report_draws(app.shell)
+    app.start()

@@ -8,7 +8,7 @@ import { Dock } from "./dock.js";
 import { Notebooks } from "./notebooks.js";
 import { drawTurns } from "./prompts.js";
 import { placeQuestions } from "./questions.js";
-import { watchUserActivity } from "./scrolling.js";
+import { followCellLinks, watchUserActivity } from "./scrolling.js";
 import { linkTabs } from "./tabs.js";
 
 const STYLE_SHEETS = ["chat/base", "chat/composer", "chat/conversation", "chat/header", "chat/question", "style"];
@@ -35,6 +35,7 @@ export async function createPlugins(shared) {
     const acrossTabs = linkTabs(tracker, operations(tracker), PageConfig.getBaseUrl());
     const notebooks = new Notebooks(tracker, PageConfig.getOption("serverRoot"), acrossTabs);
     app.shell.layoutModified?.connect(notebooks.changed);
+    followCellLinks(() => notebooks.front?.view);
     const dock = new Dock(app, notebooks, rendermime, Widget, icon);
     const shortcut = () => {
       const keys = app.commands.keyBindings.find((binding) => binding.command === OPEN)?.keys;

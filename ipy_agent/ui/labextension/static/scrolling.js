@@ -61,3 +61,19 @@ export function scrollToCell(panel, id, { insist = false, align = "auto" } = {})
     if (index >= 0) panel.content.scrollToItem(index, align).catch(() => {});
   });
 }
+
+/** A click on a link to a cell, in an output or in the chat, selects that cell of the notebook in front. */
+export function followCellLinks(front) {
+  addEventListener("click", (event) => {
+    const link = event.target.closest?.("a.ipa-cell-link");
+    if (!link) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const [panel, id] = [front(), link.hash.replace("#cell-id=", "")];
+    const index = panel?.content.widgets.findIndex((cell) => cell.model.id === id) ?? -1;
+    if (index < 0) return;
+    panel.content.deselectAll();
+    panel.content.activeCellIndex = index;
+    scrollToCell(panel, id, { insist: true, align: "start" });
+  }, { capture: true });
+}

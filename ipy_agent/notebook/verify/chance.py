@@ -1,0 +1,155 @@
+"""Following chance and the clock through a notebook, to know which variables and outputs may differ at each run.
+
+The fresh kernel reports each statement that moves a global random generator, whichever library does it. Other sources
+are known by name. A wrong guess is cheap: the difference is still reported, but as a note.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from ipy_agent.kernel.analysis import NameTracker, analyse, imports_in, magic_in, parse_cell, root_of
+
+CHANCE, CLOCK = "chance", "the clock"
+
+_CLOCK_CALL = re.compile(
+    r"(time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|today|default_timer|timeit|(asc|c|local|gm)time"
+    r"|get[acm]time|cross_validate"
+)
+_CLOCK_TEXT = re.compile(r"(?i)^(now|today)$|\bnow\(\)|\bcurrent_(date|time)")
+_CHANCE_CALL = re.compile(
+    r"uuid[1467]|urandom|token_\w+|randbelow|SystemRandom|mk[ds]?temp|\w*Temporary(File|Directory)|getpid|get_ident"
+    r"|id|hash|memory_info|virtual_memory|as_completed|imap_unordered"
+)
+_CHANCE_TEXT = re.compile(r"(?i)\b(rand|random|uuid)\(\)|\b(using |table)sample\b")
+_GENERATOR = re.compile(r"default_rng|RandomState|Random|SeedSequence|PCG64|MT19937|Faker")
+_SEED = re.compile(r"\w*seed\w*|random_state|set_?state")
+_KEEPS_ORDER = {"list", "tuple", "enumerate", "zip", "iter", "map", "join", "array", "Series", "DataFrame", "fromkeys"}
+_ONLY_SHOWS = {"print", "display"}
+
+
+class Chance:
+    """Give it each cell that has run, in order."""
+
+    def __init__(self) -> None:
+        self.of_names: dict[str, set[str]] = {}  # what each variable depends on: CHANCE, CLOCK, both or neither
+        self.inputs: dict[str, set[str]] = {}  # the variables that each was made from, itself included
+        self._seeded: dict[str, set[str]] = {}  # for each seeded global generator, the names that seeding it read
+        self._sets: set[str] = set()  # variables
+        self._imported: set[str] = set()
+        self._functions: dict[str, tuple[ast.stmt, frozenset[str]]] = {}  # each definition, and the globals it reads
+
+    def follow(self, code: str, moved: Sequence[Collection[str]]) -> set[str]:
+        """What the cell's output depends on. `moved` has, for each statement, the global generators that it moved."""
+        try:
+            statements = analyse(code).statements
+        except RecursionError:
+            return set()
+        if len(moved) != len(statements):
+            moved = [{generator for each in moved for generator in each}] * len(statements)
+        self._imported |= imports_in(code).keys()
+        shown: set[str] = set()
+        for (statement, names), generators in zip(statements, moved, strict=True):
+            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                self._functions[statement.name] = statement, names.functions[statement.name]
+            elif not isinstance(statement, ast.Import | ast.ImportFrom):
+                shown |= self._follow_statement(statement, names, set(generators))
+        return shown
+
+    def _follow_statement(self, statement: ast.stmt, names: NameTracker, moved: set[str]) -> set[str]:
+        reads = self._through_calls(names.free | names.later)
+        called = [self._functions[name][0] for name in reads & self._functions.keys()]
+        nodes = [node for tree in (statement, *called) for node in _walk(tree)]
+        if any(isinstance(node, ast.Call) and _SEED.fullmatch(_name(node)) and _has_value(node) for node in nodes):
+            self._seeded |= dict.fromkeys(moved, reads)
+        causes = {CHANCE} if moved - self._seeded.keys() else set()
+        causes |= {cause for node in nodes if (cause := self._source(node, bool(moved)))}
+        causes = causes.union(*(self.of_names.get(name, ()) for name in reads))
+        inputs = (reads - self._imported).union(*(self.inputs.get(name, ()) for name in reads))
+        inputs = inputs.union(*(self._seeded.get(generator, ()) for generator in moved))
+
+        changed = names.mutated | {name for node in nodes for name in _maybe_changed(node)} & reads
+        is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign)
+        for name in (names.bound | changed) - self._imported:
+            is_new = is_assignment and name in names.bound
+            self.of_names[name] = causes if is_new else causes | self.of_names.get(name, set())
+            self.inputs[name] = {name} | inputs | (set() if is_new else self.inputs.get(name, set()))
+        if isinstance(statement, ast.Assign):
+            self._sets = self._sets | names.bound if self._is_set(statement.value) else self._sets - names.bound
+        return causes - {CLOCK} if is_assignment and not called else causes  # `start = time.time()` shows nothing.
+
+    def _through_calls(self, names: set[str]) -> set[str]:
+        reached, waiting = set(), list(names)
+        while waiting:
+            if (name := waiting.pop()) not in reached:
+                reached.add(name)
+                waiting += self._functions[name][1] if name in self._functions else ()
+        return reached
+
+    def _source(self, node: ast.AST, used_a_global_generator: bool) -> str:
+        """CHANCE or CLOCK if this piece of code brings it in."""
+        match node:
+            case ast.Constant(str(text)) if len(text) < 10_000:
+                return CLOCK if _CLOCK_TEXT.search(text) else CHANCE if _CHANCE_TEXT.search(text) else ""
+            case ast.Attribute(attr="cv_results_") | ast.Attribute(ast.Name("time"), "strftime"):
+                return CLOCK
+            case ast.For(iter=items) | ast.comprehension(iter=items) if self._is_set(items):
+                return CHANCE  # Each kernel hashes strings in its own way.
+            case ast.Call(args=arguments, keywords=keywords):
+                name, magic = _name(node), magic_in(node)
+                if _CLOCK_CALL.fullmatch(name) or (magic[:1] == ["timeit"] and "-o" in magic[1].split()):
+                    return CLOCK
+                has_seed = used_a_global_generator or any(_SEED.fullmatch(each.arg or "") for each in keywords)
+                if (
+                    _CHANCE_CALL.fullmatch(name)
+                    or (_GENERATOR.fullmatch(name) and not _has_value(node))
+                    or (name == "sample" and not has_seed)  # Polars has a generator of its own.
+                    or (name in _KEEPS_ORDER and any(map(self._is_set, arguments)))
+                ):
+                    return CHANCE
+        return ""
+
+    def _is_set(self, node: ast.AST) -> bool:
+        while isinstance(node, ast.BinOp):
+            node = node.left
+        match node:
+            case ast.Name(name):
+                return name in self._sets
+            case ast.Call():
+                return _name(node) in ("set", "frozenset", "intersection", "symmetric_difference") or (
+                    _name(node) in ("union", "difference") and root_of(node, through_calls=True) in {"set", *self._sets}
+                )
+        return isinstance(node, ast.Set | ast.SetComp)
+
+
+def _walk(tree: ast.AST) -> Iterator[ast.AST]:
+    """Every node, also of the code that a magic such as `%%time` runs."""
+    for node in ast.walk(tree):
+        yield node
+        if isinstance(node, ast.Call) and (magic := magic_in(node)) and magic[0] in ("time", "capture", "prun"):
+            for inner in filter(None, map(parse_cell, magic[1:])):
+                yield from _walk(inner)
+
+
+def _maybe_changed(node: ast.AST) -> Iterator[str]:
+    """The variables that this code may change in place, such as the `rows` of `shuffle(rows)`."""
+    match node:
+        case ast.Global(names):
+            yield from names
+        case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+            yield root_of(node) or ""
+        case ast.Call(ast.Attribute(owner, method)) if method.startswith(("fit", "append", "add", "update")):
+            yield root_of(owner) or ""
+        case ast.Expr(ast.Call(ast.Name(name), arguments)) if name not in _ONLY_SHOWS:
+            yield from filter(None, map(root_of, arguments))
+        case ast.Expr(ast.Call(ast.Attribute(attr="shuffle"), arguments)):
+            yield from filter(None, map(root_of, arguments))
+
+
+def _name(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+def _has_value(call: ast.Call) -> bool:
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    return any(not (isinstance(argument, ast.Constant) and argument.value is None) for argument in arguments)
