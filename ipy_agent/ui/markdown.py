@@ -107,5 +107,5 @@ def _fence(_renderer: Any, tokens: Sequence[Token], index: int, _options: Any, e
 def _link(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     address = escape(str(tokens[index].attrs["href"]))
     if address.startswith("#"):
-        return f'<a href="{address}" class="ipa-cell-link" title="Go to this cell">'
+        return f'<a href="{address}" class="ipa-cell-link" style="text-decoration:underline" title="Go to this cell">'
     return f'<a href="{address}" title="{address}" target="_blank" rel="noopener noreferrer">'

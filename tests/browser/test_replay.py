@@ -133,8 +133,10 @@ def test_a_finding_of_verify_leads_to_its_cell_from_an_output_and_from_the_chat(
     chat.say("/verify")
     chat.rests("ran 2 times")
 
+    target = tab.node("c2")
     for place in (tab.node("c43"), chat.log):
         tab.js("panel.content.activeCellIndex = 43; await panel.content.scrollToItem(43)")
+        expect(target).not_to_be_in_viewport()
         place.get_by_role("link", name="fares[0] /= 100").click()
-        expect(tab.node("c2")).to_be_in_viewport()
-        expect(tab.node("c2")).to_contain_class("jp-mod-active")
+        expect(target).to_be_in_viewport()
+        expect(target).to_contain_class("jp-mod-active")

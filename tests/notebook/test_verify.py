@@ -16,6 +16,7 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.verify import verify as run_fresh
 from ipy_agent.ui.cli import main
+from ipy_agent.ui.markdown import to_html
 from tests.support.kernel import has_ended
 from tests.support.talk import Screen
 
@@ -263,6 +264,7 @@ NOISE = {
     ),
     "elapsed": ("Done in 3.21 seconds, elapsed: 0.5", "Done in 0.0 seconds, elapsed: 0.0"),
     "a bar with no total": ("3it [00:03,  1.00s/it]", "3it [00:00, 900.00it/s]"),
+    "an extension": ("The a extension is already loaded. To reload it, use:\n  %reload_ext a\n1", "1"),
     "a set": ("{'a', 'b, c', ('d', 1)}", "{('d', 1), 'b, c', 'a'}"),
     "a temporary file": ("/tmp/tmpab_12xyz/a.csv", "/tmp/tmp0q9w8e7r/a.csv"),
     "the last digits of a float": ("sum 0.30000000000000004", "sum 0.3"),
@@ -304,7 +306,7 @@ def compared(tmp_path_factory):
     cells = {name: showing(*case) for name, case in (NOISE | CHANGES).items()} | {
         "cleared": code(cleared, 1, outputs=[shown({"image/png": ["AA\n", "BB\n"]})]),
         "shown twice": code("for n in 1, 2: display(n, display_id='d')", 1, outputs=[shown({"text/plain": "2"})] * 2),
-        "timed": code("import time\nprint(f'{time.time() % 99:.1f} s')", 1, "100.0 s"),
+        "timed": code("from time import time\nt = time()\nprint(f'{time() - t:.1f} s')", 1, "100.0 s"),
         "at the limit": code(chunk * 2, 1, "x"),
         "past the limit": code(chunk * 3, 1, "x"),
     }
@@ -332,3 +334,9 @@ def test_a_changed_result_is_a_difference(compared, case):
 def test_output_past_the_limit_is_not_kept(compared):
     assert compared["at the limit"].startswith("Another output than")
     assert compared["past the limit"] == "Too much output to compare"
+
+
+def test_only_a_cell_id_makes_a_link_within_the_page():
+    html = to_html('[`a[0] <b>`](#cell-id=c-3) [b](#top) [c](#cell-id=x"y)')
+
+    assert re.findall(r'<a href="([^"]*)"[^>]*>(.*?)</a>', html) == [("#cell-id=c-3", "<code>a[0] &lt;b&gt;</code>")]

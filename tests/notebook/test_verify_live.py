@@ -104,8 +104,8 @@ def test_a_correct_notebook_passes_however_its_cells_were_run(agent, verify):
     report = verify(HARMLESS, [*HARMLESS, *reversed(HARMLESS), noise])
 
     assert report.startswith(PASSES), report
-    assert re.search(r"at each run, by chance: `derived`, `draw`, `noise`, `picked`", report)
-    assert "at each run, by the clock: `stamp`, `start`, `times`." in report
+    assert re.search(r"depend on chance: `derived`, `draw`, `noise`, `picked`", report)
+    assert "depend on the clock: `stamp`, `start`, `times`." in report
     assert not re.search("`(total|single|missing|loop|held|loud|i|temporary|letters|groups)`", report)
     assert list(agent.parent.user_ns["stream"]) == [1, 2]
 
@@ -138,11 +138,17 @@ STEADY = [
     "bp.figure().line([1], [2])",
     "import ipywidgets; ipywidgets.IntSlider()",
     "import sys, tqdm.notebook\nlist(tqdm.trange(3, file=sys.stdout)), list(tqdm.notebook.trange(3))",
-    "from sklearn import linear_model as lm, pipeline as pi\npi.make_pipeline(lm.Ridge(), verbose=True).fit([[1]], [1])",
+    "from sklearn import svm, pipeline\npipeline.make_pipeline(svm.SVR(), verbose=True).fit([[1]], [1])",
     "import dask.array, duckdb\nlazy, query = dask.array.ones(9), duckdb.sql('select 1')\nlazy",
     "print(set('abcdefgh')); {f'a long name, number {n}' for n in range(20)}",
     "import tempfile; tempfile.TemporaryDirectory().name",
     "import numpy as np; pd.Series(np.random.rand(9)).plot()",
+    "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\nax.plot(np.random.rand(9));",
+    "fig",
+    "pd.Series(np.random.rand(9)).to_csv('drawn.csv')",
+    "pd.read_csv('drawn.csv')",
+    "def error_bar(): return vars(np.random)['default_rng'](None).random()\nerror_bar()",
+    "!echo $$",
 ]
 
 

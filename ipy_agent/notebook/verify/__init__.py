@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.events import Frontend, Waiting
-from ipy_agent.core.text import count, joined, visible
+from ipy_agent.core.text import count, joined, some, visible
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.verify.chance import CLOCK, Chance
 from ipy_agent.notebook.verify.compare import OutputRecorder
@@ -121,6 +121,7 @@ def verify(
     for cell in runnable[:executed]:
         frontend.tick()
         findings += run.compare(cell)
+    findings += run.notes()
     findings += diagnosis.notes(None if failed else fresh_names)
     outputs = {cell.stored.id: run.recorder.text(cell.position, _MAX_KEPT_OUTPUT) for cell in runnable[:executed]}
     return Verification(tuple(findings), executed, len(runnable), len(all_code) - len(runnable), outputs)
@@ -132,6 +133,7 @@ class _Run:
     def __init__(self, folder: Path) -> None:
         self.recorder, self.chance = OutputRecorder(), Chance()
         self._folder = folder
+        self._unsteady: dict[str, list[CodeCell]] = {}  # the cells whose output differs harmlessly, by the reason
         self._seconds: dict[CodeCell, float] = {}
         self._causes: dict[CodeCell, set[str]] = {}
 
@@ -149,20 +151,25 @@ class _Run:
 
     def compare(self, cell: CodeCell) -> Iterator[Finding]:
         stored, causes = cell.stored, self._causes[cell]
+        # A clock may have been started in an earlier cell.
+        seconds = sum(self._seconds.values()) if CLOCK in causes else self._seconds[cell]
         if not (cell.has_run_before and stored.keeps_outputs):
             return
         if cell.code != stored.source and stored.outputs:
             yield Finding(Section.NOTES, f"Output that may be the agent's is not compared, in {cell}.")
         elif self.recorder.is_too_large(cell.position):
             yield Finding(Section.NOTES, f"Too much output to compare, in {cell}.")
-        elif found := self.recorder.difference(cell.position, stored.outputs, self._seconds[cell], CLOCK in causes):
+        elif found := self.recorder.difference(cell.position, stored.outputs, seconds, CLOCK in causes):
             lines = f"stored: {found.stored}\nnow:    {found.now}"
             if causes:
-                yield Finding(Section.NOTES, f"Another output at each run, by {joined(sorted(causes))}, in {cell}.")
+                self._unsteady.setdefault(f"Output that depends on {joined(sorted(causes))}", []).append(cell)
             elif found.only_in_order:
-                yield Finding(Section.NOTES, f"The same lines in another order, in {cell}.")
+                self._unsteady.setdefault("The same lines in another order", []).append(cell)
             else:
                 yield Finding(Section.DIFFERENCES, f"Another output than the stored one, in {cell}.", lines)
+
+    def notes(self) -> list[Finding]:
+        return [Finding(Section.NOTES, f"{why}, in {some(cells, 5)}.") for why, cells in self._unsteady.items()]
 
 
 def _as_markdown(finding: Finding, values: bool) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ipy_agent.kernel.analysis import NameTracker, analyse, imports_in, magic_in, parse_cell, root_of
 
-CHANCE, CLOCK = "chance", "the clock"
+CHANCE, CLOCK, COMMAND = "chance", "the clock", "a shell command"
 
 _CLOCK_CALL = re.compile(
     r"(time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|today|default_timer|timeit|(asc|c|local|gm)time"
@@ -25,6 +25,9 @@ _CHANCE_TEXT = re.compile(r"(?i)\b(rand|random|uuid)\(\)|\b(using |table)sample\
 _GENERATOR = re.compile(r"default_rng|RandomState|Random|SeedSequence|PCG64|MT19937|Faker")
 _SEED = re.compile(r"\w*seed\w*|random_state|set_?state")
 _KEEPS_ORDER = {"list", "tuple", "enumerate", "zip", "iter", "map", "join", "array", "Series", "DataFrame", "fromkeys"}
+_COMMANDS = {"system", "sx", "pip", "conda", "uv", "bash", "sh", "script", "ls", "ll"}  # magics
+_FILE_NAME = re.compile(r"[\w./\\-]{1,200}\.[a-z]\w{1,7}")
+_SAVES = re.compile(r"shuffle|(to_|save|dump|write)\w*")  # methods that change what their arguments hold or name
 _ONLY_SHOWS = {"print", "display"}
 
 
@@ -32,9 +35,10 @@ class Chance:
     """Give it each cell that has run, in order."""
 
     def __init__(self) -> None:
-        self.of_names: dict[str, set[str]] = {}  # what each variable depends on: CHANCE, CLOCK, both or neither
+        self.of_names: dict[str, set[str]] = {}  # what each variable or named file depends on, such as CHANCE
         self.inputs: dict[str, set[str]] = {}  # the variables that each was made from, itself included
         self._seeded: dict[str, set[str]] = {}  # for each seeded global generator, the names that seeding it read
+        self._siblings: dict[str, set[str]] = {}  # names bound at once, as by `fig, ax = plt.subplots()`
         self._sets: set[str] = set()  # variables
         self._imported: set[str] = set()
         self._functions: dict[str, tuple[ast.stmt, frozenset[str]]] = {}  # each definition, and the globals it reads
@@ -64,17 +68,21 @@ class Chance:
             self._seeded |= dict.fromkeys(moved, reads)
         causes = {CHANCE} if moved - self._seeded.keys() else set()
         causes |= {cause for node in nodes if (cause := self._source(node, bool(moved)))}
-        causes = causes.union(*(self.of_names.get(name, ()) for name in reads))
+        texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+        files = set(filter(_FILE_NAME.fullmatch, texts))
+        causes = causes.union(*(self.of_names.get(name, ()) for name in reads | files))
         inputs = (reads - self._imported).union(*(self.inputs.get(name, ()) for name in reads))
         inputs = inputs.union(*(self._seeded.get(generator, ()) for generator in moved))
 
         changed = names.mutated | {name for node in nodes for name in _maybe_changed(node)} & reads
+        changed = changed.union(files, *(self._siblings.get(name, ()) for name in changed))
         is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign)
         for name in (names.bound | changed) - self._imported:
             is_new = is_assignment and name in names.bound
             self.of_names[name] = causes if is_new else causes | self.of_names.get(name, set())
             self.inputs[name] = {name} | inputs | (set() if is_new else self.inputs.get(name, set()))
         if isinstance(statement, ast.Assign):
+            self._siblings |= dict.fromkeys(names.bound, names.bound)
             self._sets = self._sets | names.bound if self._is_set(statement.value) else self._sets - names.bound
         return causes - {CLOCK} if is_assignment and not called else causes  # `start = time.time()` shows nothing.
 
@@ -87,7 +95,7 @@ class Chance:
         return reached
 
     def _source(self, node: ast.AST, used_a_global_generator: bool) -> str:
-        """CHANCE or CLOCK if this piece of code brings it in."""
+        """CHANCE, CLOCK or COMMAND, if this piece of code brings it in."""
         match node:
             case ast.Constant(str(text)) if len(text) < 10_000:
                 return CLOCK if _CLOCK_TEXT.search(text) else CHANCE if _CHANCE_TEXT.search(text) else ""
@@ -97,8 +105,11 @@ class Chance:
                 return CHANCE  # Each kernel hashes strings in its own way.
             case ast.Call(args=arguments, keywords=keywords):
                 name, magic = _name(node), magic_in(node)
-                if _CLOCK_CALL.fullmatch(name) or (magic[:1] == ["timeit"] and "-o" in magic[1].split()):
+                reads_clock = _CLOCK_CALL.fullmatch(name) and not (name == "time" and arguments)  # unlike `time(9, 30)`
+                if reads_clock or (magic[:1] == ["timeit"] and "-o" in magic[1].split()):
                     return CLOCK
+                if magic and magic[0] in _COMMANDS:
+                    return COMMAND
                 has_seed = used_a_global_generator or any(_SEED.fullmatch(each.arg or "") for each in keywords)
                 if (
                     _CHANCE_CALL.fullmatch(name)
@@ -142,8 +153,14 @@ def _maybe_changed(node: ast.AST) -> Iterator[str]:
             yield root_of(owner) or ""
         case ast.Expr(ast.Call(ast.Name(name), arguments)) if name not in _ONLY_SHOWS:
             yield from filter(None, map(root_of, arguments))
-        case ast.Expr(ast.Call(ast.Attribute(attr="shuffle"), arguments)):
+        case ast.Expr(ast.Call(ast.Attribute(attr=method), arguments)) if _SAVES.fullmatch(method):
             yield from filter(None, map(root_of, arguments))
+    match node:  # As in `ax.plot(noise)`. A bare `df.sample(n)` only shows.
+        case ast.Expr(ast.Call(ast.Attribute(owner, method), arguments, keywords)) if method != "sample":
+            given = [*arguments, *(keyword.value for keyword in keywords)]
+            if not all(isinstance(argument, ast.Constant) for argument in given):
+                yield root_of(owner) or ""
+                yield from (root_of(each.value) or "" for each in keywords if each.arg in ("ax", "out"))
 
 
 def _name(call: ast.Call) -> str:

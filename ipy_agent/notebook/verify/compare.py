@@ -97,7 +97,7 @@ class OutputRecorder:
     def difference(
         self, position: int, stored: Iterable[Mapping[str, Any]], seconds: float, reads_clock: bool
     ) -> Difference | None:
-        """`seconds` is how long the cell has just run, and `reads_clock` whether what it shows depends on the clock."""
+        """`seconds` is the longest run time that the cell can show. `reads_clock` is whether its code does."""
         before = OutputRecorder()
         for output in stored:
             before.add(position, output["output_type"], output)

@@ -40,7 +40,7 @@ _TOLD_BY_REPR = {
 
 
 def fingerprints(namespace: Mapping[str, object], names: Iterable[str]) -> dict[str, Fingerprint | None]:
-    """An empty fingerprint is for what is no plain data. None is for a variable that there was no time for."""
+    """An empty fingerprint is for what is no plain data. None is for what is too large, or found no time."""
     found: dict[str, Fingerprint | None] = {}
     deadline = time.monotonic() + _SECONDS
     with warnings.catch_warnings():
@@ -65,14 +65,14 @@ def _same(one: Part, other: Part) -> bool:
     return text == other_text and not any(gap > max(tolerance, other_tolerance) for gap in gaps)
 
 
-def _fingerprint(value: object) -> Fingerprint:
+def _fingerprint(value: object) -> Fingerprint | None:
     if _kind(value) in (("pandas", "DataFrame"), ("polars", "DataFrame")):
         return {label: _Tally().of(column, share) for label, column, share in _columns(value)}
     tally = _Tally()
     try:
         part = tally.of(value, 1)
     except _TooLarge:
-        return {}
+        return None
     return {"": part} if tally.is_data else {}
 
 
@@ -121,8 +121,10 @@ class _Tally:
     def _add(self, value: Any, place: int, depth: int, share: int = 1) -> bool:
         """Returns whether the value is plain data."""
         self._objects_left -= 1
-        if min(self._objects_left, self._numbers_left) < 0 or depth > _MAX_DEPTH:
+        if min(self._objects_left, self._numbers_left) < 0:
             raise _TooLarge
+        if depth > _MAX_DEPTH:
+            return False
         cls = type(value)
         if cls is str or cls is bytes:
             self._objects_left -= min(len(value), _MAX_TEXT) // 1000
@@ -188,7 +190,7 @@ class _Tally:
             return
         place = self._mark(place, f"{len(column)} {_kind(dtype)}")
         if package == "polars":
-            is_numeric = dtype.is_float() or dtype.is_integer()
+            is_numeric = (dtype.is_float() or dtype.is_integer()) and "128" not in str(dtype)  # NumPy has no Int128.
         else:
             is_numeric = _kind(dtype)[0] == "numpy" and dtype.kind != "O"
         step = _step(len(column), (_MAX_NUMBERS if is_numeric else _MAX_OBJECTS) // share)

@@ -118,6 +118,9 @@ def report_draws(shell: Any) -> None:
 
     async def watched(*arguments: Any, **options: Any) -> Any:
         nonlocal depth
+        if not depth:
+            look()
+            moved.clear()  # The kernel itself draws between cells, as for the tip in its banner.
         depth += 1  # A magic such as `%%capture` runs statements within its own.
         try:
             return await run_code(*arguments, **options)
@@ -126,9 +129,7 @@ def report_draws(shell: Any) -> None:
             if not depth:
                 look()
                 shell.payload_manager.write_payload({"source": DRAWS, "moved": sorted(moved)}, single=False)
-                moved.clear()
 
-    look()
     shell.run_code = watched
 
 

@@ -23,6 +23,7 @@ _NOISE: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"(?<=[/\\])tmp[a-z0-9_]{8}\b"), "tmp…"),
     (re.compile(r"ipykernel_\d+[/\\]\d+\.py|<ipython-input-\d+-\w+>|\bIn ?\[\d+\]"), "<cell>"),
     (re.compile(r"(?<=\bid=)(['\"])p?\d+\1"), "<id>"),  # Bokeh numbers its objects as it makes them.
+    (re.compile(r"^The \S+ extension is already loaded.*\n.*", re.MULTILINE), ""),
     (re.compile(r"^The slowest run took .*\n?", re.MULTILINE), ""),
     (re.compile(r"\(mean ± std\. dev\. of [^()\n]{1,60}\)"), ""),
     # Progress bars, and the heading of a statsmodels summary.
@@ -51,13 +52,13 @@ def without_noise(text: str) -> str:
 def same_but_for_noise(stored: str, now: str, seconds: float, reads_clock: bool) -> bool:
     """Whether two lines differ only in today's date and time, the last digits of floats, or true run times.
 
-    A duration is a run time if the cell's code reads the clock. A library may read it too: then the line must speak of
-    time, and the duration must fit in the `seconds` that the cell has just taken. So "the trip took 30 s" is a result.
+    A run time fits in the `seconds` that the code has just taken, so "the trip took 30 s" is a result. Also, either the
+    cell's code reads the clock, or the line speaks of time, as a library's would.
     """
     days = (datetime.now(UTC), datetime.now().astimezone())
     if any(f"{day:{form}}" in now for day in days for form in ("%Y-%m-%d", "%d %b %Y")):
         stored, now = (_MOMENT.sub("<time>", line) for line in (stored, now))
-    if reads_clock or (_ON_RUN_TIME.search(now) and _longest_duration(now) <= seconds):
+    if (reads_clock or _ON_RUN_TIME.search(now)) and _longest_duration(now) <= seconds:
         stored, now = (_BARE_DURATION.sub(r"\1<time>", _DURATION.sub("<time>", line)) for line in (stored, now))
         stored, now = (" ".join(line.split()) for line in (stored, now))
     old, new = _FLOAT.split(stored), _FLOAT.split(now)

@@ -46,7 +46,7 @@ def compare_variables(
         elif not (parts := differing_parts(here, there)):
             continue
         elif causes := chance.of_names.get(name):
-            notes.setdefault(f"Other values at each run, by {joined(sorted(causes))}", []).append(name)
+            notes.setdefault(f"Values that depend on {joined(sorted(causes))}", []).append(name)
         elif excuse := _excuse(live.history, cells, chance.inputs.get(name, {name})):
             notes.setdefault(excuse, []).append(name)
         else:
