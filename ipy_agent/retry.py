@@ -29,6 +29,10 @@ from ipy_agent.undo.journal import Entry, parts_of
 from ipy_agent.undo.variables import VariableRecord
 
 RERUN = "/rerun"  # what stands in the journal for the prompt of that command
+REFRESH_TASK = (
+    "Cells have run again since your answer, and no longer give its figures. Give the whole answer again, from "
+    "their outputs as they are now, and change no cell. If they now cover something else, say what."
+)
 _MAX_NAMED = 12
 _MAX_SHOWN = 1_500  # characters of the cells to rerun, which the user has on the screen anyway
 _OR_GO_ON = "To go on from the state as it is, write a new prompt."
@@ -73,15 +77,11 @@ def refresh(session: Session, arguments: str, caller: Caller) -> Turn:
         outdated = [OldAnswer(figures, cell) for cell in given if (figures := answers.out_of_date(cell, cells))]
         if outdated and (answer := (old := outdated[-1]).cell):
             attached = [f"@cell:{cell.id}" for cell in cells if cell.id in {answer.id, *sources[answer.id]}]
-        elif not given and named and (figures := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
-            old, attached = OldAnswer(figures.split(", ")), [f"@cell:{cell_id}" for cell_id in named]
+        elif not given and named and (listed := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
+            old, attached = OldAnswer(listed.split(", ")), [f"@cell:{cell_id}" for cell_id in named]
         else:
             raise AgentError("No answer is out of date. For a new one, ask the question again.")
-        prompt = (
-            "Cells have run again since your answer, and no longer give its figures. Give the whole answer again, from "
-            "their outputs as they are now, and change no cell. If they now cover something else, say what."
-        )
-        return take_turn(session, " ".join([prompt, *attached]), caller, refreshes=old)
+        return take_turn(session, " ".join([REFRESH_TASK, *attached]), caller, refreshes=old)
 
 
 def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:

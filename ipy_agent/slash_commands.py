@@ -38,10 +38,10 @@ from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.notebook.report import NothingToReport, write_report
-from ipy_agent.notebook.report.chat import exchanges_in
+from ipy_agent.notebook.report.chat import exchanges_in, with_refreshed
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
-from ipy_agent.retry import RERUN, refresh, retry
+from ipy_agent.retry import REFRESH_TASK, RERUN, refresh, retry
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.saved_choices import read_allowed, save_allowed, save_sharing
@@ -218,6 +218,7 @@ def _report(session: Session, name: str, caller: Caller) -> str:
             for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values()))
             if not (notebook.has_order and exchange.question in in_cells) and not _FIX_TASK.match(exchange.question)
         ]
+        chat = list(with_refreshed(chat, REFRESH_TASK, cells))
     source = min(notebook.own_files, default=session.workspace / (notebook.name if notebook.has_order else "report"))
     file = _typed_path(name) if name else source.with_suffix(".html")
     try:

@@ -117,7 +117,7 @@ class Numbers:
 
 def numbers_in(output: str, typed: Set[float] = frozenset()) -> set[float]:
     """Every way to read each number: "120,340" may be one number, two, or a decimal. `typed` ones are left out."""
-    found = set()
+    found = set[float]()
     for digits, power, scale in set(_IN_OUTPUT.findall(output)):
         values = [value for value, _ in _readings(digits)]
         if not (power or typed.isdisjoint(values)):

@@ -13,8 +13,8 @@ OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?
 CELL_MENTION = re.compile(r"(?<!\S)@cell:([\w-]{1,64})")
 # The names in `slash_commands.COMMANDS`, for the layers below that table. Anything else after a slash is a prompt.
 COMMAND_NAMES = (
-    "help panel fix undo redo retry history cells report reset resume compact cost model mode share allow context "
-    "tasks verify rerun setkey doctor"
+    "help panel fix undo redo retry refresh history cells report reset resume compact cost model mode share allow "
+    "context tasks verify rerun setkey doctor"
 ).split()
 COMMAND = re.compile(rf"\s*/({'|'.join(COMMAND_NAMES)})(?!\S)")
 

@@ -60,7 +60,7 @@ def as_cell(answer: str, figures: Sequence[CheckedFigure]) -> Cell:
     return Cell("", "markdown", source, metadata={OUR_KEY: ours})
 
 
-def figures_of(answer: Cell, cells: Sequence[Cell] = ()) -> list[CheckedFigure]:
+def figures_of(answer: Cell) -> list[CheckedFigure]:
     """Those that the answer still states. Metadata of another version, or that is damaged, gives none."""
     stored = answer.agent_metadata.get("figures")
     if not isinstance(stored, dict) or stored.get("version") != VERSION:

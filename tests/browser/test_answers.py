@@ -74,7 +74,7 @@ def test_an_unchecked_figure_is_marked_and_a_marked_answer_is_still_undone(open_
     tab.start(command := tab.append("%agent /verify"))
     tab.button("Approve").click()
     tab.finish()
-    expect(tab.node(command)).to_contain_text("is out of date: the cells no longer give 6,407")
+    expect(tab.node(command)).to_contain_text("no longer given: 6,407")
     tab.run(tab.append("%agent /undo"))
     assert answer not in [cell["id"] for cell in tab.cells()]
 

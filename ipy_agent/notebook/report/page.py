@@ -90,7 +90,7 @@ class Page:
                 node["source"] = escape(visible(self._mask(part.source)))
                 facts["is_answered"] = is_answered(parts, position)
             case "answer" if part.cell:
-                figures = figures_of(part.cell, self._cells)
+                figures = figures_of(part.cell)
                 node["source"] = marked_up(self._prose(part), figures, self._figure)
                 facts["unchecked"] = self._mask(unchecked_words(figures))
                 facts["out_of_date"] = self._mask(some(out_of_date(part.cell, self._cells), _MAX_NAMED))
