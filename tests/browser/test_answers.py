@@ -58,7 +58,7 @@ def test_a_figure_leads_to_its_cell_and_its_answer_goes_out_of_date_and_is_refre
     tab.until(lambda: tab.sources()[3:] == [MARK + clean])
     set_month(tab, 3, source)
     tab.until(lambda: tab.sources()[3:] == [clean])
-    expect(tab.button("Refresh answer")).to_have_count(0)
+    expect(tab.node(answer).get_by_role("button", name="Refresh answer")).to_have_count(0)
 
 
 @pytest.mark.slow
