@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.events import AnswerChecked, Notice
+from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice
 from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import shorten, some
@@ -51,6 +51,7 @@ class AnswerCheck:
             notices.append(f"no output gives {named}")
         if not faults:
             return ""
+        self._context.frontend.show(AnswerWithdrawn())
         self._context.frontend.show(Notice(f"The answer goes back to the model: {', and '.join(notices)}."))
         return " ".join([_OBJECTION, *faults, "Then give your whole answer again."])
 

@@ -177,6 +177,11 @@ class ToolFinished:
 
 
 @dataclass(frozen=True)
+class AnswerWithdrawn:
+    """The answer that was just shown goes back to the model, and should leave the screen."""
+
+
+@dataclass(frozen=True)
 class AnswerChecked:
     """The sources of the figures in the closing answer, which has just been shown."""
 
@@ -253,6 +258,7 @@ Event = (
     | ToolStarted
     | ToolOutput
     | ToolFinished
+    | AnswerWithdrawn
     | AnswerChecked
     | AnswerMoved
     | Checklist

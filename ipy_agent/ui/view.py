@@ -104,7 +104,7 @@ class View(ABC):
         """Get the answer to the question just drawn."""
 
     def retract_answer(self) -> None:  # noqa: B027 (most front ends keep the answer)
-        """Remove the closing answer from the screen, since it has become a cell of its own."""
+        """Remove the closing answer from the screen, since it has become a cell or has been sent back."""
 
     def on_main(self, job: Callable[[], T]) -> T:
         return job()
@@ -148,7 +148,7 @@ class View(ABC):
                 self._close()
             case Checklist() | TurnChanged():
                 self.add(event)
-            case events.AnswerMoved():
+            case events.AnswerMoved() | events.AnswerWithdrawn():
                 self._close()
                 self.retract_answer()
             case events.TurnEnded():

@@ -66,6 +66,7 @@ def test_an_unchecked_figure_is_marked_and_a_marked_answer_is_still_undone(open_
     tab, source, answer = ask_about_march(open_notebook, server, *["It took 6,407, up 12.5%."] * 2)
     expect(tab.node(answer).get_by_title("No output gives this figure").first).to_have_text("12.5%")
     assert tab.save().cells[3].source == "It took 6,407, up 12.5%.\n\n> ⚠ **Unchecked:** no output gives 12.5%."
+    assert "It took" not in str(tab.cell("c1")["outputs"])  # The draft that was sent back is gone.
     tab.reload()
     expect(tab.node(answer).get_by_role("link", name="6,407")).to_be_visible()
 
@@ -88,6 +89,7 @@ def test_in_the_chat_too_figures_are_linked_marked_and_refreshed(open_notebook, 
     chat.say("How did we do?")
     chat.rests("Unchecked: no output gives 12.5%.")
     expect(chat.log.get_by_title("No output gives this figure")).to_have_text("12.5%")
+    expect(chat.log.get_by_text("March took")).to_have_count(1)
     tab.run("c0")
     chat.log.get_by_role("link", name="6,407").click()
     tab.until(lambda: active(tab) == "c1")

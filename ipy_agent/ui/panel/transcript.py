@@ -118,6 +118,10 @@ class PanelView(View):
                     event = events.ToolStarted(call, replace(action, in_place=False))
                 case events.ToolFinished(result) if isinstance(self._open, Call):
                     self._open.images = result.images
+                case events.AnswerWithdrawn():
+                    self._close()
+                    for entry in self._answer:
+                        self._transcript.put("", entry)
                 case events.AnswerChecked(figures):
                     self._close()
                     for entry, html in self._answer.items():
