@@ -27,10 +27,14 @@ _SCALES_IN_WORDS = {
     r"billions?|milliard(?:s|en?)?|mrd|md": 1e9,
     r"trillions?": 1e12,
 }
-_PERCENT = r"%|percent(?:age points?)?|per cent|prozent|pp"
+_MYRIADS = {"千": 1e3, "천": 1e3, "万": 1e4, "萬": 1e4, "만": 1e4, "百万": 1e6, "亿": 1e8, "億": 1e8, "억": 1e8}
+_UNSPACED = r"\u0e00-\u0eff\u3005-\u9fff\uac00-\ud7af"  # Thai, Lao, Chinese, Japanese, Korean: a number touches words.
+_PERCENT = r"[%％]|percent(?:age points?)?|per cent|prozent|pp"
 # Units with a prefix, whose source may be in the plain unit, or the reverse, and what that may differ by.
 _UNITS = {
     r"[kMGm]?(?:g|m|s|W|Wh|L|l)|tonnes?|kilo\w+|seconds?": (1e3, 1e-3),
+    r"m|MM|mln": (1e6,),  # as in £1.2m
+    r"b|bln": (1e9,),
     r"[kKMGT]i?B": tuple(base**power for base in (1000.0, 1024.0) for power in range(1, 5)),
 }
 
@@ -44,22 +48,28 @@ _CONTINENTAL = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3})
 _GROUPING = re.compile(r"['’\u00a0\u202f ]")
 
 _IN_ANSWER = re.compile(
-    rf"(?<![\w.#])(?P<digits>[1-9]\d{{0,2}}(?: \d{{3}})+(?:,\d+)?(?![\d.])|{_DIGITS}|\.\d{{1,40}})"
+    rf"(?<![.#])(?<![^\W{_UNSPACED}])"
+    rf"(?P<digits>[1-9]\d{{0,2}}(?: \d{{3}})+(?:,\d+)?(?![\d.])|{_DIGITS}|\.\d{{1,40}})"
     r"(?:[eE](?P<power>[+-]?\d{1,3})|\s?(?:[×x·]|\\times)\s?10(?:\^\{?(?P<power2>[+−-]?\d{1,3})\}?|(?P<power3>⁻?[⁰¹²³⁴-⁹]+)))?"
-    rf"(?:\s?(?P<percent>(?i:{_PERCENT}))(?![A-Za-z])|(?P<scale>{'|'.join(_SCALES)}|\s(?i:{'|'.join(_SCALES_IN_WORDS)}|M))(?!\w))?"
+    rf"(?:\s?(?P<percent>(?i:{_PERCENT}))(?![A-Za-z])|\s?(?P<myriad>{'|'.join(_MYRIADS)})"
+    rf"|(?P<scale>{'|'.join(_SCALES)}|\s(?i:{'|'.join(_SCALES_IN_WORDS)}|M))(?![^\W{_UNSPACED}]))?"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t?ember|ober|t)?\b\.?"
+_DAYS = r"(?:3[01]|[0-2]?\d)(?:[–-]\d\d?)?"
 _NO_FIGURES = re.compile(
     "|".join(
         [
             r"^[ \t]*(?P<fence>```|~~~).*?(?:^[ \t]*(?P=fence)|\Z)",
-            r"`[^`\n]*[^\d\s`.,%$€£+−-][^`\n]*`",  # Code, unless it is only a number.
-            r"\]\([^)\n]*\)|\bhttps?://\S+",
+            r"`(?:(?P<number>[\d .,%$€£+−-]+)|[^`\n]+)`",  # Code, unless it is only a number.
+            r"\]\([^])\n]*\)|\bhttps?://\S+",
             r"^[ \t>#]*\d{1,3}[.)][ \t]",  # the number of an item in a list
-            r"\b\d{4}-\d\d(?:-\d\d)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d\d?\.\d\d?\.\d{1,4}\b|\b\d\d?:\d\d(?::\d\d)?\b",
-            rf"\b{_MONTH} \d\d?(?:[–-]\d\d?)?\b(?![.,]\d|\s?%)|(?<![\d.,])\b\d\d?(?:[–-]\d\d?)?\.? {_MONTH}",
+            r"\b\d{4}-\d\d(?:-\d\d)?\b|\b\d{1,4}/\d\d?/\d{1,4}\b|\b\d\d?:\d\d(?::\d\d)?\b|\d\d?[日号时時分일]",
+            r"(?<![\d.])\d\d?\.\d\d?\.\d{1,4}\b(?!\.\d)",
+            rf"\b{_MONTH} {_DAYS}\b(?![.,]\d|\s?%)|(?<![\d.,])\b{_DAYS}\.? {_MONTH}",
             r"\b(?:19|20)\d\d[–/-]\d\d\b",
             r"\b(?:week|day|hour|step|cell|line|row|page|table|figure|no\.) \d{1,3}\b(?![.,]\d|\s?%)",
+            r"\b(?:lines?|port|(?:exit|status|error) code|HTTP|PEP|RFC|ISO) \d+(?:[–-]\d+)?\b(?![.,]\d|\s?%)",
+            r"(?<=\w)\.[a-z]{1,5}:\d+(?:[:–-]\d+)?",  # a place in a file, as in load.py:245
             r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|\w*learn|\w*torch) \d+(?:\.\d+)+",
             r"(?<=[^\W\d])[-_]\d[\d.]*(?!\d|\s?%)",  # as in ResNet-50
             r"\b(?:p|p-values?|alpha|α)\W{0,3}\s*(?:[<>≤≥]|\\[lg]eq?|below|above|under)\s*0?[.,]0*[15]\b",
@@ -74,7 +84,7 @@ _HEDGE = re.compile(
     r"near|close to|rund|etwa|knapp|über|environ|près de|plus de|unos|unas|casi|más de))\s*[−+-]?[$€£]?\s*\Z",
     re.IGNORECASE,
 )
-_SUGGESTION = re.compile(r"\b(?:try|next step|consider|suggest|recommend)(?:(?![.!?]\s).)*\Z", re.IGNORECASE)
+_SUGGESTION = re.compile(r"\b(?:try|next step|consider|suggest(?!s| that)|recommend)(?:(?![.!?]\s).)*\Z", re.IGNORECASE)
 _TO = re.compile(r"\s?(?:[–-]|to|and)\s?[$€£]?")
 _PLAIN_DIGITS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻−", "0123456789--")
 _TAG_OR_TEXT = re.compile(
@@ -114,13 +124,18 @@ class Numbers:
         """The first of the figure's ranges that holds one of the numbers."""
         return next((each for each in figure.ranges if self.has(*each)), None)
 
+    def rules_out_chance(self, figure: Figure) -> bool:
+        """Whether a guess would hardly hit one of them. A table of 600 numbers gives most figures of three digits."""
+        return figure.digits > ROUND + math.log10(len(self._values) or 1)
+
 
 def numbers_in(output: str, typed: Set[float] = frozenset()) -> set[float]:
     """Every way to read each number: "120,340" may be one number, two, or a decimal. `typed` ones are left out."""
-    found = set[float]()
+    found, echoes = set[float](), Numbers([*typed, *(100 * value for value in typed)])
     for digits, power, scale in set(_IN_OUTPUT.findall(output)):
-        values = [value for value, _ in _readings(digits)]
-        if not (power or typed.isdisjoint(values)):
+        readings = _readings(digits)
+        values = [value for value, _ in readings]
+        if typed and not power and any(value in typed or _is_echo(value, places, echoes) for value, places in readings):
             continue
         if "," in digits:
             values += [float(piece) for piece in digits.split(",") if _ENGLISH.fullmatch(piece)]
@@ -130,10 +145,20 @@ def numbers_in(output: str, typed: Set[float] = frozenset()) -> set[float]:
     return found - typed
 
 
+def _is_echo(value: float, decimals: int, typed: Numbers) -> bool:
+    """Whether it is a typed number in another format, as 0.457 is printed as 45.7%. A round one may be so by chance."""
+    reach = 10.0**-decimals / 2
+    return len(f"{value:.{decimals}f}".replace(".", "").strip("0")) > ROUND and typed.has(value - reach, value + reach)
+
+
+def as_read(markdown: str) -> str:
+    """Without the markup that may stand inside a figure, as in `**1.2** million`. `answers.js` does the same."""
+    return re.sub(r"[*`]|</?span>|\\(?=[$%])|(?<!\w)_+|_+(?!\w)", "", markdown.replace("{,}", ","))
+
+
 def figures_in(answer: str) -> list[Figure]:
     """The numbers that state a result, each once. Small counts, years, dates, versions and names are left out."""
-    prose = _NO_FIGURES.sub("¤", answer.replace(r"\%", "%").replace("{,}", ","))
-    prose = re.sub(r"[*`]|</?span>|\\(?=\$)|(?<!\w)_+|_+(?!\w)", "", prose)
+    prose = as_read(_NO_FIGURES.sub(lambda found: found["number"] or "¤", answer.replace(r"\%", "%")))
     found: dict[str, Figure] = {}
     for match in _IN_ANSWER.finditer(prose):
         if len(found) == MAX_FIGURES:
@@ -156,7 +181,7 @@ def _figure(match: re.Match[str]) -> Figure | None:
     significant = re.sub(r"\D", "", digits).lstrip("0")
     precision = len(significant if decimals else significant.rstrip("0"))
     if factors == [1] and not re.search(r"[$€£¥]\s?\Z", before):
-        is_a_name = re.match(r"-?[^\W\dx]" if digits.isdecimal() else r"[^\W\dx]", after)  # 95th, 3D, 30-day
+        is_a_name = re.match(rf"{'-?' * digits.isdecimal()}[^\W\dx{_UNSPACED}]", after)  # 95th, 3D, 30-day
         is_count_or_year = digits.isdecimal() and (value <= SMALL_COUNT or 1900 <= value <= 2100)
         if is_a_name or is_count_or_year or (precision <= ROUND and _SUGGESTION.search(before)):
             return None
@@ -174,12 +199,12 @@ def _factors(match: re.Match[str]) -> list[float]:
     factor = float(f"1e{power}")
     if match["percent"]:
         return [factor, factor / 100]
-    if match["scale"]:  # The table may be in millions already.
-        return [factor * _scale_of(match["scale"].strip()), factor]
+    if scale := match["scale"] or match["myriad"]:  # The table may be in millions already.
+        return [factor * _scale_of(scale.strip()), factor]
     after = match.string[match.end() : match.end() + 30]
-    unit = next((unit for unit in _UNITS if re.match(rf"\s?(?:{unit})\b", after)), None)
+    others = [each for unit in _UNITS if re.match(rf"\s?(?:{unit})\b", after) for each in _UNITS[unit]]
     is_a_decade = re.match(r"\d{1,3}0s", match[0] + after[:1])
-    return [factor * each for each in (1, *(_UNITS[unit] if unit and not is_a_decade else ()))]
+    return [factor * each for each in (1, *(() if is_a_decade else others))]
 
 
 def _readings(digits: str) -> list[tuple[float, int]]:
@@ -194,7 +219,7 @@ def _readings(digits: str) -> list[tuple[float, int]]:
 
 def _scale_of(word: str) -> float:
     in_words = (scale for words, scale in _SCALES_IN_WORDS.items() if re.fullmatch(words, word, re.IGNORECASE))
-    return _SCALES.get(word) or next(in_words, 1e6)
+    return (_SCALES | _MYRIADS).get(word) or next(in_words, 1e6)
 
 
 def _rounds_from(value: float, decimals: int, *, is_hedged: bool) -> Range:

@@ -39,6 +39,12 @@ def unchecked(answer, output):
         ("1,234.5", "1.234,50"),
         ("3,200", "3.2k"),
         (r"$3.1 \times 10^{-5}$ or 3.1×10⁻⁵ or 3.1e-5", "0.0000312"),
+        ("£1.2m and $3.4b", "1234567 3412000000"),
+        ("总收入为12345.6元，增长了23.4％，约1.2万元", "12345.6 0.234"),
+        ("평균은 123.45입니다", "123.451"),
+        ("Jan 45, Feb 67", "45 67"),
+        ("The results suggest that 87 customers left.", "87"),
+        ("`3` of them, then 67.8, and `4` more", "67.8"),
         ("5.1 kg", "5076.02"),
         ("2.0 GB", "2147902113"),
         ("r = .65", "0.6512"),
@@ -69,6 +75,8 @@ def test_a_figure_that_is_only_near_its_source_is_unchecked(answer, output):
         "On 2024-03-25 at 14:30, 25 March, March 25 and 25/03/2024",
         "p < 0.001, a 95% confidence interval, an 80/20 split, 100% and per 100,000",
         "```python\nx = 4821.5\n```\nSee [this](https://example.org/4821.5) and `df.head(250)`.",
+        "2024年3月25日",
+        "See lines 120-135 and load.py:245: HTTP 404 from 127.0.0.1, port 8080, exit code 137, ISO 8601, PEP 484",
         "Next, try a threshold of 0.35.",
     ],
 )
@@ -82,11 +90,19 @@ def test_any_way_to_format_a_number_is_traced_to_it(number, form):
     assert unchecked(f"It is {form.format(number)} now.", repr(number)) == []
 
 
-@pytest.mark.parametrize("piece", ["1", "1,", "1 000", "`", "```\n", "about ", "try 0.5 ", "10^", "<style>", "1.5-"])
+@pytest.mark.parametrize(
+    "piece", ["1", "1,", "1 000", "`", "```\n", "about ", "try 0.5 ", "10^", "<style>", "1.5-", "]("]
+)
 def test_a_long_run_of_one_thing_is_read_to_its_end(piece):
     text = piece * 20_000
     assert len(figures_in(text)) <= 2
     assert 77.25 in numbers_in(shown_text([{"name": "stdout", "text": f"{text} 77.25"}, {"data": {"text/html": text}}]))
+
+
+def test_a_figure_must_be_the_more_precise_the_more_numbers_it_could_hit_by_chance():
+    figures = figures_in("45%, 45.2%, 6,407 and 6,407.1")
+    assert list(map(Numbers([1]).rules_out_chance, figures)) == [False, True, True, True]
+    assert list(map(Numbers(range(600)).rules_out_chance, figures)) == [False, False, False, True]
 
 
 def test_only_whole_figures_in_prose_are_marked_up():
