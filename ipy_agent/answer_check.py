@@ -18,8 +18,9 @@ from ipy_agent.notebook.base import Cell
 from ipy_agent.tools.base import Context
 from ipy_agent.tools.cells import failed_cells
 
-_OBJECTION = "Your answer was not accepted."
 _MAX_NAMED = 20
+_UNCHECKED = re.compile(r"[Nn]o output gives .*")  # as in an objection, or under an earlier answer
+_CELL_NAMES = re.compile(r"\b(?:[Cc]ell|id) (?=\d*[a-f]|\d{8}\b)[\da-f-]{8,}|at position \d+ of \d+|\bIn ?\[\d+\]")
 _MAX_CELLS_READ = 200  # whose outputs are searched: those that the turn ran, and then the nearest
 # A number that the code is given to work with, as in `rolling(30)`, `test_size=0.2` or `price > 500`.
 _SETTING = re.compile(r"(?:[(,]\s*\w+=|:\s*(?=\[)|[<>]=?\s*|\.\w+\()(\[?[\d_.]+(?:, ?[\d_.]+)*)")
@@ -53,7 +54,7 @@ class AnswerCheck:
             return ""
         self._context.frontend.show(AnswerWithdrawn())
         self._context.frontend.show(Notice(f"The answer goes back to the model: {', and '.join(notices)}."))
-        return " ".join([_OBJECTION, *faults, "Then give your whole answer again."])
+        return " ".join(["Your answer was not accepted.", *faults, "Then give your whole answer again."])
 
     def report(self, answer: str) -> None:
         """Show the user where the answer's figures come from, and what is still wrong."""
@@ -80,12 +81,11 @@ class AnswerCheck:
         outputs = self._outputs(figures)
 
         def checked(figure: Figure) -> CheckedFigure:
-            # Under `schema`, sending back only what the outputs lack would let the model guess at values.
-            may_be_unseen = values and (figure.digits > ROUND or figure.text in self._outdated)
-            if figure.text not in given and (figure.text in seen or may_be_unseen):
-                for cell_id, numbers in outputs:
-                    if found := numbers.giving(figure):
-                        return CheckedFigure(figure.text, "cell", cell_id, *found)
+            for cell_id, numbers in outputs if figure.text not in given else ():
+                # Under `schema`, sending back only what the outputs lack would let the model guess at values.
+                may_be_unseen = values and (numbers.rules_out_chance(figure) or figure.text in self._outdated)
+                if (figure.text in seen or may_be_unseen) and (found := numbers.giving(figure)):
+                    return CheckedFigure(figure.text, "cell", cell_id, *found)
             return CheckedFigure(figure.text, "other" if figure.text in given | seen else "none")
 
         return list(map(checked, figures))
@@ -136,20 +136,33 @@ def _shown_to_model(conversations: Sequence[Sequence[Message]]) -> Iterator[Numb
     """The numbers in notes, attachments and results, less those that the model's own calls put there.
 
     They come in batches, from one prompt to the next and the latest first, so that a search can stop early.
+    Notes and read_notebook also repeat the model's earlier code and answers, which are no source either.
     """
     for position, messages in enumerate(conversations):
         starts = [n for n, message in enumerate(messages) if isinstance(message, Prompt)]
+        written = {
+            n: numbers_in(f"{each.text}\n{_arguments(each)}")
+            for n, each in enumerate(messages)
+            if isinstance(each, Reply)
+        }
         for start, end in reversed(list(zip(starts, [*starts[1:], len(messages)], strict=False))):
-            found, typed, reports = set[float](), set[float](), set[str]()
+            found, typed, tools = set[float](), set[float](), dict[str, str]()
+            earlier = set[float]().union(*(numbers for n, numbers in written.items() if n < start))
             for message in messages[start:end]:
                 if isinstance(message, Reply):
                     typed |= numbers_in(_arguments(message))
-                    reports = {call.id for call in message.calls if call.name == "delegate"}
+                    tools = {call.id: call.name for call in message.calls}
                 elif isinstance(message, ToolResult):
-                    found |= set() if message.call_id in reports else numbers_in(message.text, typed)
-                elif not (position or message.context.startswith(_OBJECTION)):
-                    found |= numbers_in(message.context)
+                    if (tool := tools.get(message.call_id)) != "delegate":
+                        found |= _results_in(message.text, typed | earlier if tool == "read_notebook" else typed)
+                elif not position:
+                    found |= _results_in(message.context, earlier)
             yield Numbers(found)
+
+
+def _results_in(text: str, typed: set[float]) -> set[float]:
+    """The numbers in `text`, less those that are typed, that it calls unchecked, or that only name a cell."""
+    return numbers_in(_CELL_NAMES.sub("", text), typed | numbers_in(" ".join(_UNCHECKED.findall(text))))
 
 
 def _arguments(reply: Reply) -> str:

@@ -4,6 +4,11 @@ import re
 
 import pytest
 
+from ipy_agent.answer_check import seen_by_model
+from ipy_agent.core.figures import CheckedFigure, figures_in
+from ipy_agent.core.messages import Prompt, ToolResult
+from ipy_agent.notebook.answers import as_cell
+from ipy_agent.notebook.ipynb import NotebookFile
 from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
@@ -53,14 +58,40 @@ def test_a_guess_that_a_cell_then_bears_out_is_accepted(agent, server):
     [
         [calls("insert_cell", source="print('Mean: 48213.7')")],
         [calls("insert_cell", source="mean = 48213.7"), calls("run_python", code="print(f'{mean:,}')")],
+        [calls("insert_cell", source="mean = 482.137; print(f'{mean:.1%}')")],
         [calls("write_file", path="a.txt", content="48,213.7"), calls("read_file", path="a.txt")],
         [calls("delegate", task="Find 48213.7"), GUESS],
     ],
-    ids=["printed", "assigned", "written", "reported"],
+    ids=["printed", "assigned", "formatted", "written", "reported"],
 )
 def test_a_number_that_a_model_only_typed_is_no_source(agent, server, steps):
     server.script(*steps, GUESS, GUESS)
     assert UNCHECKED in say(agent, "What is the mean?").text
+
+
+def test_a_typed_number_is_no_source_when_the_next_turns_note_or_the_notebook_repeats_it(agent, server):
+    server.script(calls("insert_cell", source="mean = 48213.7"), says("Set."), calls("read_notebook"), GUESS, GUESS)
+    say(agent, "Set it")
+    assert UNCHECKED in say(agent, "What is @mean?").text
+
+
+def test_an_unchecked_figure_in_a_saved_answer_is_no_source(agent, server, tmp_path):
+    answer = as_cell("The mean is 48,213.7, of 7,250 rows.", [CheckedFigure("48,213.7", "none")])
+    (tmp_path / "old.ipynb").write_bytes(NotebookFile.holding([answer]))
+    server.script(calls("read_notebook", path="old.ipynb"), *[says("48,213.7, of 7,250 rows.")] * 2)
+    assert UNCHECKED in say(agent, "What is the mean?").text
+
+
+def test_a_cells_id_and_position_are_no_source():
+    result = ToolResult("1", "Added and ran cell 58ab12cd at position 34 of 77.\nIn[41]\n96")
+    assert seen_by_model(figures_in("58, 34, 77, 41 and 96"), [[Prompt("How many?"), result]]) == {"96"}
+
+
+def test_if_the_model_then_says_nothing_its_first_answer_is_kept_and_marked(agent, server):
+    server.script(GUESS, says(""), says(""))
+    shown = say(agent, "What is the mean?").text
+    assert UNCHECKED in shown
+    assert "without an answer" not in shown
 
 
 def test_what_a_subagent_computed_is_a_source(agent, server):
