@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ipy_agent.core import magic_syntax
-from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, numbers_in, written_as
+from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, as_read, numbers_in, written_as
 from ipy_agent.core.text import some
 from ipy_agent.notebook.base import OUR_KEY, Cell
 from ipy_agent.notebook.markdown import inert
@@ -69,17 +69,22 @@ def figures_of(answer: Cell) -> list[CheckedFigure]:
         figures = TypeAdapter(list[CheckedFigure]).validate_python(stored.get("items"))[:MAX_FIGURES]
     except ValidationError:
         return []
-    text = answer_text(answer)
+    text = as_read(answer_text(answer))
     return [figure for figure in figures if figure.text and written_as([figure.text]).search(text)]
 
 
 def out_of_date(answer: Cell, cells: Sequence[Cell]) -> list[str]:
-    """The figures that none of the answer's source cells gives any more. A cell that has not run tells nothing."""
+    """The figures that none of the answer's source cells gives any more.
+
+    A cell that has been cleared or deleted tells nothing, so its figures stay as the page last marked them.
+    """
     figures = [figure for figure in figures_of(answer) if figure.source == "cell"]
     sources = {figure.cell_id for figure in figures}
     ran = {cell.id: cell for cell in cells if cell.id in sources and (cell.execution_count or cell.outputs)}
     shown = Numbers(number for cell in ran.values() for number in numbers_in(shown_text(cell.outputs)))
-    return [figure.text for figure in figures if figure.cell_id in ran and not shown.has(figure.low, figure.high)]
+    marked = answer.agent_metadata["figures"].get("out_of_date") if figures else None
+    doubted = [each for each in figures if each.cell_id in ran or (isinstance(marked, list) and each.text in marked)]
+    return [figure.text for figure in doubted if not shown.has(figure.low, figure.high)]
 
 
 def shown_text(outputs: Iterable[Mapping[str, Any]]) -> str:

@@ -9,6 +9,7 @@ const MAX_FIGURES = 500;
 const MAX_NAMED = 10;
 const PAUSE_MS = 300; // between a change and the check
 const MARK = /^(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+/;
+const INSIDE_A_FIGURE = /[*`]|<\/?span>|\\(?=[$%])|(?<!\w)_+|_+(?!\w)/g; // as in **1.2** million
 const NOT_PROSE = "a, pre, mjx-container, .ipa-figure";
 
 /** The mark is ours, so an answer that gains or loses it has not been edited. */
@@ -26,7 +27,7 @@ function writtenAs(texts) {
 function figuresOf(cell) {
   const { version, items } = cell.type === "markdown" && cell.getMetadata("ipy_agent")?.figures || {};
   if (version !== VERSION || !Array.isArray(items)) return [];
-  const source = withoutMark(cell.sharedModel.getSource());
+  const source = withoutMark(cell.sharedModel.getSource()).replaceAll("{,}", ",").replace(INSIDE_A_FIGURE, "");
   const isStated = (figure) => typeof figure?.text === "string" && figure.text && writtenAs([figure.text]).test(source);
   return items.slice(0, MAX_FIGURES).filter(isStated);
 }
