@@ -55,6 +55,9 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
 
         # The prompt is asked in its own cell, if it has one: undo took the marker off, and Run All would ask again.
         notebook = session.notebook(caller)
+        if last.prompt.startswith(REFRESH_TASK):
+            old = _out_of_date(notebook, tuple(magic_syntax.CELL_MENTION.findall(last.prompt)))
+            return take_turn(session, prompt, caller, refreshes=old)
         cell = next((cell for cell in notebook.live_cells() if cell.id == last.cell_id), None)
         if not (cell and markers.prompt_in(cell.source)):
             return take_turn(session, prompt, caller)
@@ -71,17 +74,24 @@ def refresh(session: Session, arguments: str, caller: Caller) -> Turn:
     """
     with session.exclusively():
         notebook, named = session.notebook(caller), tuple(magic_syntax.CELL_MENTION.findall(arguments))
-        given = [cell for cell in notebook.live_cells() if answers.is_answer(cell) and cell.id.startswith(named or "")]
-        sources = {cell.id: {f.cell_id for f in answers.figures_of(cell) if f.cell_id} for cell in given}
-        cells = notebook.cells(outputs=set[str]().union(*sources.values())) if given else []
-        outdated = [OldAnswer(figures, cell) for cell in given if (figures := answers.out_of_date(cell, cells))]
-        if outdated and (answer := (old := outdated[-1]).cell):
-            attached = [f"@cell:{cell.id}" for cell in cells if cell.id in {answer.id, *sources[answer.id]}]
-        elif not given and named and (listed := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
+        cells = notebook.live_cells()
+        is_in_chat = not any(answers.is_answer(cell) and cell.id.startswith(named or "") for cell in cells)
+        if (old := _out_of_date(notebook, named)) and old.cell:
+            ids = {old.cell.id, *(figure.cell_id for figure in answers.figures_of(old.cell))}
+            attached = [f"@cell:{cell.id}" for cell in cells if cell.id in ids]
+        elif is_in_chat and named and (listed := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
             old, attached = OldAnswer(listed.split(", ")), [f"@cell:{cell_id}" for cell_id in named]
         else:
             raise AgentError("No answer is out of date. For a new one, ask the question again.")
         return take_turn(session, " ".join([REFRESH_TASK, *attached]), caller, refreshes=old)
+
+
+def _out_of_date(notebook: KernelNotebook, named: tuple[str, ...]) -> OldAnswer | None:
+    """The last answer that is out of date, among the `named` cells or else among all."""
+    given = [cell for cell in notebook.live_cells() if answers.is_answer(cell) and cell.id.startswith(named or "")]
+    sources = {figure.cell_id for cell in given for figure in answers.figures_of(cell) if figure.cell_id}
+    cells = notebook.cells(outputs=sources) if given else []
+    return next((OldAnswer(gone, cell) for cell in reversed(given) if (gone := answers.out_of_date(cell, cells))), None)
 
 
 def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:
