@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice
+from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice, TextDelta
 from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import shorten, some
@@ -34,6 +34,7 @@ class AnswerCheck:
     ) -> None:
         self._context, self._history, self._subagents, self._outdated = context, history, subagents, outdated
         self._objected_to: set[str] = set()
+        self._sent_back = ""
         self._latest: tuple[tuple[str, int], list[CheckedFigure]] | None = None
 
     def objection(self, answer: str) -> str:
@@ -52,9 +53,16 @@ class AnswerCheck:
             notices.append(f"no output gives {named}")
         if not faults:
             return ""
+        self._sent_back = answer.strip() or self._sent_back
         self._context.frontend.show(AnswerWithdrawn())
         self._context.frontend.show(Notice(f"The answer goes back to the model: {', and '.join(notices)}."))
         return " ".join(["Your answer was not accepted.", *faults, "Then give your whole answer again."])
+
+    def bring_back(self) -> str:
+        """Show the answer that was sent back, as no other has come. Returns it, or "" if there is none."""
+        if self._sent_back:
+            self._context.frontend.show(TextDelta(self._sent_back))
+        return self._sent_back
 
     def report(self, answer: str) -> None:
         """Show the user where the answer's figures come from, and what is still wrong."""

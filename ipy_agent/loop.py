@@ -58,7 +58,6 @@ def run_loop(
     """Extend `history`, which ends with a prompt, and return the closing answer. An `objection` sends one back."""
     limits = RepeatLimits()
     cut_off_texts: list[str] = []  # the start of the answer, if it came in replies that were cut off
-    sent_back = ""  # It stands if the model then has nothing more to say.
     try:
         for steps_left in reversed(range(max_steps)):
             reply = next_reply()
@@ -81,11 +80,9 @@ def run_loop(
                 history.add(prompt)
             if not reply.calls and not queued:
                 answer = "\n\n".join(filter(None, [*cut_off_texts, reply.text]))
-                answer = answer if answer.strip() else sent_back
                 if steps_left < _STEPS_TO_MEND or not (fault := objection(answer)):
                     return answer
                 history.add(Prompt("", context=fault))
-                sent_back = answer
             cut_off_texts.clear()
     finally:
         history.answer_open_calls()

@@ -150,9 +150,11 @@ class TurnRunner:
         except Refusal:
             raise
         except AgentError:
+            if sent_back := check.bring_back():
+                check.report(sent_back)
             executor.require_questions_answered()  # If one was not, that is the cause, and this error its effect.
             raise
-        if not text.strip():
+        if not (text.strip() or (text := check.bring_back())):
             frontend.show(Notice("The model ended its turn without an answer."))
         executor.require_questions_answered()
         return text

@@ -5,12 +5,14 @@ import re
 import pytest
 
 from ipy_agent.answer_check import seen_by_model
+from ipy_agent.core.errors import AgentError
 from ipy_agent.core.figures import CheckedFigure, figures_in
 from ipy_agent.core.messages import Prompt, ToolResult
 from ipy_agent.notebook.answers import as_cell
 from ipy_agent.notebook.ipynb import NotebookFile
+from ipy_agent.settings import Options
 from tests.support.model_server import calls, reply, says
-from tests.support.talk import say
+from tests.support.talk import Screen, say
 
 MEAN = calls("insert_cell", source="print(sum(range(1000)) / 7)")  # 71357.14…
 GUESS = says("The mean is 48,213.7.")
@@ -91,7 +93,15 @@ def test_if_the_model_then_says_nothing_its_first_answer_is_kept_and_marked(agen
     server.script(GUESS, says(""), says(""))
     shown = say(agent, "What is the mean?").text
     assert UNCHECKED in shown
+    assert "The mean is 48,213.7." in shown.partition("goes back to the model")[2]
     assert "without an answer" not in shown
+
+
+def test_if_the_turn_then_fails_the_first_answer_is_shown_again_and_marked(agent, server):
+    server.script(GUESS, MEAN, MEAN)
+    with pytest.raises(AgentError, match="limit of 3 steps"):
+        agent.submit("What is the mean?", screen := Screen(), Options(max_steps=3))
+    assert f"The mean is 48,213.7.\n{UNCHECKED}" in screen.text.partition("goes back to the model")[2]
 
 
 def test_what_a_subagent_computed_is_a_source(agent, server):
