@@ -244,6 +244,7 @@ def test_without_nbconvert_the_error_names_the_extra(agent, monkeypatch):
 
 def test_with_no_notebook_the_conversation_is_the_report(agent, server, tmp_path):
     assert "nothing to report" in agent.ask("/report").text
+    server.stands_by_answers = False
     final = says("It is **42**, or 97%.")
     server.script(calls("insert_cell", source="6 * 7"), says("A draft: 43."), final, says("Undone."))
     agent.ask("What is six times seven?")
@@ -266,6 +267,7 @@ def test_the_code_and_the_answer_are_taken_from_the_log_under_a_prompt(warm_kern
         outputs = [{k: v for k, v in each.items() if k != "transient"} for each in warm_kernel.run(source).outputs]
         return new_code_cell(source, outputs=nbformat.from_dict(outputs))
 
+    server.stands_by_answers = False
     server.script(
         calls("insert_cell", source="print('wrong'); 1 / 0"),
         calls("insert_cell", source="print(6 * 7)"),
