@@ -57,6 +57,13 @@ def test_the_next_attempt_replaces_a_failed_cell_and_keeps_the_lines_that_it_bui
     assert "417" in server.requests[-1].results[2].text
 
 
+def test_a_function_that_is_kept_keeps_its_decorator(agent, server):
+    defined = "import functools\n@functools.cache\ndef one():\n    return 1"
+    server.script(calls("run_code", code=f"{defined}\n1 / 0"), calls("run_code", code="one()"), says("Done."))
+    say(agent, "Call it")
+    assert cells(agent) == [f"{defined}\none()"]
+
+
 def test_an_older_variable_is_not_changed_a_second_time(agent, server):
     attempts = ["sizes = [1]", "sizes.append(2)\nsizes[5]", "print(sizes)"]
     server.script(*(calls("run_code", code=code) for code in attempts), says("Done."))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Literal
 
 from ipy_agent.core import magic_syntax
@@ -223,8 +224,8 @@ def _with_groundwork(code: str, failed: str, failed_at: int) -> str:
     Only the names that the attempt made afresh count. Changing an older variable again would change it twice.
     """
     lines, tree = failed.split("\n"), parse_cell(failed)
-    ran = dict.fromkeys((each.lineno - 1, each.end_lineno or 0) for each in (tree.body if tree else ()))
-    statements = ["\n".join(lines[start:end]) for start, end in ran if end < failed_at]
+    ends = dict.fromkeys(each.end_lineno or 0 for each in (tree.body if tree else ()))
+    statements = ["\n".join(lines[start:end]).strip("\n") for start, end in pairwise([0, *ends]) if end < failed_at]
     made = names_in("\n".join(statements))
     own, needed, kept = made.defines - made.uses, set(names_in(code).uses), [code.strip("\n")]
     for statement in reversed(statements):
