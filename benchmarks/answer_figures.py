@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Row
-from ipy_agent.answer_check import given_beforehand, seen_by_model
-from ipy_agent.core.figures import figures_in
+from ipy_agent.answer_check import without_source
 from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult
 
 FOLDER = Path(__file__).with_name("answers")
@@ -21,9 +20,7 @@ def cases(half: str) -> list[dict]:
 def unchecked(case: dict) -> list[str]:
     call = ToolCall("1", "insert_cell", {"source": case["code"]})
     messages = [Prompt(case["prompt"]), Reply(calls=(call,)), *(ToolResult("1", text) for text in case["outputs"])]
-    figures = figures_in(case["answer"])
-    sourced = given_beforehand(figures, messages) | seen_by_model(figures, [messages])
-    return [figure.text for figure in figures if figure.text not in sourced]
+    return without_source(case["answer"], messages)
 
 
 def errors(half: str) -> tuple[list[bool], list[bool]]:

@@ -3,6 +3,7 @@
 Each fault goes back to the model once. What remains is named to the user.
 """
 
+import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice, TextDe
 from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import shorten, some
+from ipy_agent.kernel.analysis import parse_cell
 from ipy_agent.loop import History
 from ipy_agent.notebook import answers
 from ipy_agent.notebook.base import Cell
@@ -22,8 +24,8 @@ _MAX_NAMED = 20
 _UNCHECKED = re.compile(r"[Nn]o output gives .*")  # as in an objection, or under an earlier answer
 _CELL_NAMES = re.compile(r"\b(?:[Cc]ell|id) (?=\d*[a-f]|\d{8}\b)[\da-f-]{8,}|at position \d+ of \d+|\bIn ?\[\d+\]")
 _MAX_CELLS_READ = 200  # whose outputs are searched: those that the turn ran, and then the nearest
-# A number that the code is given to work with, as in `rolling(30)`, `test_size=0.2` or `price > 500`.
-_SETTING = re.compile(r"(?:[(,]\s*\w+=|:\s*(?=\[)|[<>]=?\s*|\.\w+\()(\[?[\d_.]+(?:, ?[\d_.]+)*)")
+_MAX_CALLS_READ = 50  # the latest, whose code is searched for settings
+_ONLY_SHOW = {"print", "display", "format", "round", "dict", "DataFrame", "Series", "array", "Markdown", "write"}
 
 
 class AnswerCheck:
@@ -84,8 +86,8 @@ class AnswerCheck:
 
     def _check(self, figures: list[Figure]) -> list[CheckedFigure]:
         messages, values = self._history.messages, self._context.values
-        given = given_beforehand(figures, messages) - set(self._outdated)
-        seen = seen_by_model(figures, [messages, *(each.messages for each in self._subagents)]) - set(self._outdated)
+        given = _in_prompts(figures, messages) - set(self._outdated)
+        seen = _seen_by_model(figures, [messages, *(each.messages for each in self._subagents)]) - set(self._outdated)
         outputs = self._outputs(figures)
 
         def checked(figure: Figure) -> CheckedFigure:
@@ -96,7 +98,10 @@ class AnswerCheck:
                     return CheckedFigure(figure.text, "cell", cell_id, *found)
             return CheckedFigure(figure.text, "other" if figure.text in given | seen else "none")
 
-        return list(map(checked, figures))
+        found = list(map(checked, figures))
+        rest = [figure for figure, each in zip(figures, found, strict=True) if each.source == "none"]
+        settings = _settings_among(rest, messages)
+        return [CheckedFigure(each.text, "other") if each.text in settings else each for each in found]
 
     def _outputs(self, figures: list[Figure]) -> list[tuple[str, Numbers]]:
         """The numbers that each cell shows now. The turn's own cells come first, and then those with most figures."""
@@ -122,15 +127,52 @@ class AnswerCheck:
         return next((result.status == "declined" for result in results if result.status != "skipped"), False)
 
 
-def given_beforehand(figures: Sequence[Figure], messages: Sequence[Message]) -> set[str]:
-    """The figures that are no results: those that the user wrote, and round ones that are settings of the code."""
+def without_source(answer: str, messages: Sequence[Message]) -> list[str]:
+    """The figures that the conversation does not give. For measuring, where there is no notebook to look in."""
+    figures = figures_in(answer)
+    sourced = _in_prompts(figures, messages) | _seen_by_model(figures, [messages]) | _settings_among(figures, messages)
+    return [figure.text for figure in figures if figure.text not in sourced]
+
+
+def _in_prompts(figures: Sequence[Figure], messages: Sequence[Message]) -> set[str]:
+    """The figures that the user wrote."""
     asked = Numbers(numbers_in("\n".join(message.text for message in messages if isinstance(message, Prompt))))
-    code = "\n".join(_arguments(message) for message in messages if isinstance(message, Reply))
-    settings = Numbers(numbers_in(" ".join(_SETTING.findall(code)).replace("_", "")))
-    return {each.text for each in figures if asked.giving(each) or (each.digits <= ROUND and settings.giving(each))}
+    return {figure.text for figure in figures if asked.giving(figure)}
 
 
-def seen_by_model(figures: Sequence[Figure], conversations: Sequence[Sequence[Message]]) -> set[str]:
+def _settings_among(figures: Sequence[Figure], messages: Sequence[Message]) -> set[str]:
+    """The figures that state the method and no result, as "500 trees" does after `n_estimators=500`."""
+    calls = [call for message in messages if isinstance(message, Reply) for call in message.calls] if figures else []
+    code = [call.arguments.get("source") or call.arguments.get("code") for call in calls[-_MAX_CALLS_READ:]]
+    settings = Numbers(value for each in code if isinstance(each, str) for value in _settings_in(each))
+    return {figure.text for figure in figures if settings.giving(figure)}
+
+
+def _settings_in(code: str) -> Iterator[float]:
+    """The round numbers that the code computes with, and the whole ones that it passes to a function among others."""
+    nodes = list(ast.walk(tree)) if (tree := parse_cell(code)) else []
+    assignments = (node for node in nodes if isinstance(node, ast.Assign))
+    named = {name.id: node.value for node in assignments for name in node.targets if isinstance(name, ast.Name)}
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments, keywords) if name not in _ONLY_SHOW:
+                operands = [*arguments, *(keyword.value for keyword in keywords)]
+            case ast.Compare(left, _, rest):
+                operands = [left, *rest]
+            case ast.BinOp(left, _, right):
+                operands = [left, right]
+            case _:
+                continue
+        for operand in (named.get(each.id, each) if isinstance(each, ast.Name) else each for each in operands):
+            is_plain = isinstance(operand, ast.Constant | ast.UnaryOp | ast.List | ast.Tuple | ast.Dict)
+            for each in ast.walk(operand) if is_plain else ():
+                if isinstance(each, ast.Constant) and type(value := each.value) in (int, float) and abs(value) < 1e300:
+                    is_argument = isinstance(node, ast.Call) and len(operands) > 1 and each is operand
+                    if float(f"{value:.{ROUND}g}") == value or (is_argument and isinstance(value, int)):
+                        yield from (value, 1 - value) if 0 < value < 1 else [value]  # The rest, as in an 80% share.
+
+
+def _seen_by_model(figures: Sequence[Figure], conversations: Sequence[Sequence[Message]]) -> set[str]:
     """The figures that the model was shown. The first conversation is its own, and the rest are its subagents'."""
     seen = set[str]()
     for numbers in _shown_to_model(conversations):

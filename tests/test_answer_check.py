@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from ipy_agent.answer_check import seen_by_model
+from ipy_agent.answer_check import without_source
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.figures import CheckedFigure, figures_in
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Prompt, ToolResult
 from ipy_agent.notebook.answers import as_cell
 from ipy_agent.notebook.ipynb import NotebookFile
@@ -86,7 +86,7 @@ def test_an_unchecked_figure_in_a_saved_answer_is_no_source(agent, server, tmp_p
 
 def test_a_cells_id_and_position_are_no_source():
     result = ToolResult("1", "Added and ran cell 58ab12cd at position 34 of 77.\nIn[41]\n96")
-    assert seen_by_model(figures_in("58, 34, 77, 41 and 96"), [[Prompt("How many?"), result]]) == {"96"}
+    assert without_source("58, 34, 77, 41 and 96", [Prompt("How many?"), result]) == ["58", "34", "77", "41"]
 
 
 def test_if_the_model_then_says_nothing_its_first_answer_is_kept_and_marked(agent, server):
@@ -102,6 +102,21 @@ def test_if_the_turn_then_fails_the_first_answer_is_shown_again_and_marked(agent
     with pytest.raises(AgentError, match="limit of 3 steps"):
         agent.submit("What is the mean?", screen := Screen(), Options(max_steps=3))
     assert f"The mean is 48,213.7.\n{UNCHECKED}" in screen.text.partition("goes back to the model")[2]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_a_setting"),
+    [
+        ("sorted(range(5), key=lambda n: n > 4200)", True),
+        ("limit = 4200\nlen(range(limit))", True),
+        ("limit = 4200\nprint(limit)", False),
+        ("dict(total=4200, mean=2)", False),
+    ],
+)
+def test_a_number_that_the_code_computes_with_is_a_setting_and_needs_no_output(agent, server, code, is_a_setting):
+    server.script(calls("insert_cell", source=code))
+    server.always(says("It is 4,200."))
+    assert ("Unchecked" not in say(agent, "Go").text) == is_a_setting
 
 
 def test_what_a_subagent_computed_is_a_source(agent, server):

@@ -12,7 +12,7 @@ from unittest import mock
 from pydantic import BaseModel
 
 from ipy_agent import AgentError, current, providers
-from ipy_agent.answer_check import given_beforehand, seen_by_model
+from ipy_agent.answer_check import without_source
 from ipy_agent.core.errors import ContextOverflow
 from ipy_agent.core.events import Answer, Event, Frontend, Notice, Question
 from ipy_agent.core.figures import figures_in
@@ -94,9 +94,8 @@ class _TracedModel:
             raise
         else:
             trace.transcript.append(_as_text(reply))
-            trace.answer, figures = reply.text, figures_in(reply.text)
-            sourced = given_beforehand(figures, request.messages) | seen_by_model(figures, [request.messages])
-            trace.figures, trace.sourced = len(figures), len(sourced)
+            trace.answer, trace.figures = reply.text, len(figures_in(reply.text))
+            trace.sourced = trace.figures - len(without_source(reply.text, request.messages))
             trace.steps += 1
             trace.usage += reply.usage
             return reply

@@ -32,7 +32,9 @@ _UNSPACED = r"\u0e00-\u0eff\u3005-\u9fff\uac00-\ud7af"  # Thai, Lao, Chinese, Ja
 _PERCENT = r"[%％]|percent(?:age points?)?|per cent|prozent|pp"
 # Units with a prefix, whose source may be in the plain unit, or the reverse, and what that may differ by.
 _UNITS = {
-    r"[kMGm]?(?:g|m|s|W|Wh|L|l)|tonnes?|kilo\w+|seconds?": (1e3, 1e-3),
+    r"[nµμmkMGT]?(?:g|m|s|t|W|Wh|J|L|l|M|V|A|Hz|Pa|mol)|tonnes?|(?:kilo|milli)\w+|seconds?|lit(?:re|er)s?": (1e3, 1e-3),
+    r"c?m|met(?:re|er)s?": (1e2, 1e-2),
+    r"min|minutes?|h|hours?|days?": (60, 1 / 60, 3600, 24, 1 / 24),
     r"m|MM|mln": (1e6,),  # as in £1.2m
     r"b|bln": (1e9,),
     r"[kKMGT]i?B": tuple(base**power for base in (1000.0, 1024.0) for power in range(1, 5)),
@@ -49,10 +51,10 @@ _GROUPING = re.compile(r"['’\u00a0\u202f ]")
 
 _IN_ANSWER = re.compile(
     rf"(?<![.#])(?<![^\W{_UNSPACED}])"
-    rf"(?P<digits>[1-9]\d{{0,2}}(?: \d{{3}})+(?:,\d+)?(?![\d.])|{_DIGITS}|\.\d{{1,40}})"
+    rf"(?P<digits>[1-9]\d{{0,2}}(?: \d{{3}})+(?:,\d+)?(?!\w|\.\d)|{_DIGITS}|\.\d{{1,40}})"
     r"(?:[eE](?P<power>[+-]?\d{1,3})|\s?(?:[×x·]|\\times)\s?10(?:\^\{?(?P<power2>[+−-]?\d{1,3})\}?|(?P<power3>⁻?[⁰¹²³⁴-⁹]+)))?"
     rf"(?:\s?(?P<percent>(?i:{_PERCENT}))(?![A-Za-z])|\s?(?P<myriad>{'|'.join(_MYRIADS)})"
-    rf"|(?P<scale>{'|'.join(_SCALES)}|\s(?i:{'|'.join(_SCALES_IN_WORDS)}|M))(?![^\W{_UNSPACED}]))?"
+    rf"|(?P<scale>{'|'.join(_SCALES)}|\sM|\s(?i:{'|'.join(_SCALES_IN_WORDS)}))(?![^\W{_UNSPACED}]))?"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t?ember|ober|t)?\b\.?"
 _DAYS = r"(?:3[01]|[0-2]?\d)(?:[–-]\d\d?)?"
@@ -73,8 +75,9 @@ _NO_FIGURES = re.compile(
             r"\b(?:version|python|pandas|numpy|scipy|polars|matplotlib|seaborn|\w*learn|\w*torch) \d+(?:\.\d+)+",
             r"(?<=[^\W\d])[-_]\d[\d.]*(?!\d|\s?%)",  # as in ResNet-50
             r"\b(?:p|p-values?|alpha|α)\W{0,3}\s*(?:[<>≤≥]|\\[lg]eq?|below|above|under)\s*0?[.,]0*[15]\b",
-            r"(?<![\d.,])(?:80|9[059])\s?\\?%[\s-]*(?:\w+ )?(?:CI|IC|KI|confid|konfid|credible|interval|prediction)",
-            r"\b\d0/\d0\b|\b(?:per|of|to|je|pro|pour|por) 10{2,3}(?:[,. ]000)*\b(?![.,]\d)",  # a split, a rate, a scale
+            r"(?<![\d.,])[589]\d\s?%[\s-]*(?:\w+ )?(?:(?:CI|IC|KI|HDI)s?\b|confid|konfid|credible|interval|prediction)",
+            r"\b\d[05](?:/\d[05])+\b|\b(?:last|next|past|first|top) \d{1,3}\b(?![.,]\d|\s?%)",  # a split, a window
+            r"\b(?:per|of|to|je|pro|pour|por) 10{2,3}(?:[,. ]000)*\b(?![.,]\d)",  # a rate, a scale
         ]
     ),
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
@@ -84,7 +87,9 @@ _HEDGE = re.compile(
     r"near|close to|rund|etwa|knapp|über|environ|près de|plus de|unos|unas|casi|más de))\s*[−+-]?[$€£]?\s*\Z",
     re.IGNORECASE,
 )
-_SUGGESTION = re.compile(r"\b(?:try|next step|consider|suggest(?!s| that)|recommend)(?:(?![.!?]\s).)*\Z", re.IGNORECASE)
+_SUGGESTION = re.compile(r"(?i)\b(?:try|next step|consider|suggest(?!s| that)|recommend|could|would|might)\b")
+_POINTS = re.compile(r"percentage points?|\bpp\b")
+_SENTENCE_END = re.compile(r"[.!?;]\s|\n")
 _TO = re.compile(r"\s?(?:[–-]|to|and)\s?[$€£]?")
 _PLAIN_DIGITS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻−", "0123456789--")
 _TAG_OR_TEXT = re.compile(
@@ -171,7 +176,8 @@ def figures_in(answer: str) -> list[Figure]:
 def _figure(match: re.Match[str]) -> Figure | None:
     """None for a number that is no result."""
     digits, prose = match["digits"], match.string
-    before, after = prose[max(match.start() - 120, 0) : match.start()], prose[match.end() : match.end() + 30]
+    before, after = prose[max(match.start() - 120, 0) : match.start()], prose[match.end() : match.end() + 120]
+    sentence = f"{_SENTENCE_END.split(before)[-1]} {_SENTENCE_END.split(after)[0]}"
     readings, factors = _readings(digits), _factors(match)
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits):  # In German this is thousands.
         readings.append((float(digits.replace(".", "")), 0))
@@ -183,8 +189,9 @@ def _figure(match: re.Match[str]) -> Figure | None:
     if factors == [1] and not re.search(r"[$€£¥]\s?\Z", before):
         is_a_name = re.match(rf"{'-?' * digits.isdecimal()}[^\W\dx{_UNSPACED}]", after)  # 95th, 3D, 30-day
         is_count_or_year = digits.isdecimal() and (value <= SMALL_COUNT or 1900 <= value <= 2100)
-        if is_a_name or is_count_or_year or (precision <= ROUND and _SUGGESTION.search(before)):
+        if is_a_name or is_count_or_year or (precision <= ROUND and _SUGGESTION.search(sentence)):
             return None
+        factors += [0.01] if _POINTS.search(sentence) else []
     if (dash := _TO.match(prose, match.end())) and (upper := _IN_ANSWER.match(prose, dash.end())):
         factors += _factors(upper)  # as in 148–170k
     is_hedged = bool(_HEDGE.search(before[-30:]))
@@ -202,7 +209,7 @@ def _factors(match: re.Match[str]) -> list[float]:
     if scale := match["scale"] or match["myriad"]:  # The table may be in millions already.
         return [factor * _scale_of(scale.strip()), factor]
     after = match.string[match.end() : match.end() + 30]
-    others = [each for unit in _UNITS if re.match(rf"\s?(?:{unit})\b", after) for each in _UNITS[unit]]
+    others = [each for unit in _UNITS if re.match(rf"\$?\s?(?:{unit})\b", after) for each in _UNITS[unit]]
     is_a_decade = re.match(r"\d{1,3}0s", match[0] + after[:1])
     return [factor * each for each in (1, *(() if is_a_decade else others))]
 
