@@ -14,10 +14,11 @@ from benchmarks.harness import Row, print_table
 SPEED_TARGETS = {
     "load": "speed:load_extension",
     "turn": "speed:whole_turn",
-    "peer": "speed:against_jupyter_ai",
+    "first_request": "speed:first_request",
     "requests": "speed:request_size",
     "stream": "speed:page_traffic",
     "scaling": "speed:scaling",
+    "pair": "pair:pair",
 }
 BENCHMARKS = SPEED_TARGETS | {
     "step_cost": "step_cost:step_cost",

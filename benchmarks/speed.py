@@ -1,22 +1,13 @@
 """The table of speed targets, which `./dev bench` prints. docs/figures.md gives the method of each row."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.metadata import version
-from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import LOAD_AGENT, ROOT, CellTime, Row, TimedKernel, ratio, scripted_agent, timed_kernel
-from tests.support.model_server import API_KEY, ModelServer, calls, reply, says
-from tests.support.wire import Received
-from tests.support.wire_anthropic import AnthropicWire
+from benchmarks.harness import CellTime, Row, TimedKernel, ratio, scripted_agent, timed_kernel
+from tests.support.model_server import ModelServer, calls, reply, says
 
 Script = list[object]  # the model's replies, one for each request
 
@@ -112,104 +103,36 @@ def _calls_then_answer(tool_calls: list[tuple[str, dict[str, str]]]) -> Script:
     return [*(reply("I will look at the next part.", [call]) for call in tool_calls), says(ANSWER)]
 
 
-# From running a cell to its request, against Jupyter AI
+# From running a cell to its request
 
-JUPYTER_AI_ROUNDS = 60
-JUPYTER_AI_PACKAGES = ("jupyter-ai-magic-commands==0.0.4", "litellm==1.114.2")
-JUPYTER_AI_ENVIRONMENT = ROOT / ".venv-peer"
-SHARED_MODEL = "claude-sonnet-5-5"  # Both magics must know it.
+FIRST_REQUEST_ROUNDS = 60
 CLIENT = "get_ipython().meta.client"
-SDK_CALL = f"{CLIENT}.messages.create(model='{SHARED_MODEL}', max_tokens=9, messages=[dict(role='user', content='hi')])"
-# LiteLLM would otherwise fetch each of these lists from the web.
-LITELLM_OFFLINE = {
-    f"LITELLM_LOCAL_{name}": "True"
-    for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
-}
-LOAD_JUPYTER_AI = """
-def _only_loopback(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
-        raise PermissionError(f"the benchmark reaches nothing but loopback, not {arguments[0]}")
-__import__("sys").addaudithook(_only_loopback)
-import litellm
-litellm.telemetry = False
-%load_ext jupyter_ai_magic_commands
+SDK_CALL = f"""
+with {CLIENT}.messages.stream(model="claude-sonnet-5-5", max_tokens=9, messages=[dict(role="user", content="hi")]) as _:
+    print(_.get_final_text())
 """
 
 
-def against_jupyter_ai() -> Iterator[Row]:
-    """The time from running a cell until its request has arrived: for %%agent, for %%ai and for one SDK call."""
+def first_request() -> Iterator[Row]:
+    """The time from running a cell until its request has arrived, for %%agent and for one plain SDK call."""
 
-    def delay(kernel: TimedKernel, cell: str) -> float:
+    def delay(cell: str) -> float:
         time.sleep(0.02)  # Lets the threads of the previous cell finish.
+        server.script(says("Hello."))
         started = time.perf_counter()
-        ran = kernel.do(cell)
-        assert "Hello." in str(ran.outputs), ran.text
-        return server.arrivals.pop() - started
+        assert "Hello." in kernel.do(cell).text
+        return server.requests[-1].arrived - started
 
-    def one_round(number: int) -> tuple[float, ...]:
-        if number % 3 == 0:  # %%ai sends only the last two exchanges, so neither side may collect more.
-            ours.do("%agent /reset")
-            theirs.do("%ai reset")
-        return delay(ours, "%%agent\nhi"), delay(theirs, f"%%ai anthropic/{SHARED_MODEL}\nhi"), delay(ours, SDK_CALL)
+    def one_round(number: int) -> tuple[float, float]:
+        if number % 3 == 0:  # The plain call sends no history, so ours is kept short.
+            kernel.do("%agent /reset")
+        return delay("%%agent\nhi"), delay(SDK_CALL)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), _HelloHandler) as server:
-        server.arrivals, url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = {"ANTHROPIC_API_KEY": API_KEY, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_BASE": url}
-        with (
-            timed_kernel(address | {"IPY_AGENT_MODEL": f"anthropic:{SHARED_MODEL}"}) as ours,
-            timed_kernel(address | LITELLM_OFFLINE, _python_with_jupyter_ai()) as theirs,
-        ):
-            ours.do(f"{LOAD_AGENT}\nimport anthropic\n{CLIENT} = anthropic.Anthropic()")
-            theirs.do(LOAD_JUPYTER_AI)
-            one_round(0)  # to warm up
-            agent, jupyter_ai, sdk = zip(*map(one_round, range(JUPYTER_AI_ROUNDS)), strict=True)
-        server.shutdown()
-    yield ratio("cell to request, warm / %%ai", median(agent), median(jupyter_ai), at_most=0.5)
-    yield ratio("  a cell with one SDK call / %%ai", median(sdk), median(jupyter_ai))
-
-
-class _HelloHandler(BaseHTTPRequestHandler):
-    """Notes when each request arrives, and answers "Hello.". ModelServer would refuse %%ai, which does not stream."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        raw = self.rfile.read(int(self.headers["content-length"])).decode()
-        self.server.arrivals.append(time.perf_counter())
-        if (body := json.loads(raw)).get("stream"):
-            content, closing = AnthropicWire(Received(self.path, self.headers, raw, body), set()).stream(says("Hello."))
-            kind, text = "text/event-stream", "".join(content + closing)
-        else:
-            message = {"id": "msg_1", "type": "message", "role": "assistant", "model": SHARED_MODEL}
-            message |= {
-                "stop_reason": "end_turn",
-                "content": [{"type": "text", "text": "Hello."}],
-                "usage": {"input_tokens": 9, "output_tokens": 2},
-            }
-            kind, text = "application/json", json.dumps(message)
-        self.send_response(200)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(text)))
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def log_message(self, *_: object) -> None:
-        pass
-
-
-def _python_with_jupyter_ai() -> Path:
-    """Install Jupyter AI in an environment of its own, with the same kernel as ours."""
-    python, uv = JUPYTER_AI_ENVIRONMENT / "bin" / "python", [sys.executable, "-m", "uv", "--quiet"]
-    variables = {"UV_NATIVE_TLS": "1", **os.environ}
-    if not python.exists():
-        subprocess.run([*uv, "venv", "--python", sys.executable, JUPYTER_AI_ENVIRONMENT], env=variables, check=True)
-    same_kernel = [f"{name}=={version(name)}" for name in ("ipykernel", "ipython")]
-    subprocess.run(
-        [*uv, "pip", "install", "--python", python, *JUPYTER_AI_PACKAGES, *same_kernel], env=variables, check=True
-    )
-    return python
+    with scripted_agent() as (kernel, server):
+        kernel.do(f"import anthropic\n{CLIENT} = anthropic.Anthropic()")
+        one_round(0)  # to warm up
+        agent, sdk = zip(*map(one_round, range(FIRST_REQUEST_ROUNDS)), strict=True)
+    yield ratio("cell to request, warm / one SDK call", median(agent), median(sdk), at_most=1.3)
 
 
 # What is sent to the model, and to the page

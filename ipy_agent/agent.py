@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ipy_agent.core.messages import Message
     from ipy_agent.kernel.shell import Shell
     from ipy_agent.message_queue import MessageQueue
+    from ipy_agent.pair.pairing import Pairing
     from ipy_agent.safety.secrets import Secrets
     from ipy_agent.session import Session
     from ipy_agent.ui.panel import Panel
@@ -79,6 +80,8 @@ class Agent(Settings):
 
     def close(self) -> None:
         """End this agent's threads and processes. The conversation stays, and the next turn starts what it needs."""
+        if pairing := vars(self).pop("pairing", None):
+            pairing.stop()
         if queue := vars(self).pop("queue", None):
             queue.close()
         if self._panel:
@@ -93,7 +96,8 @@ class Agent(Settings):
         from ipy_agent.session import Session
 
         # Two threads may get here at once, and must get the same one.
-        session: Session = vars(self).setdefault("session", Session(self, self.parent, self.secrets))
+        made = Session(self, self.parent, self.secrets, lambda: self.pairing)
+        session: Session = vars(self).setdefault("session", made)
         return session
 
     @functools.cached_property
@@ -102,6 +106,13 @@ class Agent(Settings):
         from ipy_agent.message_queue import MessageQueue
 
         return MessageQueue(self.session)
+
+    @functools.cached_property
+    def pairing(self) -> Pairing:
+        """Lets an outside agent call our tools, once `/pair` has started it."""
+        from ipy_agent.pair.pairing import Pairing
+
+        return Pairing(self.session, self.queue, self.chat())
 
     @functools.cached_property
     def secrets(self) -> Secrets:

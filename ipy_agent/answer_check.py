@@ -165,11 +165,11 @@ def _settings_in(code: str) -> Iterator[float]:
                 continue
         for operand in (named.get(each.id, each) if isinstance(each, ast.Name) else each for each in operands):
             is_plain = isinstance(operand, ast.Constant | ast.UnaryOp | ast.List | ast.Tuple | ast.Dict)
-            for each in ast.walk(operand) if is_plain else ():
-                if isinstance(each, ast.Constant) and type(value := each.value) in (int, float) and abs(value) < 1e300:
-                    is_argument = isinstance(node, ast.Call) and len(operands) > 1 and each is operand
-                    if float(f"{value:.{ROUND}g}") == value or (is_argument and isinstance(value, int)):
-                        yield from (value, 1 - value) if 0 < value < 1 else [value]  # The rest, as in an 80% share.
+            is_argument = isinstance(node, ast.Call) and len(operands) > 1 and isinstance(operand, ast.Constant)
+            constants = [each.value for each in ast.walk(operand) if isinstance(each, ast.Constant)] if is_plain else []
+            for value in (each for each in constants if isinstance(each, int | float) and each < 1e300):
+                if float(f"{value:.{ROUND}g}") == value or (is_argument and isinstance(value, int)):
+                    yield from (value, 1 - value) if 0 < value < 1 else [value]  # The rest, as in an 80% share.
 
 
 def _seen_by_model(figures: Sequence[Figure], conversations: Sequence[Sequence[Message]]) -> set[str]:

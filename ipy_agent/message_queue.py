@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import (
+    TICK,
     Forwarding,
     Frontend,
+    Host,
     MessageEnded,
     MessagesReturned,
     MessageStarted,
@@ -35,6 +37,10 @@ class _Message:
     info: FrontendInfo
 
 
+def _never() -> bool:
+    return False
+
+
 class MessageQueue:
     """The front end that sent the running message gets the turn's events, and those about the queue."""
 
@@ -46,6 +52,7 @@ class MessageQueue:
         self._waiting: dict[str, _Message] = {}  # by id
         self._stopping = self._behind_a_cell = False
         self._stop_pending = threading.Event()
+        self._is_abandoned: Callable[[], bool] = _never  # whether the outside agent has left its running call
 
     def send(self, text: str, frontend: Frontend, info: FrontendInfo) -> None:
         """Start on `text`, or queue it behind the running message. Raises AgentError if it can do neither."""
@@ -53,6 +60,8 @@ class MessageQueue:
             if len(self._waiting) >= MAX_QUEUED:
                 raise AgentError(f"{MAX_QUEUED} messages are waiting already.")
             if self._frontend:
+                if self._is_abandoned is not _never and command_in(text) == ("pair", "off"):
+                    self._is_abandoned = lambda: True  # It must not wait behind the very call that it is to end.
                 self._waiting[secrets.token_hex(4)] = _Message(text, info)
                 self._report()
                 return
@@ -60,11 +69,31 @@ class MessageQueue:
                 raise AgentError(
                     "A cell is in the middle of a turn. Wait for it, or interrupt the kernel, and send this again."
                 )
-            self._frontend, self._stopping = frontend, False
-            self._stop_pending.clear()
-            self._report()
-            arguments = [_Message(text, info), frontend]
-            threading.Thread(target=self._work, args=arguments, name="ipy_agent queue", daemon=True).start()
+            self._claim(frontend)
+            self._start_thread(_Message(text, info), frontend)
+
+    def run(self, job: Callable[[Host], T], frontend: Frontend, is_abandoned: Callable[[], bool]) -> T:
+        """Run `job` on the calling thread, in place of a message, once the agent is free.
+
+        Raises KeyboardInterrupt after Stop, and once `is_abandoned()`.
+        """
+        while True:
+            with self._lock:
+                if is_abandoned():
+                    raise KeyboardInterrupt
+                if not (self._frontend or self._session.busy):
+                    self._claim(frontend)
+                    self._is_abandoned = is_abandoned
+                    break
+            time.sleep(TICK)
+        try:
+            return job(_QueuedHost(frontend, self))
+        finally:
+            self._is_abandoned = _never
+            frontend.show(MessageEnded())
+            with self._lock:
+                if message := self._next(frontend, succeeded=True):
+                    self._start_thread(message, frontend)
 
     def withdraw(self, message_id: str) -> None:
         with self._lock:
@@ -85,8 +114,11 @@ class MessageQueue:
 
     def raise_if_stopped(self) -> None:
         """Raises once for each stop, so that the turn can then tidy up. The main thread gets a real interrupt."""
-        if self._stop_pending.is_set() and threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is threading.main_thread():
+            return
+        if self._stop_pending.is_set() or self._is_abandoned():
             self._stop_pending.clear()
+            self._is_abandoned = _never
             raise KeyboardInterrupt
 
     def take_prompts(self) -> list[str]:
@@ -110,15 +142,27 @@ class MessageQueue:
                 self._behind_a_cell = behind
                 self._report()
 
-    def _work(self, message: _Message, frontend: Frontend) -> None:
-        while True:
+    def _claim(self, frontend: Frontend) -> None:
+        self._frontend, self._stopping = frontend, False
+        self._stop_pending.clear()
+        self._report()
+
+    def _start_thread(self, message: _Message, frontend: Frontend) -> None:
+        threading.Thread(target=self._work, args=[message, frontend], name="ipy_agent queue", daemon=True).start()
+
+    def _work(self, message: _Message | None, frontend: Frontend) -> None:
+        while message:
             succeeded = self._run(message, frontend)
             with self._lock:
-                if not (self._waiting and succeeded and not self._stopping):
-                    self._finish(frontend)
-                    return
-                message = self._waiting.pop(next(iter(self._waiting)))
-                self._report()
+                message = self._next(frontend, succeeded)
+
+    def _next(self, frontend: Frontend, succeeded: bool) -> _Message | None:
+        if not (self._waiting and succeeded and not self._stopping):
+            self._finish(frontend)
+            return None
+        message = self._waiting.pop(next(iter(self._waiting)))
+        self._report()
+        return message
 
     def _run(self, message: _Message, frontend: Frontend) -> bool:
         error = ""

@@ -28,7 +28,6 @@ from ipy_agent.undo.files.record import FileRecord
 from ipy_agent.undo.journal import Entry, parts_of
 from ipy_agent.undo.variables import VariableRecord
 
-RERUN = "/rerun"  # what stands in the journal for the prompt of that command
 REFRESH_TASK = (
     "Cells have run again since your answer, and no longer give its figures. Give the whole answer again, from "
     "their outputs as they are now, and change no cell. If they now cover something else, say what."
@@ -46,8 +45,9 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
             raise AgentError("There is no turn to retry.")
         is_undone = undone and not (done and done[-1].turn == undone[-1].turn)
         last = undone[-1] if is_undone else done[-1]
-        if last.prompt == RERUN:
-            raise AgentError("The last step was /rerun, which has no prompt to ask again. /undo takes it back.")
+        if last.origin != "prompt":
+            step = "/rerun" if last.origin == "rerun" else "an outside agent's work"
+            raise AgentError(f"The last step was {step}, which has no prompt to ask again. /undo takes it back.")
         given = {name: value for name, value in asdict(caller.options).items() if value is not None}
         caller = replace(caller, options=Options(**last.options | given))
         require_sendable(prompt := f"{last.prompt}\n{correction}".rstrip())

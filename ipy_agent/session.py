@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from ipy_agent import providers
 from ipy_agent.compaction import size_of
@@ -69,9 +70,18 @@ class SessionStatus:
     problem: str  # why no turn can be taken, or ""
 
 
+class Pairable(Protocol):
+    """What `/pair` needs. `pair/pairing.py` is above the commands, since it uses the chat and its queue."""
+
+    def start(self, caller: Caller) -> str: ...
+
+    def stop(self) -> bool: ...
+
+
 class Session:
-    def __init__(self, settings: Settings, shell: Shell, secrets: Secrets) -> None:
-        self.settings, self.shell, self.secrets = settings, shell, secrets
+    def __init__(self, settings: Settings, shell: Shell, secrets: Secrets, pairing: Callable[[], Pairable]) -> None:
+        self.settings, self.shell, self.secrets, self.pairing = settings, shell, secrets, pairing
+        self.end_outside_work: Callable[[], None] | None = None  # set while an outside agent's piece of work is open
         self.conversation = Conversation.new(settings)
         self.undo_history = UndoHistory(settings, shell)
         self.known_names = KnownNames(shell)
@@ -96,11 +106,13 @@ class Session:
         return self._busy.locked()
 
     @contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def exclusively(self, *, ends_outside_work: bool = True) -> Iterator[None]:
         """Refuses during a turn. Waiting could deadlock, since that turn may need the thread that we are on."""
         if not self._busy.acquire(blocking=False):
             raise AgentError("The agent is in the middle of a turn. Wait for it, or stop it, and try again.")
         try:
+            if ends_outside_work and self.end_outside_work:
+                self.end_outside_work()
             yield
         finally:
             self._busy.release()

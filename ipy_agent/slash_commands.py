@@ -31,6 +31,7 @@ from ipy_agent.doctor import doctor
 from ipy_agent.doctor_live import try_live
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.outputs import error_name
+from ipy_agent.kernel.shell import in_kernel
 from ipy_agent.model_choice import connection_of
 from ipy_agent.notebook.base import FrontendInfo
 from ipy_agent.notebook.detached import working
@@ -41,7 +42,7 @@ from ipy_agent.notebook.report import NothingToReport, write_report
 from ipy_agent.notebook.report.chat import exchanges_in, with_refreshed
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
-from ipy_agent.retry import REFRESH_TASK, RERUN, refresh, retry
+from ipy_agent.retry import REFRESH_TASK, refresh, retry
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.saved_choices import read_allowed, save_allowed, save_sharing
@@ -422,7 +423,7 @@ def _rerun(session: Session, _arguments: str, caller: Caller) -> str:
             result = executor.run(ToolCall("", "run_cell", {"cell_id": STALE}), built_in_tools()).result
         finally:
             if ran := len(context.notebook.changes):
-                entry = Entry(RERUN, "", asdict(caller.options), {"conversation": before})
+                entry = Entry("/rerun", "", asdict(caller.options), {"conversation": before}, origin="rerun")
                 session.undo_history.add(entry, context.recorder)
     if result.status == "ok":
         return f"Ran {count(ran, 'cell')} again." if ran else "No cell is stale."
@@ -433,6 +434,17 @@ def _users_own_executor(session: Session, caller: Caller) -> Executor:
     """The modes that forbid running code limit the agent. A command is the user's own wish, so there it asks."""
     mode = "auto" if (caller.options.mode or session.settings.mode) == "auto" else "ask"
     return session.executor(replace(caller, options=Options(mode=mode)))
+
+
+def _pair(session: Session, arguments: str, caller: Caller) -> str:
+    if arguments not in ("", "off"):
+        raise AgentError("Use `/pair`, or `/pair off` to end it.")
+    if not in_kernel(session.shell):
+        raise AgentError("Pairing needs a notebook's kernel. Run this in a notebook.")
+    if arguments:
+        return "Pairing has ended." if session.pairing().stop() else "This kernel is not paired."
+    with session.exclusively():
+        return session.pairing().start(caller)
 
 
 def _setkey(session: Session, arguments: str, caller: Caller) -> str:
@@ -526,6 +538,7 @@ COMMANDS = {
     "tasks": Command("", "Show the lasting task list.", _tasks),
     "verify": Command("", "Run the notebook from the top in a fresh kernel.", _verify, once=True),
     "rerun": Command("", "Run the stale cells again, with no model.", _rerun, once=True),
+    "pair": Command("[off]", "Open this kernel to an outside agent, such as Claude Code.", _pair, once=True),
     "setkey": Command("[PROVIDER]", "Enter an API key, check it, and save it for later kernels.", _setkey, once=True),
     "doctor": Command(
         "[live]",

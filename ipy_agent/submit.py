@@ -1,6 +1,7 @@
 """The one way in: whatever the user typed, in any front end, becomes a slash command or a turn here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ipy_agent.core import interrupts, log_filter
@@ -16,7 +17,16 @@ from ipy_agent.turn import require_sendable, take_turn
 
 
 def submit(session: Session, text: str, caller: Caller, sender: Frontend | None = None) -> Turn:
-    """Run `text` to its end. `sender` is the front end behind `caller`, which must not also get it as an onlooker."""
+    """Run `text` to its end."""
+    with entered(session, caller, sender) as caller:
+        if command := command_in(text):
+            return run_command(session, *command, caller)
+        return _prompt(session, text, caller)
+
+
+@contextmanager
+def entered(session: Session, caller: Caller, sender: Frontend | None) -> Iterator[Caller]:
+    """Yields `caller` with its secrets masked. `sender` is the front end behind it, which is then no onlooker."""
     with interrupts.held(), log_filter.our_work():
         session.learn_secrets()
         onlookers = [show for frontend, show in session.onlookers.items() if frontend is not sender]
@@ -24,9 +34,7 @@ def submit(session: Session, text: str, caller: Caller, sender: Frontend | None 
         if not session.busy:
             session.apply_sharing(caller.frontend)
         try:
-            if command := command_in(text):
-                return run_command(session, *command, caller)
-            return _prompt(session, text, caller)
+            yield caller
         finally:
             if caller.info.has_page_link and not session.busy:
                 page_link.page(caller.info.client).settle()

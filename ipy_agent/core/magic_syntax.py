@@ -14,7 +14,7 @@ CELL_MENTION = re.compile(r"(?<!\S)@cell:([\w-]{1,64})")
 # The names in `slash_commands.COMMANDS`, for the layers below that table. Anything else after a slash is a prompt.
 COMMAND_NAMES = (
     "help panel fix undo redo retry refresh history cells report reset resume compact cost model mode share allow "
-    "context tasks verify rerun setkey doctor"
+    "context tasks verify rerun pair setkey doctor"
 ).split()
 COMMAND = re.compile(rf"\s*/({'|'.join(COMMAND_NAMES)})(?!\S)")
 

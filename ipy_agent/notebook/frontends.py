@@ -61,6 +61,11 @@ def frontend_of_widget(shown_in: FrontendInfo) -> FrontendInfo:
     return FrontendInfo("no page")
 
 
+def frontend_of_chat(typed_in: FrontendInfo) -> FrontendInfo:
+    """Where work goes on that a request has set up, once that request's cell has ended."""
+    return FrontendInfo("live", typed_in.client) if typed_in.has_page_link else frontend_of_widget(typed_in)
+
+
 def connect(shell: Shell, frontend: Host, info: FrontendInfo, loose_cells: dict[str, Cell]) -> KernelNotebook:
     """`loose_cells` holds the agent's cells if there turns out to be no page to put them in."""
     if info.is_live:

@@ -176,6 +176,20 @@ class Page:
                 self._link.send("link", kind="roll call")
         return future.result()
 
+    def is_there(self, seconds: float) -> bool:
+        """Whether it answers, or another page takes its place, within `seconds`."""
+        deadline = time.monotonic() + seconds
+
+        def tick() -> None:
+            if time.monotonic() > deadline:
+                raise PageSilent
+
+        try:
+            self.request("ping", {}, tick)
+        except PageSilent:
+            return False
+        return True
+
     def remember(self, put: Json) -> None:
         """Note a change that the page holds, and that it would lose if it were closed before a save."""
         with self._link.lock:

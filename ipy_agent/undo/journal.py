@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ipy_agent.core.events import Difference, Frontend, Question
 
@@ -50,6 +50,7 @@ class Entry:
     options: dict[str, Any]
     records: dict[str, Record]
     failed: bool = False
+    origin: Literal["prompt", "rerun", "outside"] = "prompt"  # The last is an outside agent's piece of work.
     ended: float = 0  # by `time.monotonic`
     cells: set[str] = field(default_factory=set)  # the ids of those that it added or edited
     unfinished: bool = False  # An undo or redo failed in part, and this is the part that is still to do.
@@ -76,7 +77,8 @@ class Journal:
         self._expendable = [self.undone, self.done]
 
     def add(self, entry: Entry) -> None:
-        self.done.append(entry)
+        """An entry that is added again, as it has grown, takes its own place."""
+        self.done[:] = [*(other for other in self.done if other.turn != entry.turn), entry]
         del self.done[:-MAX_TURNS]
         self.undone.clear()
 

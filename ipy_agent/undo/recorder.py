@@ -47,6 +47,11 @@ class Recorder:
             "folder": self.folder,
         }
 
+    def has_changes(self) -> bool:
+        """Whether undo would have anything to do. Running a cell changes its outputs, which is no `difference`."""
+        records = self.by_kind().values()
+        return bool(self.cells.changes or self.files.uncertain()) or any(record.differences() for record in records)
+
     def with_warnings(self, action: Action, rules: PathRules) -> Action:
         """Add a warning if `action` is plainly beyond undo, and the guarded files that its code would overwrite."""
         if action.effect in ("read", "add_cell", "delete"):  # delete_file itself warns of what the trash cannot hold.

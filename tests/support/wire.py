@@ -14,6 +14,7 @@ import functools
 import io
 import json
 import re
+import time
 import uuid
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -65,6 +66,7 @@ class Received:
     results: list = field(default_factory=list)
     replies: list = field(default_factory=list)  # every assistant text block
     images: list = field(default_factory=list, repr=False)  # of prompts and results alike
+    arrived: float = field(default_factory=time.perf_counter, repr=False)
 
 
 def require(condition, reason):

@@ -22,7 +22,7 @@ from ipy_agent.settings import Options
 _USAGE = """\
 ipy-agent [options] ["task"]
        ipy-agent verify NB.ipynb | export IN.ipynb OUT.ipynb | setup [--vscode]
-       ipy-agent report NB.ipynb [FILE.html]"""
+       ipy-agent report NB.ipynb [FILE.html] | mcp"""
 _ABOUT = """\
 An AI agent for this folder. With a task, it prints the answer and exits (0 done,
 1 failed); piped input goes with the task. With none, it opens a chat."""
@@ -30,6 +30,7 @@ _SUBCOMMANDS = {
     "verify": "Run a notebook from the top in a fresh kernel, with no model.",
     "export": "Write a copy of a notebook that runs without ipy_agent.",
     "report": "Write a notebook as one HTML page for a colleague.",
+    "mcp": "Serve an outside agent over MCP, for notebooks that have run /pair.",
     "setup": "Install the extensions for JupyterLab or VS Code, for this user.",
 }
 
@@ -106,6 +107,8 @@ def _subcommand_parser(name: str) -> argparse.ArgumentParser:
     elif name == "report":
         parser.add_argument("notebook", type=Path, metavar="NB.ipynb")
         parser.add_argument("target", type=Path, nargs="?", metavar="FILE.html", help="default: NB.html, beside it")
+    elif name == "mcp":
+        parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help="only as /pair prints it")
     elif name == "setup":
         parser.add_argument("--vscode", action="store_true", help="for VS Code, Cursor or code-server")
     return parser

@@ -1,4 +1,4 @@
-"""The subcommands that call no model: `ipy-agent verify`, `export`, `report` and `setup`."""
+"""The subcommands that call no model: `ipy-agent verify`, `export`, `report`, `mcp` and `setup`."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_data_dir
 
 from ipy_agent import providers
-from ipy_agent.core.errors import AgentError, ToolError
+from ipy_agent.core.errors import AgentError, ToolError, install_hint
 from ipy_agent.core.events import Event, Notice, Report, Waiting
 from ipy_agent.core.fileio import state_folder
 from ipy_agent.core.text import visible
@@ -19,6 +19,7 @@ from ipy_agent.notebook.export import export
 from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.report import write_report
 from ipy_agent.notebook.verify import verify
+from ipy_agent.pair.link import pairs_folder
 from ipy_agent.safety.secrets import Secrets
 from ipy_agent.ui.cli.start import project_python
 from ipy_agent.ui.terminal import TerminalView, make_console
@@ -43,6 +44,8 @@ def run_subcommand(arguments: argparse.Namespace) -> int:
             print(export(arguments.source, arguments.target))
         case "report":
             print(visible(_report(arguments.notebook, arguments.target)))
+        case "mcp":
+            _serve_mcp(arguments.folder)
         case "setup":
             print(install_in_editors() if arguments.vscode else _setup())
     return 0
@@ -61,6 +64,14 @@ def _report(path: Path, target: Path | None) -> str:
     secrets.learn_variables(os.environ)
     target = target or path.with_suffix(".html")
     return f"Wrote {target}: {write_report(notebook.cells, path, target, secrets, language=notebook.language)}"
+
+
+def _serve_mcp(folder: Path | None) -> None:
+    try:
+        from ipy_agent.ui.cli.mcp_server import serve
+    except ImportError:
+        raise AgentError(f"This needs version 2 of the `mcp` package: {install_hint('mcp')}.") from None
+    serve(folder or pairs_folder())
 
 
 def _verify(path: Path) -> bool:

@@ -3,6 +3,7 @@
 The page's side is in labextension/static/chat/, starting at main.js.
 """
 
+import math
 import secrets
 import threading
 from collections.abc import Callable
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _PANEL_MIME = "application/vnd.ipy-agent.panel+json"  # drawn by labextension/static/dock.js
 _WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _MAX_IN_OUTPUT = 60_000  # characters of the transcript that the kernel puts in a cell's output
+_OUTSIDE_PATIENCE = 30.0  # seconds that an outside agent's question waits for a page that was closed
 _PLACEHOLDER = "The agent's chat panel. Run this cell in a notebook to use it."
 _SETUP_HINT = "To dock the panel and have the agent add real cells, run `ipy-agent setup`, then reload the page."
 _NOT_DRAWN = "If no chat shows above, the page could not fetch anywidget's script from the web. Use %%agent in a cell."
@@ -61,7 +63,7 @@ class Panel:
         self._transcript = Transcript(self._send_to_pages)
         self.id = self._transcript.id
         self._widget: ChatWidget | None = None  # only for pages without our extension
-        self._has_live_pages = False
+        self._has_live_pages = self._widget_is_drawn = False
         self._shown_in = FrontendInfo("no page")  # where the widget was last displayed
         self._own_turns = PanelView(self._transcript, queue.raise_if_stopped)
         self._cell_turns = PanelView(self._transcript)
@@ -135,6 +137,18 @@ class Panel:
     def tick(self) -> None:
         self._own_turns.tick()
 
+    def expect_outside_call(self, info: FrontendInfo) -> bool:
+        """False if no page could answer a question."""
+        self._transcript.set_state(fresh=False)
+        self._answer_in(info, _OUTSIDE_PATIENCE)
+        return info.has_page_link or bool(self._widget and self._widget_is_drawn)
+
+    def _answer_in(self, info: FrontendInfo, patience: float = math.inf) -> None:
+        """Have the next message's questions go to this page."""
+        if not self._transcript.state.get("busy"):
+            self._own_turns.page = page_link.page(info.client) if info.has_page_link else None
+            self._own_turns.patience = patience
+
     def _show_cell_turn(self, event: Event) -> None:
         if isinstance(event, events.TurnStarted):
             self._cell_turns.add(UserMessage(event.prompt))
@@ -165,6 +179,7 @@ class Panel:
     def _receive(self, message: Json, client: str) -> None:
         info = FrontendInfo("live", client) if message.get("live") else frontend_of_widget(self._shown_in)
         self._has_live_pages |= info.has_page_link
+        self._widget_is_drawn |= not info.has_page_link
         match message:
             case {"kind": "hello"}:
                 self._update_header()
@@ -190,8 +205,7 @@ class Panel:
         try:
             if files:
                 text = f"{text}\n{' '.join(attachments.mentions_of(files, self._session.workspace))}".strip()
-            if not self._transcript.state.get("busy"):
-                self._own_turns.page = page_link.page(info.client) if info.has_page_link else None
+            self._answer_in(info)
             self._queue.send(text, self, info)
         except AgentError as error:
             self._transcript.send("returned", texts=[text], reason=str(error))

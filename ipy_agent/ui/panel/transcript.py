@@ -1,6 +1,7 @@
 """What the chat panel shows: the transcript that pages mirror, and the view that draws a turn into it."""
 
 import itertools
+import math
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -107,6 +108,7 @@ class PanelView(View):
         self._open_entry: int | None = None
         self._answer: dict[int, str] = {}  # the entries that hold the latest run of text
         self.page: Page | None = None  # the one that sent the running message, if it has our extension
+        self.patience = math.inf  # for how many seconds a question waits once that page has gone
 
     def show(self, event: Event) -> None:
         with self._transcript.lock:
@@ -193,7 +195,7 @@ class PanelView(View):
             self._raise_if_stopped()
 
         if self.page:
-            return self.page.wait(answer, tick)
+            return self.page.wait(answer, tick, self.patience)
         while not wait([answer], TICK).done:
             tick()
         return answer.result()
