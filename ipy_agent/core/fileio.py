@@ -36,6 +36,21 @@ def cause_of(error: OSError) -> str:
     return error.strerror or str(error)
 
 
+def is_plain_folder(path: Path) -> bool:
+    """Whether `path` is a folder, and not a link to one."""
+    return path.is_dir() and not path.is_symlink()
+
+
+def nearest_existing(path: Path) -> Path:
+    """`path`, or else the nearest folder above it that exists."""
+    return next(filter(os.path.exists, (path, *path.parents)))
+
+
+def package_folders() -> list[str]:
+    """The folders on `sys.path` that hold installed packages."""
+    return [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+
+
 def draft_name() -> str:
     return DRAFT_PREFIX + secrets.token_hex(6)
 
@@ -56,7 +71,7 @@ def draft_beside(path: str | Path) -> Iterator[Path]:
 
 def remove_path(path: Path) -> None:
     """Remove a file, a link, or a folder with all that is in it."""
-    is_folder = path.is_dir() and not path.is_symlink()
+    is_folder = is_plain_folder(path)
     if sys.platform == "win32":  # It will not remove a read-only file, as all of git's objects are.
         for file in path.rglob("*") if is_folder else [path]:
             if not file.lstat().st_mode & stat.S_IWRITE:

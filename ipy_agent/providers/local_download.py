@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import Frontend, Notice, Question, Waiting
+from ipy_agent.core.fileio import nearest_existing
 from ipy_agent.core.text import size
 from ipy_agent.providers.local_process import Child, Progress
 
@@ -131,7 +132,7 @@ def _download(model: HubModel, frontend: Frontend) -> Path:
 
 def _require_room(plan: DownloadPlan) -> None:
     folder = plan.model.folder
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    free = shutil.disk_usage(nearest_existing(folder)).free
     if free < plan.needed_bytes():
         raise AgentError(
             f"{plan.model.repository} needs {size(plan.needed_bytes())} in {folder}, and only "

@@ -16,7 +16,7 @@ from importlib.machinery import PathFinder
 from itertools import chain, islice
 from pathlib import Path
 
-from ipy_agent.core.fileio import settings_folder, state_folder
+from ipy_agent.core.fileio import package_folders, settings_folder, state_folder
 from ipy_agent.safety.secret_names import SECRET_NAMES, has_secret_name, name_pattern
 
 _CONTROL_FILES = name_pattern(
@@ -129,8 +129,7 @@ def _would_shadow_a_package(path: Path) -> bool:
     module = path.parent if path.name == "__init__.py" else path
     if path.suffix != ".py" or module.parent != resolve(".") or os.path.lexists(path):
         return False
-    installed = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
-    found = PathFinder.find_spec(module.stem, installed)
+    found = PathFinder.find_spec(module.stem, package_folders())
     return bool(found and found.origin)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ipy_agent.core.fileio import package_folders
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import StoredNumber
 from ipy_agent.data.files.grid import table_in
@@ -46,7 +47,7 @@ def read_stored(path: Path, tick: Callable[[], None], decompressed_bytes: int = 
 
 def _run_reader(path: Path, tick: Callable[[], None], decompressed_bytes: int) -> list[dict[str, Any]]:
     # The reader sees installed packages only: neither the current folder nor PYTHONPATH, which may lead to the user's.
-    packages = [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    packages = package_folders()
     program = [sys.executable, "-P", str(Path(__file__).with_name("reader.py"))]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     with (

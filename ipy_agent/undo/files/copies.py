@@ -17,16 +17,8 @@ from itertools import count
 from pathlib import Path
 from typing import Protocol
 
-from ipy_agent.core.fileio import Lease
-from ipy_agent.undo.files.filesystem import (
-    SAFE_OPEN_FLAGS,
-    Stamp,
-    is_local,
-    nearest_existing,
-    open_private,
-    stamp_fields,
-    stamp_of,
-)
+from ipy_agent.core.fileio import Lease, nearest_existing
+from ipy_agent.undo.files.filesystem import SAFE_OPEN_FLAGS, Stamp, is_local, open_private, stamp_fields, stamp_of
 
 HELD_FILES = 200  # the most files that are held open at once
 SPARE_DISK_BYTES = 200_000_000  # left free on the store's disk

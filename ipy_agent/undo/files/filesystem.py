@@ -46,11 +46,6 @@ def resolve_parent(path: str | Path) -> str:
     return os.path.realpath(path) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
 
 
-def nearest_existing(path: Path) -> Path:
-    """`path`, or else the nearest folder above it that exists."""
-    return next(filter(os.path.exists, (path, *path.parents)))
-
-
 def is_real_folder(path: str) -> bool:
     """Whether `path` is a folder that is reached through no symbolic link."""
     return os.path.isdir(path) and os.path.realpath(path) == path

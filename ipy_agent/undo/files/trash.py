@@ -13,8 +13,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from ipy_agent.core.fileio import draft_beside, remove_path
-from ipy_agent.undo.files.filesystem import nearest_existing
+from ipy_agent.core.fileio import draft_beside, is_plain_folder, nearest_existing, remove_path
 
 KEEP_SECONDS = 7 * 24 * 3600
 COPY_LIMIT = 1_000_000_000  # Across file systems a move is a copy, which takes time and room.
@@ -96,7 +95,7 @@ class TrashBatch:
             (self._displaced, "What this removed or overwrote"),
             (self._originals, "The earlier version of each file that was left"),
         ):
-            if used := [f"`{folder}`" for folder in folders if not all(map(_is_folder, folder.rglob("*")))]:
+            if used := [f"`{folder}`" for folder in folders if not all(map(is_plain_folder, folder.rglob("*")))]:
                 sentences.append(f"{what} is kept for 7 days in {' and '.join(used)}")
         return sentences
 
@@ -107,7 +106,7 @@ class TrashBatch:
         for folder in folders:
             # One undo may displace a path twice, or both a file and a folder of one name.
             above = [folder / parent for parent in name.parents]
-            if not os.path.lexists(folder / name) and all(_is_folder(p) or not os.path.lexists(p) for p in above):
+            if not os.path.lexists(folder / name) and all(is_plain_folder(p) or not os.path.lexists(p) for p in above):
                 break
         else:
             folders.append(folder := self.trash.new_folder())
@@ -136,13 +135,9 @@ def relocate(path: Path, place: Path) -> None:
     else:
         return
     with draft_beside(place) as draft:
-        if _is_folder(path):
+        if is_plain_folder(path):
             shutil.copytree(path, draft, symlinks=True)
         else:
             shutil.copy2(path, draft, follow_symlinks=False)
         draft.rename(place)
     remove_path(path)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
