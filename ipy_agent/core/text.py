@@ -1,6 +1,7 @@
 """Helpers for text: cutting it to size, wording counts, quoting it in Markdown, making it safe to show, and diffs."""
 
 import difflib
+import json
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -49,6 +50,11 @@ def joined(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
+def capitalised(text: str) -> str:
+    """`text` with a capital first letter. Unlike `str.capitalize`, this leaves the other letters as they are."""
+    return text[0].upper() + text[1:]
+
+
 def size(byte_count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if byte_count < 999.5:
@@ -65,7 +71,7 @@ def dollars(cost: float | None) -> str:
 
 def inline_code(text: str) -> str:
     """Markdown that shows `text` as it is, whatever it holds."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = "`" * (_most_backticks(text) + 1)
     padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
 
@@ -84,8 +90,13 @@ def literal_with_code(text: str) -> str:
 
 def fenced(text: str, language: str = "") -> str:
     """A Markdown block that shows `text` as it is, whatever it holds."""
-    fence = "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, 3)
+    fence = "`" * max(_most_backticks(text) + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _most_backticks(text: str) -> int:
+    """The length of the longest run of backticks, which a fence around `text` must exceed."""
+    return max(map(len, re.findall("`+", text)), default=0)
 
 
 def visible(text: str) -> str:
@@ -155,6 +166,14 @@ def bounded(text: str, limit: int) -> str:
     kept = BoundedText(limit)
     kept.add(text)
     return str(kept)
+
+
+def is_json(text: str | bytes) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def lines_of(text: str) -> list[str]:

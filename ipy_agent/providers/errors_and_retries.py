@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from ipy_agent.core.errors import AgentError, ContextOverflow, PlanLimit, Refusal
 from ipy_agent.core.events import TICK, Frontend, Notice, Waiting
+from ipy_agent.core.text import capitalised
 from ipy_agent.providers.registry import Endpoint, is_loopback, url_variable
 
 MAX_ATTEMPTS = 6
@@ -219,7 +220,7 @@ def _retry_after(failure: Failure) -> float | None:
 
 
 def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
-    who, provider, model = _capitalised(endpoint.label), endpoint.provider, endpoint.model_id
+    who, provider, model = capitalised(endpoint.label), endpoint.provider, endpoint.model_id
     quote = f" ({failure.quote(endpoint)})" if failure.message else ""
     match failure.cause:
         case "plan_limit" if counts := re.search(PLAN_LIMIT, failure.message, re.IGNORECASE):
@@ -273,7 +274,7 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
 
 def summary(failure: Failure, endpoint: Endpoint) -> str:
     """What happened, as a sentence without its full stop."""
-    who, message = _capitalised(endpoint.label), failure.quote(endpoint)
+    who, message = capitalised(endpoint.label), failure.quote(endpoint)
     match failure.kind:
         case "rejected":
             status = f" {failure.status}" if failure.status else ""
@@ -317,7 +318,3 @@ def _shows_key(word: str, key: str) -> bool:
         return False
     pieces = (word[start : start + KEY_FRAGMENT] for start in range(len(word) - KEY_FRAGMENT + 1))
     return any(piece in key for piece in pieces) or key[-4:] in re.findall(r"[*.…]([\w-]{4})\b", word)
-
-
-def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]

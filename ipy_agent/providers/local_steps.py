@@ -14,6 +14,7 @@ import jiter
 from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
 from ipy_agent.core.model import Request, ToolSpec
+from ipy_agent.core.text import is_json
 from ipy_agent.providers.tool_json import Json, with_references_inlined
 
 MAX_THOUGHT_CHARACTERS = 300
@@ -76,19 +77,11 @@ def as_reply(chat: Reply) -> Reply:
     action = arguments.pop("action", None)
     if action == FINAL_ANSWER.name:
         return replace(chat, text=str(arguments.get("answer", "")), native=native)
-    if chat.stop != "done" or action is None or not _is_valid_json(chat.text):
+    if chat.stop != "done" or action is None or not is_json(chat.text):
         return replace(chat, text="", stop="cut_off", native=native)
     arguments = {ARGUMENT_OF_KEY.get(key, key): value for key, value in arguments.items()}
     call = ToolCall(f"call_{secrets.token_hex(8)}", action, arguments)
     return replace(chat, text="", calls=(call,), native=native)
-
-
-def _is_valid_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
 
 
 def _one_line(tool: ToolSpec) -> str:
@@ -122,7 +115,7 @@ def _as_model_text(reply: Reply, as_step: bool) -> str:
     steps = [
         {"action": call.name, **{_key(name): value for name, value in call.arguments.items()}} for call in reply.calls
     ] or [{"action": FINAL_ANSWER.name, "answer": reply.text}]
-    if _is_valid_json(original) and json.loads(original) == {"thought": thought, **steps[0]}:
+    if is_json(original) and json.loads(original) == {"thought": thought, **steps[0]}:
         return original  # Even a changed space would make the server read the text again.
     return "\n".join(json.dumps({"thought": thought, **step}, ensure_ascii=False) for step in steps)
 

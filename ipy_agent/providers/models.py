@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from ipy_agent.core.errors import AgentError, install_hint
 from ipy_agent.core.model import Model, Profile
+from ipy_agent.core.text import capitalised
 from ipy_agent.providers.keys import KEY_PATTERN, find_key, require_own_address, where_to_set
 from ipy_agent.providers.registry import CATALOG, ApiKey, Connection, Endpoint, host_of, is_loopback, local_is_installed
 
@@ -102,7 +103,7 @@ def _default_provider(connection: Connection) -> str:
     running = f"  • Choose a model that is already served on this machine: {commands}.\n" if served else ""
     has_ollama = any(name.startswith("ollama:") for name in served)
     ollama, hint = "" if has_ollama else START_OLLAMA, where_to_set("ANTHROPIC_API_KEY")
-    raise AgentError(NO_MODEL.format(running=running, ollama=ollama, variable=hint[0].upper() + hint[1:]))
+    raise AgentError(NO_MODEL.format(running=running, ollama=ollama, variable=capitalised(hint)))
 
 
 def _served_models(connection: Connection, *, at_a_glance: bool) -> list[str]:

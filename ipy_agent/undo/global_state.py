@@ -18,6 +18,7 @@ from typing import Any
 
 from ipy_agent.core.events import Difference
 from ipy_agent.core.introspection import ABSENT
+from ipy_agent.core.text import capitalised
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.random_streams import GENERATORS
 from ipy_agent.undo.journal import Reverted
@@ -253,7 +254,7 @@ class GlobalStateRecord:
                     raise ValueError("it has been changed since")
                 setting.write(sys.modules[setting.library], name, before)
             except Exception as error:
-                reverted.left.append(f"{_title(key)[0].upper()}{_title(key)[1:]} stays as it is: {error}.")
+                reverted.left.append(f"{capitalised(_title(key))} stays as it is: {error}.")
             else:
                 inverse.changed[key] = (now, before)
         reverted.restored = _titles(list(inverse.changed))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import glob
 import importlib.util
-import json
 import os
 import shutil
 import time
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ipy_agent.core.fileio import draft_beside, draft_name, remove_path
-from ipy_agent.core.text import compare, lines_of
+from ipy_agent.core.text import compare, is_json, lines_of
 from ipy_agent.undo.files import filesystem, warnings
 from ipy_agent.undo.files.copies import InMemory, OnDisk
 from ipy_agent.undo.files.filesystem import is_real_folder, parents, stamp_at, stamp_of, within
@@ -213,7 +212,7 @@ def _without(change: PathChange, now: PathState | None, path: str) -> PathState 
         base, old, new = after.text(), before.text(), now.text()
         if base is None or old is None or new is None or (data := _merge(base, old, new)) is None:
             raise _Conflict
-        if path.endswith((".ipynb", ".json")) and _is_json(new) and not _is_json(data):
+        if path.endswith((".ipynb", ".json")) and is_json(new) and not is_json(data):
             raise _Conflict
         merged = InMemory(data)
         result = PathState("file", now.stamp._replace(size=len(data)), merged.digest, "", merged, now.names)
@@ -252,14 +251,6 @@ def _merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
     if not all(line.endswith(("\n", "\r")) for line in merged[:-1]):
         return None
     return "".join(merged).encode("latin-1")
-
-
-def _is_json(data: bytes) -> bool:
-    try:
-        json.loads(data)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 @dataclass

@@ -13,7 +13,7 @@ from typing import Any
 from ipy_agent import data
 from ipy_agent.core.events import Difference
 from ipy_agent.core.introspection import ABSENT, members
-from ipy_agent.core.text import shorten
+from ipy_agent.core.text import capitalised, shorten
 from ipy_agent.kernel.cell_history import cell_history
 from ipy_agent.kernel.effects import Effects, effects_of
 from ipy_agent.kernel.shell import Shell
@@ -446,4 +446,4 @@ def _shown(name: str) -> str:
 
 def _quoted(name: str) -> str:
     """The name as the subject of a sentence."""
-    return f"`{name}`" if name.isidentifier() else name[0].upper() + _shown(name)[1:]
+    return f"`{name}`" if name.isidentifier() else capitalised(_shown(name))
