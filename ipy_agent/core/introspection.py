@@ -5,7 +5,7 @@ their callers avoid `isinstance`, `==` and hashing on the user's objects and cla
 """
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
@@ -82,6 +82,11 @@ def attributes(value: object) -> dict[str, Any]:
 
 def public_attributes(value: object) -> dict[str, Any]:
     return {name: item for name, item in attributes(value).items() if not name.startswith("_")}
+
+
+def one_of_each_type(items: Collection[Any]) -> Collection[Any]:
+    """The last item of each class among `items`."""
+    return dict(zip(map(id, map(type, items)), items, strict=True)).values()
 
 
 def as_base(value: object, base: type) -> Any:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ipy_agent.core.introspection import module_name
+from ipy_agent.core.introspection import module_name, one_of_each_type
 from ipy_agent.core.text import count, some
 from ipy_agent.data.joins import Origin
 from ipy_agent.data.labels import Sharing
@@ -174,7 +174,7 @@ class _MissingCounter:
         total = 0
         for part in (array[start : start + 5 * _SLICE] for start in range(0, rows, 5 * _SLICE)):
             if array_dtype(part) == "object":
-                samples = dict(zip(map(id, map(type, part)), part, strict=True)).values()
+                samples = one_of_each_type(part)
                 if any(type_of(one).depth or type_of(one).kind is Kind.OTHER for one in samples):
                     return None
             total += int(sys.modules["pandas"].isna(part).sum())

@@ -22,7 +22,7 @@ from ipy_agent.core import magic_syntax
 from ipy_agent.core.text import count, some
 from ipy_agent.data.objects import Kind, first_items, listed, own_library, type_of, user_variables
 from ipy_agent.data.tables import Schema, known_schema, table_of
-from ipy_agent.kernel.analysis import magic_in, parse_cell
+from ipy_agent.kernel.analysis import called_name, magic_in, parse_cell
 from ipy_agent.kernel.shell import Shell
 
 WITHHELD = "<label withheld>"
@@ -377,7 +377,7 @@ class _CodeFacts:
             case ast.Attribute(attr=method, ctx=context), _:
                 return not (isinstance(context, ast.Store) or _RELABELS.fullmatch(method))
             case (ast.Call() as call, _) | (ast.List(), ast.Call() as call):
-                return _call(call).name in (*_ONLY_LOOKS, *_JOINS)
+                return called_name(call) in (*_ONLY_LOOKS, *_JOINS)
         return isinstance(parent, ast.Subscript | ast.Expr | ast.Delete)
 
 
@@ -390,7 +390,7 @@ def _sources(node: ast.expr) -> Iterator[_FileCall | str | None]:
             yield from _sources(table)
         case ast.List(elts=tables):
             yield from (source for table in tables for source in _sources(table))
-        case ast.Call() if _LOADER.fullmatch(_call(node).name):
+        case ast.Call() if _LOADER.fullmatch(called_name(node)):
             yield _call(node)
         case ast.Call(func=ast.Attribute(value=table, attr=method)) if method in _KEEPS_LABELS:
             yield from _sources(table)
@@ -404,12 +404,11 @@ def _sources(node: ast.expr) -> Iterator[_FileCall | str | None]:
 
 
 def _call(node: ast.Call) -> _FileCall:
-    name = node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", "")
     paths = [
         *node.args[:2],
         *(option.value for option in node.keywords if re.search("path|file|source", option.arg or "")),
     ]
-    return _FileCall(name, tuple(part for path in paths for part in _path_parts(path)))
+    return _FileCall(called_name(node), tuple(part for path in paths for part in _path_parts(path)))
 
 
 def _path_parts(node: ast.AST) -> Iterator[str | ast.Name]:

@@ -190,6 +190,16 @@ def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
             return node.id if isinstance(node, ast.Name) else None
 
 
+def called_name(call: ast.Call) -> str:
+    """The `f` of `f()` and of `a.b.f()`. Empty for any other call."""
+    return call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """The positional arguments, then the values of the keyword arguments."""
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
 def magic_in(call: ast.Call) -> list[str]:
     """If `call` is IPython's translation of a magic or a `!` command: its name, its line and any body."""
     match call.func:

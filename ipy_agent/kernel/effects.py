@@ -20,8 +20,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ipy_agent.core import magic_syntax
-from ipy_agent.core.introspection import ABSENT, class_attribute, class_name, members, module_name, package
-from ipy_agent.kernel.analysis import analyse, magic_in, parse_cell, root_of
+from ipy_agent.core.introspection import (
+    ABSENT,
+    class_attribute,
+    class_name,
+    members,
+    module_name,
+    one_of_each_type,
+    package,
+)
+from ipy_agent.kernel.analysis import analyse, arguments_of, called_name, magic_in, parse_cell, root_of
 
 _MAX_CODE = 200_000  # characters; longer code is taken to touch everything
 _SAMPLED_ITEMS = 2_000
@@ -393,8 +401,7 @@ class _EffectsVisitor(ast.NodeVisitor):
     def visit_Call(self, node: ast.Call) -> None:
         if magic := magic_in(node):
             return self._magic(*magic)
-        path, function = self._path(node.func), node.func
-        name = function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
+        path, function, name = self._path(node.func), node.func, called_name(node)
         if path:
             self._effects.plain &= _is_known(path)
             self._effects.words.add(path.rpartition(".")[2])
@@ -431,7 +438,7 @@ class _EffectsVisitor(ast.NodeVisitor):
                 self._use(node.func.value, "sends")
             elif name in _ADVANCING_METHODS:
                 self._use(node.func.value, "advances")
-        for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
+        for argument in arguments_of(node):
             if name in ("to_sql", "write_database"):
                 self._use(argument, "sends")
             elif name in _CONSUMERS and isinstance(argument, ast.Name):
@@ -531,7 +538,7 @@ def _is_container(value: object) -> bool:
 
 def _is_data(value: object) -> bool:
     """Whether using the value runs only known code, as far as a sample of its contents shows."""
-    level: list[Any] = [value, *_one_of_each_type(value)]
+    level: list[Any] = [value, *_items_by_type(value)]
     room, tables_left = _SAMPLED_ITEMS, _SAMPLED_TABLES
     while level and room > 0:
         room -= len(level)
@@ -546,10 +553,10 @@ def _is_data(value: object) -> bool:
     return True
 
 
-def _one_of_each_type(value: object) -> Iterable[Any]:
+def _items_by_type(value: object) -> Iterable[Any]:
     """One item of each type in a container, so that the sample does not miss a rare one."""
     items = list(itertools.islice(_items(value), _SCANNED_ITEMS)) if _is_container(value) else []
-    return dict(zip(map(id, map(type, items)), items, strict=True)).values()
+    return one_of_each_type(items)
 
 
 def _is_table(value: object) -> bool:

@@ -27,10 +27,11 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
-from ipy_agent.kernel.analysis import magic_in, parse_cell
+from ipy_agent.kernel.analysis import arguments_of, called_name, magic_in, parse_cell
 from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.shell_parser import commands_in
 from ipy_agent.safety.shell_programs import Invocation
+from ipy_agent.safety.shell_words import literal
 from ipy_agent.undo.files.filesystem import resolve_parent
 
 _MAX_VALUES = 2_000  # possible values of one expression
@@ -108,7 +109,7 @@ def files_named(source: str, namespace: Mapping[str, object], folder: Path) -> t
         values = _Evaluator(tree, namespace, str(folder), ran=True)
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
             owner = _name_and_owner(call)[1]
-            for argument in filter(None, [owner, *call.args, *(keyword.value for keyword in call.keywords)]):
+            for argument in filter(None, [owner, *arguments_of(call)]):
                 texts.update(_text(item) for value in values.of(argument) for item in (value, *_items(value)))
     texts = {text for text in texts if _UNKNOWN not in text and len(text) <= _MAX_PATH_LENGTH}
     texts |= {word for text in texts if " " in text for word in _FILE_IN_TEXT.findall(text)}  # in SQL, or a magic
@@ -175,7 +176,7 @@ class _WithoutPlainWrites(ast.NodeTransformer):
 
 
 def _operands(call: ast.Call, *more: ast.expr) -> ast.Tuple:
-    return ast.Tuple([*more, *call.args, *(keyword.value for keyword in call.keywords)], ast.Load())
+    return ast.Tuple([*more, *arguments_of(call)], ast.Load())
 
 
 def _link_and_target(path: str | Path) -> set[str]:
@@ -220,7 +221,7 @@ class _PathFinder:
         if call.program.endswith("python") and call.folder:
             here, self._folder = self._folder, str(call.folder)
             for source in (*call.values("-c"), call.stdin or ""):
-                self.read_python(re.sub(r"\[([*?[])\]", r"\1", source), {})
+                self.read_python(literal(source), {})
             self._read_file(script)
             self._folder = here
         return script
@@ -257,7 +258,6 @@ class _PathFinder:
             self._read_function(function)
         owners = [value for value in values.of(owner) if not _is(value, str)] if owner else []
         is_path_method = any(_is(value, PurePath) for value in owners)
-        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
         mode = _mode(call, 0 if is_path_method else 1)
         if name == "open" and not set(mode) & set("wax+" + _UNKNOWN):
             return
@@ -268,7 +268,7 @@ class _PathFinder:
             self._add(owners, overwrites=name in _OVERWRITES_ITS_PATH or (name == "open" and overwrites), call=name)
         if is_path_method and name.startswith("write_"):
             return
-        for position, argument in enumerate(arguments):
+        for position, argument in enumerate(arguments_of(call)):
             is_source = name.startswith("copy") and position == 0
             if not is_source:
                 is_target = position < 2 or position == len(call.args)
@@ -459,7 +459,7 @@ def _name_and_owner(call: ast.Call) -> tuple[str, ast.expr | None]:
 def _mode(call: ast.Call, position: int) -> str:
     """The mode that is given to `open`, or by keyword to anything."""
     given = [keyword.value for keyword in call.keywords if keyword.arg == "mode"]
-    if _name_and_owner(call)[0] == "open":
+    if called_name(call) == "open":
         given += call.args[position : position + 1]
     return _text(getattr(given[0], "value", None)) if given else "r"
 
