@@ -11,7 +11,7 @@ from typing import Any
 
 from ipy_agent.core.introspection import ABSENT, attributes, class_attribute, instance_dict, public_attributes
 from ipy_agent.core.text import count
-from ipy_agent.data.describe_databases import describe_database
+from ipy_agent.data.describe_databases import DUCKDB_ADVICE, describe_database
 from ipy_agent.data.describe_python import (
     TYPES_ONLY,
     Describer,
@@ -359,7 +359,7 @@ def _variable(name: str, variable: Any, sharing: Sharing, limit: int) -> str:
 _MAX_COLUMNS = 400
 _ADVICE = {
     "dask": "Keep the work in Dask, and call .compute() only on a small result.",
-    "duckdb": "Keep the work in DuckDB, in SQL or relations, and call .df() only on a small result.",
+    "duckdb": DUCKDB_ADVICE,
     "polars": "Keep the work in the lazy query, and call .collect() only on a small result.",
     "pyspark": "Keep the work in Spark, and call .toPandas() or .collect() only on a small result.",
 }

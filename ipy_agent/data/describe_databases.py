@@ -84,6 +84,7 @@ def _row_count(table: _Table, query: Query) -> str:
 
 # DuckDB
 
+DUCKDB_ADVICE = "Keep the work in DuckDB, in SQL or relations, and call .df() only on a small result."
 _OWN_DATABASE = "NOT internal AND database_name = current_database()"
 _DUCKDB_COLUMNS = f"""
     SELECT database_name, schema_name, table_name, column_name, data_type, column_default IS NULL FROM duckdb_columns()
@@ -97,7 +98,7 @@ _DUCKDB_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DOUBLE|FLOAT|
 
 
 def _duckdb(connection: Any, sharing: Sharing) -> Iterator[str]:
-    yield "Keep the work in DuckDB, in SQL or relations, and call .df() only on a small result."
+    yield DUCKDB_ADVICE
     # A cursor is a connection of its own. A query on the user's would discard a result not yet fetched.
     with connection.cursor() as cursor:
 

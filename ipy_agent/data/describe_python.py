@@ -23,7 +23,7 @@ from ipy_agent.core.introspection import (
     package,
     public_attributes,
 )
-from ipy_agent.data.labels import Sharing
+from ipy_agent.data.labels import HIDDEN, Sharing
 from ipy_agent.data.objects import (
     Kind,
     cut,
@@ -80,7 +80,7 @@ def preview(value: Any, sharing: Sharing, room: int = 120, depth: int = 0) -> st
 
 def preview_named(name: object, value: object, sharing: Sharing, room: int = 120, depth: int = 0) -> str:
     """Like `preview`, but it hides the value if that is a secret, given its name."""
-    return "<hidden as a secret>" if sharing.values and is_secret(name, value) else preview(value, sharing, room, depth)
+    return HIDDEN if sharing.values and is_secret(name, value) else preview(value, sharing, room, depth)
 
 
 def is_enum(cls: type) -> bool:

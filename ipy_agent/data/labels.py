@@ -26,6 +26,7 @@ from ipy_agent.kernel.analysis import called_name, magic_in, parse_cell
 from ipy_agent.kernel.shell import Shell
 
 WITHHELD = "<label withheld>"
+HIDDEN = "<hidden as a secret>"
 
 _HEADER_SAMPLE = 500_000  # characters
 _MAX_COLUMNS = 2_000

@@ -164,6 +164,10 @@ def missing_call() -> Failure:
     return Failure("broken", "the reply announced a call and held none")
 
 
+def malformed_call() -> Failure:
+    return Failure("broken", "the model wrote a malformed call")
+
+
 def unknown_stop(reason: object) -> Failure:
     return Failure("unexpected", f"the reply stopped for an unexpected reason, {reason}")
 
@@ -268,8 +272,12 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
                 f"{who} has no model {model} for you{quote}. {remedy}, or see the choices with `%agent /model`."
             )
     if failure.kind == "unreachable" and provider == "ollama":
-        return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
+        return ollama_is_down(endpoint)
     return AgentError(". ".join(filter(None, [summary(failure, endpoint), _remedy(failure, endpoint)])) + ".")
+
+
+def ollama_is_down(endpoint: Endpoint) -> AgentError:
+    return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
 
 
 def summary(failure: Failure, endpoint: Endpoint) -> str:

@@ -10,7 +10,7 @@ from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.model import Profile, Request, ToolSpec
 from ipy_agent.providers.client import CONNECT_SECONDS, SILENCE_SECONDS, Client, RemoteModel
 from ipy_agent.providers.effort_fallback import EffortFallback
-from ipy_agent.providers.errors_and_retries import Failure, ended_early, from_error_body, unknown_stop
+from ipy_agent.providers.errors_and_retries import Failure, ended_early, from_error_body, malformed_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, Omissions, marked_result_text, prompt_texts, with_native
 from ipy_agent.providers.openai_chat import CALL_ID, plain_schema, warn_of_calls_in_text
 from ipy_agent.providers.prices import priced
@@ -39,7 +39,7 @@ class OllamaChat(RemoteModel):
             return self._effort.attempt(lambda level: self._ask(request, level, frontend), frontend)
         except Failure as failure:
             if failure.mentions("error parsing tool call"):
-                raise Failure("broken", "the model wrote a malformed call") from None
+                raise malformed_call() from None
             if not failure.mentions(OUT_OF_MEMORY):
                 raise
             if self._window <= SMALLEST_WINDOW:

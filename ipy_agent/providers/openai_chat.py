@@ -12,7 +12,7 @@ from ipy_agent.core.messages import Image, Prompt, Reply, ToolCall, ToolResult, 
 from ipy_agent.core.model import Profile, Request, ToolSpec
 from ipy_agent.providers.client import RemoteModel
 from ipy_agent.providers.effort_fallback import EffortFallback
-from ipy_agent.providers.errors_and_retries import Failure, ended_early, missing_call, unknown_stop
+from ipy_agent.providers.errors_and_retries import Failure, ended_early, malformed_call, missing_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, data_url, marked_result_text, prompt_texts, with_native
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.registry import Endpoint
@@ -69,7 +69,7 @@ class ChatCompletions(RemoteModel):
         if reason is None or reason == "error":
             raise ended_early()
         if "MALFORMED_FUNCTION_CALL" in reason:  # Gemini could not read its model's call. The next try differs.
-            raise Failure("broken", "the model wrote a malformed call")
+            raise malformed_call()
         if stream.refusal or reason.startswith("content_filter"):  # Gemini adds the category after a colon.
             return Reply("".join(stream.refusal), stop="refused", usage=usage)
         if reason in ("length", "model_length"):

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from ipy_agent.core.errors import AgentError
+from ipy_agent.providers.errors_and_retries import ollama_is_down
 from ipy_agent.providers.registry import OLLAMA_WINDOW_VARIABLE, Endpoint, is_loopback, url_variable
 
 ANSWER_SECONDS = 10
@@ -107,7 +108,7 @@ def describe_ollama_model(endpoint: Endpoint) -> OllamaModel:
                 f"Ollama could not read the model {name} (error {error.code}). `ollama show {name}` says why."
             ) from None
     except OSError:
-        raise AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.") from None
+        raise ollama_is_down(endpoint) from None
     except MALFORMED:
         pass
     raise AgentError(

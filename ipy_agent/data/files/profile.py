@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, takewhile, zip_longest
 
 from ipy_agent.core.text import count, encodable, visible
-from ipy_agent.data.labels import WITHHELD, Sharing
+from ipy_agent.data.labels import HIDDEN, WITHHELD, Sharing
 from ipy_agent.safety.secret_names import Suspicion, is_secret, is_secret_name, suspicion_of
 
 Row = list[str]
@@ -15,7 +15,6 @@ Mask = Callable[[str], str]
 
 MAX_COLUMNS = 2000  # that are looked at
 FIRST_ROWS, LAST_ROWS = 3, 2
-_HIDDEN = "<hidden as a secret>"
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def _row(row: Row, secret: set[int], mask: Mask) -> str:
         # A table of settings has a secret's name in the cell before it.
         before = row[position - 1] if position else ""
         is_setting = len(before.split()) <= 2 and suspicion_of(before) >= Suspicion.CERTAIN and is_secret(before, cell)
-        text = _HIDDEN if cell and (position in secret or is_setting) else _cut(mask(cell), 60)
+        text = HIDDEN if cell and (position in secret or is_setting) else _cut(mask(cell), 60)
         cells.append(visible(json.dumps(text, ensure_ascii=False) if re.search(r"[|\n\t]", text) else text))
     return " | ".join(cells) + (" | …" if len(row) > len(cells) else "")
 
