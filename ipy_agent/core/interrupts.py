@@ -41,7 +41,7 @@ class _Handler:
 _handler: _Handler | None = None
 
 
-class _Section:
+class _Block:
     """A block in which interrupts are allowed or held.
 
     It is a class because a `@contextmanager` that an interrupt left suspended would exit at a later garbage collection.
@@ -66,7 +66,7 @@ class _Section:
             self._handler.deliver()
 
 
-class _Stoppable(_Section):
+class _Stoppable(_Block):
     def __enter__(self) -> None:
         self._raised_before = self._handler.raised
         super().__enter__()
@@ -78,7 +78,7 @@ class _Stoppable(_Section):
         super().__exit__()
 
 
-class _Outermost(_Section):
+class _Outermost(_Block):
     def __enter__(self) -> None:
         global _handler
         super().__enter__()
@@ -98,14 +98,14 @@ def held() -> AbstractContextManager[None]:
     if not _on_main_thread():
         return nullcontext()
     if _handler:
-        return _Section(_handler, allowed=False)
+        return _Block(_handler, allowed=False)
     original = signal.getsignal(signal.SIGINT)
     return _Outermost(_Handler(original), allowed=False) if callable(original) else nullcontext()
 
 
 def allowed() -> AbstractContextManager[None]:
     """Let interrupts through again, for the user's or the model's code and for waits that never call `deliver`."""
-    return _Section(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
+    return _Block(_handler, allowed=True) if _handler and _on_main_thread() else nullcontext()
 
 
 def stoppable() -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 from ipy_agent.data.changes import Change, Outline, WasWritten, after_join, change_of, outline
 from ipy_agent.data.folders import Listings, list_folders, new_paths
 from ipy_agent.data.inspect_variable import describe
-from ipy_agent.data.joins import Origin, joins_in
+from ipy_agent.data.joins import RowOrigin, joins_in
 from ipy_agent.data.labels import EVERYTHING, KnownNames, Sharing
 from ipy_agent.data.memory import free_memory
 from ipy_agent.data.note import Summaries, columns_of, suggestions, summarize_variables, variables_note, versions
@@ -15,8 +15,8 @@ __all__ = [
     "Change",
     "KnownNames",
     "Listings",
-    "Origin",
     "Outline",
+    "RowOrigin",
     "Sharing",
     "Summaries",
     "Summary",

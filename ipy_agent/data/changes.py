@@ -11,7 +11,7 @@ from typing import Any
 
 from ipy_agent.core.introspection import module_name, one_of_each_type
 from ipy_agent.core.text import count, some
-from ipy_agent.data.joins import Origin
+from ipy_agent.data.joins import RowOrigin
 from ipy_agent.data.labels import Sharing
 from ipy_agent.data.objects import Kind, own_library, type_of
 from ipy_agent.data.summary import Summary, summarize
@@ -107,7 +107,7 @@ def change_of(name: str, before: Outline, value: object, in_place: bool, was_wri
     return replace(change, missing=_new_missing(before, after, now, was_written))
 
 
-def after_join(change: Change, origin: Origin, left: Outline, value: object, was_written: WasWritten) -> Change:
+def after_join(change: Change, origin: RowOrigin, left: Outline, value: object, was_written: WasWritten) -> Change:
     """Add how the result of a join differs from the table on its `left`."""
     after = outline(value)
     had, has = left.summary.length, after.summary.length

@@ -83,7 +83,7 @@ def _table(value: object, sharing: Sharing) -> Iterator[str]:
         (name, dtype), column = schema[position], table.column(position)
         remarks = []
         if column and table.rows:
-            remarks = _profile(column, scanned, read, sharing.values and not holds_secrets(name, column))
+            remarks = _profile(column, scanned, read, sharing.values and not is_secret_column(name, column))
         line = "; ".join(remarks if is_series else [f"  {name}: {sharing.dtype(dtype)}", *remarks])
         if (room := room - len(line)) < 0:
             break
@@ -103,7 +103,7 @@ def _table(value: object, sharing: Sharing) -> Iterator[str]:
         yield from _rows(table, index)
 
 
-def holds_secrets(name: object, column: Column | None) -> bool:
+def is_secret_column(name: object, column: Column | None) -> bool:
     return (
         column is not None and is_secret_name(name) and any(is_secret(name, cell) for cell in column.cells(slice(20)))
     )

@@ -32,7 +32,7 @@ Query = Callable[[str], list[Any]]
 
 
 @dataclass(frozen=True)
-class _Table:
+class _DatabaseTable:
     name: str
     columns: Sequence[tuple[str, str]]  # each one's name and type
     source: str = ""  # its name in SQL; empty if it must not be read
@@ -53,10 +53,10 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _table_lines(tables: Sequence[_Table], query: Query, sharing: Sharing) -> Iterator[str]:
+def _table_lines(tables: Sequence[_DatabaseTable], query: Query, sharing: Sharing) -> Iterator[str]:
     deadline = time.monotonic() + _SECONDS
 
-    def lines(position: int, table: _Table) -> Iterator[str]:
+    def lines(position: int, table: _DatabaseTable) -> Iterator[str]:
         is_read = table.source and time.monotonic() < deadline
         remark = _row_count(table, query) if is_read else table.remark
         schema = tuple((label(name), without_members(dtype) or "any") for name, dtype in table.columns)
@@ -75,7 +75,7 @@ def _table_lines(tables: Sequence[_Table], query: Query, sharing: Sharing) -> It
     yield from lines_within(("\n".join(lines(*entry)) for entry in enumerate(tables)), len(tables), 5_000)
 
 
-def _row_count(table: _Table, query: Query) -> str:
+def _row_count(table: _DatabaseTable, query: Query) -> str:
     [(rows,)] = query(f"SELECT count(*) FROM (SELECT 1 FROM {table.source} LIMIT {_COUNTED_ROWS + 1})")
     if rows <= _COUNTED_ROWS:
         return count(rows, "row")
@@ -115,12 +115,12 @@ def _duckdb(connection: Any, sharing: Sharing) -> Iterator[str]:
         for path, group in groupby(query(_DUCKDB_COLUMNS), key=lambda row: row[:3]):
             columns = [row[3:] for row in group]
             name = path[2] if path[1] == "main" else f"{path[1]}.{path[2]}"
-            table = _Table(name, [column[:2] for column in columns], remark="a view, not run")
+            table = _DatabaseTable(name, [column[:2] for column in columns], remark="a view, not run")
             if path[1:] in stored:
                 estimate, has_generated = stored[path[1:]]
                 # The catalog gives a generated column's expression as its default.
                 sampled = [_duckdb_cell(*column) for *column, no_default in columns if no_default or not has_generated]
-                table = _Table(name, table.columns, ".".join(map(_quoted, path)), "", sampled, estimate)
+                table = _DatabaseTable(name, table.columns, ".".join(map(_quoted, path)), "", sampled, estimate)
             tables.append(table)
         yield from _table_lines(tables, query, sharing)
     yield "Changes that are not committed are left out."
@@ -186,15 +186,15 @@ def _sqlite_tables(cursor: Any, sharing: Sharing) -> Iterator[str]:
     if any(name in _SQLITE_FUNCTIONS and not built_in for name, built_in, *_ in query("PRAGMA function_list")):
         yield f"It was not read, since a function of the user's replaces one of SQLite's. {_USE_CODE}"
         return
-    tables: list[_Table] = []
+    tables: list[_DatabaseTable] = []
     for name, kind, page in query(_SQLITE_TABLES):
         if kind == "view" or not page or len(tables) >= _MAX_TABLES:
             remark = "a view, not run" if kind == "view" else "not read" if page else "a virtual table, not read"
-            tables.append(_Table(name, (), remark=remark))
+            tables.append(_DatabaseTable(name, (), remark=remark))
             continue
         columns = query(f"PRAGMA main.table_xinfo({_quoted(name)})")
         sampled = [_sqlite_cell(column[1]) for column in columns if column[6] != _GENERATED]
-        tables.append(_Table(name, [column[1:3] for column in columns], f"main.{_quoted(name)}", "", sampled))
+        tables.append(_DatabaseTable(name, [column[1:3] for column in columns], f"main.{_quoted(name)}", "", sampled))
     yield from _table_lines(tables, query, sharing)
 
 

@@ -15,7 +15,7 @@ _ADD_NO_ROWS = frozenset(
 )
 
 
-class Origin(NamedTuple):
+class RowOrigin(NamedTuple):
     """Where a table's rows came from."""
 
     name: str  # of the variable on the left of the first join
@@ -24,9 +24,9 @@ class Origin(NamedTuple):
     keeps_unmatched: bool = False  # It is a right or outer join, which can add rows without repeating any.
 
 
-def joins_in(code: str) -> dict[str, Origin]:
+def joins_in(code: str) -> dict[str, RowOrigin]:
     """By variable, for the assignments at the top level of the cell."""
-    origins: dict[str, Origin] = {}
+    origins: dict[str, RowOrigin] = {}
     bound: set[str] = set()
     if not any(word in code for word in _JOINS):
         return origins
@@ -42,10 +42,10 @@ def joins_in(code: str) -> dict[str, Origin]:
     return {name: origin for name, origin in origins.items() if origin.joined}
 
 
-def _origin(node: ast.AST | None, origins: dict[str, Origin], bound: set[str]) -> Origin | None:
+def _origin(node: ast.AST | None, origins: dict[str, RowOrigin], bound: set[str]) -> RowOrigin | None:
     match node:
         case ast.Name(id=name):
-            return origins.get(name) or Origin(name, as_before=name not in bound)
+            return origins.get(name) or RowOrigin(name, as_before=name not in bound)
         case ast.Subscript(value=inner, slice=ast.List() | ast.Compare() | ast.BinOp()):
             return _origin(inner, origins, bound)
         case ast.Call(func=ast.Attribute(value=inner, attr=method)) if method in _ADD_NO_ROWS:

@@ -17,7 +17,7 @@ _MARKS = {"li": "- ", "sup": "^", "sub": "_"}
 
 
 def html_text(html: str, frame_depth: int = 0) -> str:
-    reader = _Reader(frame_depth)
+    reader = _TextExtractor(frame_depth)
     try:
         # With no `close`, an unfinished tag at the end is dropped. Python's parser would take quadratic time over it.
         reader.feed(f"{html}<br>")
@@ -31,7 +31,7 @@ class _TooLong(Exception):
 
 
 @dataclass
-class _Table:
+class _TableLayout:
     """Lays cells out in rows. A cell that spans rows is repeated in each, and one that spans columns is padded."""
 
     around: list[str]  # the text that the table stands in
@@ -63,13 +63,13 @@ class _Table:
         return "\n".join(["", *lines, ""])
 
 
-class _Reader(HTMLParser):
+class _TextExtractor(HTMLParser):
     def __init__(self, frame_depth: int) -> None:
         super().__init__()
         self._parts = 0
         self._frame_depth = frame_depth
         self._text: list[str] = []  # of the page, or of the table cell that is open
-        self._tables: list[_Table] = []
+        self._tables: list[_TableLayout] = []
         self._script: list[str] | None = None
         self._open = dict.fromkeys([*_UNSEEN, "pre", "svg"], 0)
 
@@ -90,7 +90,7 @@ class _Reader(HTMLParser):
         elif tag == "script":
             self._script = []
         elif tag == "table":
-            self._tables.append(_Table(self._text))
+            self._tables.append(_TableLayout(self._text))
         elif tag == "tr" and self._tables:
             self._tables[-1].add_row()
             self._count(max(self._tables[-1].spanning, default=0))

@@ -36,7 +36,7 @@ MAX_LAST_GROUP = 50_000_000  # bytes of a Parquet row group that are read for th
 MIN_ROWS = 30
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """Its message holds nothing from the file."""
 
 
@@ -60,7 +60,7 @@ def tables_in(path: Path) -> Iterator[Found]:
         yield from _ods(archive) if is_open_document else _xlsx(path)
     elif start.startswith(b"\xd0\xcf\x11\xe0"):
         if path.suffix.lower() != ".xls":
-            raise Unreadable("it has a password, or is an .xls file under another name")
+            raise UnreadableFile("it has a password, or is an .xls file under another name")
         yield {"format": "Excel 97"}
         yield from _xls(path)
     elif start.startswith(b"\x28\xb5\x2f\xfd"):
@@ -70,7 +70,7 @@ def tables_in(path: Path) -> Iterator[Found]:
 def _installed(*libraries: str) -> str:
     if found := next(filter(importlib.util.find_spec, libraries), None):
         return found
-    raise Unreadable(
+    raise UnreadableFile(
         f"that needs {' or '.join(libraries)}, which this kernel lacks. `%pip install {libraries[0]}` adds it"
     )
 
@@ -340,7 +340,7 @@ def _copy(path: Path, *companions: str) -> Path:
     """A copy of a locked database, with its logs."""
     files = {suffix: file for suffix in ("", *companions) if (file := Path(f"{path}{suffix}")).is_file()}
     if sum(file.stat().st_size for file in files.values()) > MAX_COPY:
-        raise Unreadable("it is locked, and too large to copy. Use the connection that holds it")
+        raise UnreadableFile("it is locked, and too large to copy. Use the connection that holds it")
     for suffix, file in files.items():
         shutil.copyfile(file, f"copy{suffix}")
     return Path("copy").absolute()
@@ -477,7 +477,7 @@ def main() -> None:
     try:
         for found in tables_in(Path(sys.argv[1])):
             print(json.dumps(found), flush=True)
-    except Unreadable as error:
+    except UnreadableFile as error:
         print(json.dumps({"fault": str(error)}))
     except Exception as error:
         print(json.dumps({"fault": f"it may be damaged ({type(error).__name__})", "detail": str(error)[:MAX_CELL]}))

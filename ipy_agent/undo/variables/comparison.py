@@ -168,7 +168,7 @@ class StepComparison:
         changes = (self._change(name, was_written) for name in names if name in self.found)
         return [self._after_join(one, joins[one.name], was_written) if one.name in joins else one for one in changes]
 
-    def _after_join(self, change: data.Change, origin: data.Origin, was_written: data.WasWritten) -> data.Change:
+    def _after_join(self, change: data.Change, origin: data.RowOrigin, was_written: data.WasWritten) -> data.Change:
         left = self.snapshot.value(origin.name)
         if origin.as_before and (found := self.found.get(origin.name)):
             if found.created:
