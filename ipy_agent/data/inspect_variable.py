@@ -51,9 +51,8 @@ def describe(name: str, shell: Shell, sharing: Sharing) -> str:
     summary = summarize(value, columns=1)
     lines = [f"{name.strip()}: {summary.text(sharing)}"]
     is_series = summary.kind is Kind.SERIES and summary.length
-    if is_secret(last_name, value) or (
-        is_series and describe_data.is_secret_column(last_name, table_of(value).column(0))
-    ):
+    column = table_of(value).column(0) if is_series else None
+    if is_secret(last_name, value) or describe_data.is_secret_column(last_name, column):
         return f"{lines[0]}\nIts name suggests a secret, so the value is not shown."
     try:
         with warnings.catch_warnings(action="ignore"):

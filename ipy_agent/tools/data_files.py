@@ -13,7 +13,7 @@ from pathlib import Path
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import count, shorten, size, some
 from ipy_agent.data import EVERYTHING, Sharing
-from ipy_agent.data.files.profile import Remark, Table, describe
+from ipy_agent.data.files.profile import Remark, TableProfile, describe
 from ipy_agent.data.files.stored_tables import read_stored
 from ipy_agent.data.files.text_tables import Excerpt, csv_table, json_lines_table
 from ipy_agent.safety.secrets import without_private_keys
@@ -120,7 +120,7 @@ def _text_profile(context: Context, path: Path, given: str) -> Output | None:
     return _output(context, parts, table.rows)
 
 
-def _described(context: Context, table: Table, title: str, sharing: Sharing, room: int = _TABLE_BYTES) -> str:
+def _described(context: Context, table: TableProfile, title: str, sharing: Sharing, room: int = _TABLE_BYTES) -> str:
     """A small model gets no rows. It would take a minute to read them, and then answer from those few."""
     return describe(table, title, sharing, context.mask, room, rows=not context.small_model)
 
@@ -185,7 +185,7 @@ def _decoded(data: bytes, encoding: str) -> str:
     return without_private_keys(with_lf(data.decode(encoding, "replace").removeprefix("\ufeff")))
 
 
-def _sharing(context: Context, path: Path, tables: list[Table]) -> Sharing:
+def _sharing(context: Context, path: Path, tables: list[TableProfile]) -> Sharing:
     """What may be told of `tables`, once `KnownNames` has learned those headers that plainly hold names."""
     if context.values:
         return EVERYTHING
@@ -196,7 +196,7 @@ def _sharing(context: Context, path: Path, tables: list[Table]) -> Sharing:
     return sharing
 
 
-def _as_plain_csv(table: Table) -> str:
+def _as_plain_csv(table: TableProfile) -> str:
     """The header over a row with a number wherever a column cannot hold words, which is how `KnownNames` knows it."""
     is_text = {column.name: column.type in ("text", "empty", "boolean") for column in table.columns}
     names = table.header

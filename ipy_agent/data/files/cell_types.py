@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ipy_agent.core.text import count
-from ipy_agent.data.files.profile import Column, Remark
+from ipy_agent.data.files.profile import ColumnProfile, Remark
 
 
 class StoredNumber(str):
@@ -49,7 +49,7 @@ def is_typed(cell: str) -> bool:
     return len(cell) < 60 and any(pattern.fullmatch(cell) for pattern in (*_NUMBERS.values(), _DATE))
 
 
-def typed_columns(names: Sequence[str], cells: Sequence[Sequence[str]]) -> tuple[list[Column], list[Remark]]:
+def typed_columns(names: Sequence[str], cells: Sequence[Sequence[str]]) -> tuple[list[ColumnProfile], list[Remark]]:
     """Each column's type and missing count, and remarks on how the table as a whole writes its values."""
     surveys = [_Survey(column) for column in cells]
     marks = {survey.marks[0] for survey in surveys if len(survey.marks) == 1 and survey.holds(survey.marks[0])}
@@ -83,7 +83,7 @@ class _Survey:
         """Whether cells that are text use this mark."""
         return bool(self._as_text) and mark in self._text
 
-    def column(self, name: str, tables_marks: Collection[str]) -> Column:
+    def column(self, name: str, tables_marks: Collection[str]) -> ColumnProfile:
         kind, remark = "", None
         if self.marks:
             kind, remark = self._number(tables_marks)
@@ -93,7 +93,7 @@ class _Survey:
             self.markers |= self._counts.keys() & _ALSO_MISSING
         else:
             kind, remark = self._other()
-        return Column(name, kind, sum(self._counts[marker] for marker in self.markers), remark)
+        return ColumnProfile(name, kind, sum(self._counts[marker] for marker in self.markers), remark)
 
     def _all(self, pattern: re.Pattern[str]) -> bool:
         return bool(self._shapes) and all(len(shape) < 60 and pattern.fullmatch(shape) for shape in self._shapes)

@@ -6,19 +6,19 @@ from itertools import pairwise, takewhile
 
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import MARKERS, is_typed, typed_columns
-from ipy_agent.data.files.profile import FIRST_ROWS, LAST_ROWS, MAX_COLUMNS, Remark, Row, Table
+from ipy_agent.data.files.profile import FIRST_ROWS, LAST_ROWS, MAX_COLUMNS, Remark, Row, TableProfile
 
 _TOP = 50  # rows among which the header is looked for
 _MAX_FOOTNOTES = 10
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|合计|合計)\b", re.IGNORECASE)
 
 
-def table_in(grid: list[Row], *, whole: bool, end: list[Row] | None = None) -> tuple[Table, int]:
+def table_in(grid: list[Row], *, whole: bool, end: list[Row] | None = None) -> tuple[TableProfile, int]:
     """The table, and how many of its rows `grid` holds. Unless that is `whole`, `end` may be the file's last rows."""
     numbers = [number for number, row in enumerate(grid) if not _is_empty(row)]
     rows = [grid[number] for number in numbers]
     if not rows:
-        return Table(rows="empty" if whole else "not read in time"), 0
+        return TableProfile(rows="empty" if whole else "not read in time"), 0
     remarks = []
     start = _first_row(rows[:_TOP])
     if numbers[start]:
@@ -59,7 +59,7 @@ def table_in(grid: list[Row], *, whole: bool, end: list[Row] | None = None) -> t
     if len(body) > 1 and _TOTAL.match(next(filter(None, (last or body)[-1]), "")) and (whole or last):
         remarks.append(Remark("The last row may be a total, and is counted"))
     columns, spelling = typed_columns(names, list(zip(*body, strict=True)) or [()] * len(names))
-    table = Table(
+    table = TableProfile(
         rows=count(len(body), "row") if whole else f"more than {count(len(body), 'row')}",
         sampled="" if whole else f"Sampled: all else is from the first {count(len(body), 'row')}.",
         width=width - margin,

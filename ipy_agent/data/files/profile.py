@@ -24,7 +24,7 @@ class Remark:
 
 
 @dataclass
-class Column:
+class ColumnProfile:
     name: str
     type: str
     missing: int | None = None
@@ -32,13 +32,13 @@ class Column:
 
 
 @dataclass
-class Table:
+class TableProfile:
     name: str = ""  # of a sheet, or of a database's table or view
     kind: str = ""  # "Sheet", "Table" or "View". Empty where the file is the table.
     rows: str = ""  # the count in words, which say how sure it is
     sampled: str = ""  # what was worked out from only some rows, as a sentence
     width: int = 0
-    columns: list[Column] = field(default_factory=list)
+    columns: list[ColumnProfile] = field(default_factory=list)
     first: list[Row] = field(default_factory=list)  # more than are shown, to judge names and secrets by
     last: list[Row] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Table:
     is_regular: bool = True  # whether all rows have the same fields
 
 
-def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int, *, rows: bool) -> str:
+def describe(table: TableProfile, title: str, sharing: Sharing, mask: Mask, room: int, *, rows: bool) -> str:
     """The profile in at most `room` bytes. Columns come before `rows`, which get what is left."""
 
     def quoted(text: str, most: int) -> str:
@@ -56,7 +56,7 @@ def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int, 
     def worded(remark: Remark) -> str:
         return f"{remark.text}: {quoted(remark.example, 60)}" if remark.example and sharing.values else remark.text
 
-    def entry(position: int, column: Column) -> str:
+    def entry(position: int, column: ColumnProfile) -> str:
         name = quoted(column.name, 100) if sharing.allows(column.name) else WITHHELD
         # An enum's members and a struct's fields are values.
         kind = _cut(mask(column.type), 80) if sharing.values else re.split(r"[(<\[]", column.type)[0][:40]
@@ -84,7 +84,7 @@ def _listed(entries: list[str], width: int, room: int) -> str:
     return " ".join([*kept, f"and {width - len(kept):,} more"])
 
 
-def _sample(table: Table, secret: set[int], mask: Mask, room: int) -> list[str]:
+def _sample(table: TableProfile, secret: set[int], mask: Mask, room: int) -> list[str]:
     """The first and last rows. As room gets short there are fewer, and then each is cut."""
     for first, last in ((FIRST_ROWS, LAST_ROWS), (2, 1), (1, 1)):
         groups = {"First rows:": table.first[:first], "Last rows:": table.last[-last:]}
@@ -113,7 +113,7 @@ def _row(row: Row, secret: set[int], mask: Mask) -> str:
     return " | ".join(cells) + (" | …" if len(row) > len(cells) else "")
 
 
-def _secret_columns(table: Table) -> set[int]:
+def _secret_columns(table: TableProfile) -> set[int]:
     cells = zip_longest(*table.first, *table.last, fillvalue="")
     return {
         position

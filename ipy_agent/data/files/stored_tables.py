@@ -14,7 +14,7 @@ from ipy_agent.core.fileio import package_folders
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import StoredNumber
 from ipy_agent.data.files.grid import table_in
-from ipy_agent.data.files.profile import FIRST_ROWS, Column, Remark, Table, about
+from ipy_agent.data.files.profile import FIRST_ROWS, ColumnProfile, Remark, TableProfile, about
 
 _MAX_SECONDS = 5  # The reader paces itself. This stops a library that cannot be paced.
 _TICK = 0.1
@@ -23,7 +23,7 @@ _TICK = 0.1
 @dataclass
 class StoredFile:
     format: str = ""  # empty if the file is in none that is known
-    tables: list[Table] = field(default_factory=list)
+    tables: list[TableProfile] = field(default_factory=list)
     others: list[str] = field(default_factory=list)  # the names of tables past the limit
     fault: str = ""  # why reading stopped. It holds nothing from the file, unlike `detail`.
     detail: str = ""
@@ -36,7 +36,7 @@ def read_stored(path: Path, tick: Callable[[], None], decompressed_bytes: int = 
         path.open("rb").close()
     for found in _run_reader(path, tick, decompressed_bytes):
         if "name" in found or "columns" in found:
-            table = _sheet(found) if "grid" in found else _typed(found) if "columns" in found else Table()
+            table = _sheet(found) if "grid" in found else _typed(found) if "columns" in found else TableProfile()
             table.name, table.kind = found.get("name", ""), found.get("kind", "")
             table.remarks[:0] = map(Remark, found.get("remarks", []))
             file.tables.append(table)
@@ -79,7 +79,7 @@ def _run_reader(path: Path, tick: Callable[[], None], decompressed_bytes: int) -
     return [*found, {"fault": fault}] if fault else found
 
 
-def _sheet(found: dict[str, Any]) -> Table:
+def _sheet(found: dict[str, Any]) -> TableProfile:
     width = max(map(len, found["grid"]), default=0)
     grid = [
         [cell if isinstance(cell, str) else StoredNumber(cell) for cell in row] + [""] * (width - len(row))
@@ -92,15 +92,15 @@ def _sheet(found: dict[str, Any]) -> Table:
     return table
 
 
-def _typed(found: dict[str, Any]) -> Table:
+def _typed(found: dict[str, Any]) -> TableProfile:
     rows, read = found["rows"], found["read"]
     missing = found["missing"] + [0] * len(found["columns"])
     counted = f"more than {count(read, 'row')}" if rows is None else count(rows, "row")
-    return Table(
+    return TableProfile(
         rows=counted,
         sampled="" if rows == read else f"Sampled: missing counts are from the first {count(read, 'row')}.",
         width=len(found["columns"]),
-        columns=[Column(name, kind, n) for (name, kind), n in zip(found["columns"], missing, strict=False)],
+        columns=[ColumnProfile(name, kind, n) for (name, kind), n in zip(found["columns"], missing, strict=False)],
         first=found["first"],
         last=found["last"][::-1][: None if rows is None else max(rows - FIRST_ROWS, 0)][::-1],
         remarks=[Remark("Too large to count at once. Its highest rowid", str(found["highest_rowid"]))]

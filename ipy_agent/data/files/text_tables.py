@@ -12,7 +12,16 @@ from typing import Any
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import is_typed
 from ipy_agent.data.files.grid import table_in
-from ipy_agent.data.files.profile import FIRST_ROWS, LAST_ROWS, MAX_COLUMNS, Column, Remark, Row, Table, about
+from ipy_agent.data.files.profile import (
+    FIRST_ROWS,
+    LAST_ROWS,
+    MAX_COLUMNS,
+    ColumnProfile,
+    Remark,
+    Row,
+    TableProfile,
+    about,
+)
 
 _SNIFFED = 50_000  # characters from which the separator is judged
 _MAX_CELLS = 400_000
@@ -35,7 +44,7 @@ class Excerpt:
         return f"more than {count(rows_read, 'row')}"
 
 
-def csv_table(excerpt: Excerpt) -> Table:
+def csv_table(excerpt: Excerpt) -> TableProfile:
     """Raises csv.Error for text that is no table."""
     text, remarks = excerpt.start, []
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's convention
@@ -110,7 +119,7 @@ def _separator(text: str) -> str:
     return max(scores, key=scores.__getitem__, default="," if text.lstrip().startswith('"') else "")
 
 
-def json_lines_table(excerpt: Excerpt) -> Table:
+def json_lines_table(excerpt: Excerpt) -> TableProfile:
     """Raises ValueError for text that is not an object a line."""
     lines = excerpt.start.removesuffix("\n").split("\n")
     filled = list(filter(str.strip, lines))
@@ -125,17 +134,17 @@ def json_lines_table(excerpt: Excerpt) -> Table:
             if value is not None and value == value:  # NaN is missing too.
                 types[key][type(value)] += 1
 
-    def column(key: str) -> Column:
+    def column(key: str) -> ColumnProfile:
         kinds = types[key].keys() - {int} if float in types[key] else types[key].keys()
         kind = " or ".join(sorted(_JSON_TYPES[kind] for kind in kinds))
-        return Column(key, kind or "empty", len(records) - types[key].total())
+        return ColumnProfile(key, kind or "empty", len(records) - types[key].total())
 
     def rows(some: list[dict[str, Any]]) -> list[Row]:
         return [[_as_text(record.get(key)) for key in keys] for record in some]
 
     last = records[FIRST_ROWS:] if excerpt.whole else _records(excerpt.end.split("\n")[-10:])
     broken = len(filled) - len(records)
-    return Table(
+    return TableProfile(
         rows=count(len(records), "row") if excerpt.whole else excerpt.row_count(len(records), len(lines) + 1),
         sampled="" if excerpt.whole else f"Sampled: all else is from the first {count(len(records), 'row')}.",
         width=len(seen),
