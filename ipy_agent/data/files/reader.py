@@ -17,7 +17,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import islice
@@ -336,6 +336,18 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+@contextmanager
+def _interrupted_after(seconds: float, connection: Any) -> Iterator[None]:
+    """Interrupt the connection's query if the block takes longer than `seconds`."""
+    timer = threading.Timer(seconds, connection.interrupt)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
 def _copy(path: Path, *companions: str) -> Path:
     """A copy of a locked database, with its logs."""
     files = {suffix: file for suffix in ("", *companions) if (file := Path(f"{path}{suffix}")).is_file()}
@@ -385,12 +397,9 @@ def _sqlite(path: Path) -> Iterator[Found]:
             with suppress(sqlite3.OperationalError):  # A table may have no rowid.
                 last = connection.execute(f"{select} ORDER BY _rowid_ DESC LIMIT 2").fetchall()[::-1]
                 highest = connection.execute(f"SELECT max(_rowid_) FROM {table}").fetchone()[0]
-            timer = threading.Timer(max(deadline - time.monotonic(), 0.005), connection.interrupt)
-            timer.start()
-            with suppress(sqlite3.OperationalError):
+            seconds = max(deadline - time.monotonic(), 0.005)
+            with _interrupted_after(seconds, connection), suppress(sqlite3.OperationalError):
                 rows = connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-            timer.cancel()
-            timer.join()
         found = _typed([(row[1], row[2] or "any") for row in info], rows, first, last)
         return _with_generated(found, generated) | {"highest_rowid": highest}
 
@@ -463,12 +472,9 @@ def _duckdb_rows(
     first = connection.execute(f"{select} LIMIT {size}").fetchall()
     last = first if len(first) == rows else []
     if not last and time.monotonic() < deadline:
-        timer = threading.Timer(deadline - time.monotonic(), connection.interrupt)
-        timer.start()
-        with suppress(import_module("duckdb").InterruptException):
+        seconds = deadline - time.monotonic()
+        with _interrupted_after(seconds, connection), suppress(import_module("duckdb").InterruptException):
             last = connection.execute(f"{select} LIMIT 2 OFFSET {max(rows - 2, 0)}").fetchall()
-        timer.cancel()
-        timer.join()
     return _with_generated(_typed(columns, rows, first, last), generated)
 
 
