@@ -26,5 +26,5 @@ class ToolError(Exception):
 
 
 def install_hint(extra: str) -> str:
-    # By path, because the package's name on PyPI belongs to someone else.
+    # The hint installs from a clone, because the package's name on PyPI belongs to someone else.
     return f'run `pip install ".[{extra}]"` in a clone of ipy_agent, with this kernel\'s Python'

@@ -72,7 +72,7 @@ def draft_beside(path: str | Path) -> Iterator[Path]:
 def remove_path(path: Path) -> None:
     """Remove a file, a link, or a folder with all that is in it."""
     is_folder = is_plain_folder(path)
-    if sys.platform == "win32":  # It will not remove a read-only file, as all of git's objects are.
+    if sys.platform == "win32":  # Windows removes no read-only file, and git's objects are read-only.
         for file in path.rglob("*") if is_folder else [path]:
             if not file.lstat().st_mode & stat.S_IWRITE:
                 file.chmod(stat.S_IWRITE)
@@ -106,12 +106,12 @@ def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
         if before is None or _dress_as(draft, path, before):
             replace_file(draft, path)
         else:
-            draft.unlink()  # It has shown that the disk has room.
+            draft.unlink()  # Writing the draft has shown that the disk has room.
             _overwrite(path, data)
 
 
 def save_as(file: Path, data: bytes, *, kind: str = "", signature: str = "") -> None:
-    """Write a file that the user has named. It replaces only one of its `kind`, which starts with `signature`."""
+    """Write a file that the user has named. An existing file is replaced only if it starts with `signature`."""
     real = Path(os.path.realpath(file))  # `gone/../a` does not exist, yet writing it would replace `a`.
     try:
         if real.exists() and not (signature and real.is_file() and _starts_with(real, signature.encode())):

@@ -18,7 +18,7 @@ class ToolSpec:
 
     @functools.cached_property
     def size(self) -> int:
-        """In characters."""
+        """The characters that the tool adds to a request."""
         return len(self.name) + len(self.description) + len(json.dumps(self.schema))
 
 

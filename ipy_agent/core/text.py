@@ -40,13 +40,13 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[object], most: int) -> str:
-    """The first few, and how many more there are."""
+    """The first `most` names, and how many more there are: "a, b and 3 more"."""
     first = ", ".join(map(str, names[:most]))
     return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def joined(parts: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """The parts as a list in prose: "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
@@ -177,7 +177,7 @@ def is_json(text: str | bytes) -> bool:
 
 
 def lines_of(text: str) -> list[str]:
-    """Unlike str.splitlines, this does not break at form feeds and Unicode separators."""
+    """The lines with their ends. Unlike str.splitlines, this does not break at form feeds and Unicode separators."""
     return _LINE.findall(text)
 
 

@@ -23,7 +23,7 @@ _MAX_COLUMNS = 1_000  # For a wider table, changes are not told by column.
 _SLICE = 200_000  # values compared at once
 # The most values that are checked for being missing: before a step, and for one variable after it.
 _COUNTED_BEFORE, _COUNTED_AFTER = 5_000_000, 100_000_000
-_OBJECT_COST, _COLUMN_COST = 40, 10_000  # Checking a Python object, or starting on a column, takes as long as so many.
+_OBJECT_COST, _COLUMN_COST = 40, 10_000  # the time for a Python object, and to open a column, in plain values
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
 WasWritten = Callable[[object], bool]  # asks undo's snapshot whether a column's own array was written to
@@ -41,7 +41,7 @@ class Outline:
 
 
 def outline(value: object, *, holding: bool = True, counting: bool = False) -> Outline:
-    """Without `holding`, the outline refers to nothing of the value's, and less can be told of a change.
+    """Outline a value. Without `holding`, the outline keeps no reference to it, and can tell less of a change.
 
     `counting` is for a table that may be written to in place, after which its missing values could not be counted.
     """
@@ -159,7 +159,7 @@ class _MissingCounter:
         self._left = budget
 
     def count(self, array: Any) -> int | None:
-        """None if there is no time left for the column, or it holds objects that could run the user's code."""
+        """The column's missing values. None if the budget is spent, or its objects could run the user's code."""
         if array is None:
             return None
         library, rows = type_of(array).library, len(array)

@@ -29,7 +29,7 @@ def cluster_state(value: object) -> str:
 
 
 def future_status(future: object) -> str:
-    """As the client last heard it: "pending", "finished", "error", "lost" or "cancelled"."""
+    """A future's status as the client last heard it: "pending", "finished", "error", "lost" or "cancelled"."""
     return str(attributes(attributes(future).get("_state")).get("status", ""))
 
 

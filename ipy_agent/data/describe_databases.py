@@ -168,7 +168,7 @@ def _sqlite(connection: Any, sharing: Sharing) -> Iterator[str]:
 
 
 def _sqlite_file(file: Path, sharing: Sharing) -> Iterator[str]:
-    """Reads through a connection of its own. On the user's, a read inside a transaction would keep its lock."""
+    """Describe the file through a new connection. On the user's, a read inside a transaction would keep its lock."""
     sqlite3 = sys.modules["sqlite3"]
     yield f"File: {file}"
     try:
@@ -208,7 +208,7 @@ def _sqlite_cell(name: str) -> tuple[str, str]:
 
 
 def _sqlalchemy(value: Any, sharing: Sharing) -> Iterator[str]:
-    """Checks no connection out of the pool: that would run the user's listeners, and roll back on its return."""
+    """Describe an engine without taking a connection from its pool, which would run listeners and then roll back."""
     if type_of(value).known_as == "Session":
         value = attributes(value).get("bind")
         if type_of(value).kind is not Kind.DATABASE:

@@ -277,7 +277,7 @@ def _is_public(name: object) -> bool:
 
 
 def _signature(function: FunctionType, sharing: Sharing, is_bound: bool) -> str:
-    """Built from a bare copy of the function, since `inspect` would run `__signature__` and the defaults' `repr`."""
+    """The signature of a bare copy of the function, on which `inspect` runs no `__signature__` or default's `repr`."""
     bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
     bare.__kwdefaults__ = function.__kwdefaults__
     # From Python 3.14, reading the annotations evaluates them.

@@ -24,7 +24,7 @@ def list_folders(roots: Iterable[Path]) -> Listings:
         with suppress(OSError), os.scandir(folder) as listing:
             entries = list(islice(listing, _MAX_IN_A_FOLDER + 1))
             left -= len(entries)
-            # In a part of a folder, an old name could seem new.
+            # A folder is listed whole or not at all, since an old name could seem new in a partial listing.
             if len(entries) > _MAX_IN_A_FOLDER or any(entry.name == "pyvenv.cfg" for entry in entries):
                 continue
             entries = [one for one in entries if not (one.name.startswith(_NOT_LISTED) or one.is_symlink())]

@@ -25,7 +25,7 @@ class RowOrigin(NamedTuple):
 
 
 def joins_in(code: str) -> dict[str, RowOrigin]:
-    """By variable, for the assignments at the top level of the cell."""
+    """The origin of each variable that the top level of the cell assigns from a join."""
     origins: dict[str, RowOrigin] = {}
     bound: set[str] = set()
     if not any(word in code for word in _JOINS):
@@ -59,7 +59,7 @@ def _origin(node: ast.AST | None, origins: dict[str, RowOrigin], bound: set[str]
 
 
 def _keeps_unmatched(join: ast.Call) -> bool:
-    """True also where the kind of join is not written out."""
+    """Whether it is a right or outer join, or may be one because its kind is computed."""
     named = [option.value for option in join.keywords if option.arg in ("how", "join_type", None)]
     if not all(isinstance(how, ast.Constant) for how in named):
         return True

@@ -77,7 +77,7 @@ _VERSION = re.compile(r"\d+(\.\d+)+[\w.+-]{0,20}")
 
 
 def versions(shell: Shell) -> dict[str, str]:
-    """Of Python, and of the installed libraries that the variables are or come from. Nothing is imported."""
+    """The versions of Python and of the installed libraries that the variables come from. Nothing is imported."""
     found = {"Python": platform.python_version()}
     for name in dict.fromkeys(map(_package_of, user_variables(shell).values())):
         stored = instance_dict(sys.modules.get(name))

@@ -114,7 +114,7 @@ _seen: dict[int, tuple[TypeInfo, object]] = {}
 
 
 def type_of(value: object) -> TypeInfo:
-    """Cached for each class, for as long as the class lives."""
+    """The value's kind and library. They are cached for as long as its class lives."""
     cls = type(value)
     key = id(cls)
     if seen := _seen.get(key):
@@ -334,7 +334,7 @@ def steps(estimator: object) -> list[tuple[Any, ...]]:
 
 
 def is_fitted(estimator: object) -> bool:
-    """Goes by scikit-learn's convention, in which fitting adds attributes whose names end in an underscore."""
+    """Whether the estimator is fitted. In scikit-learn, fitting adds attributes whose names end in an underscore."""
     if "steps" in instance_dict(estimator):
         models = [model for _, model, *_ in steps(estimator) if type_of(model).kind is Kind.ESTIMATOR]
         return bool(models) and is_fitted(models[-1])

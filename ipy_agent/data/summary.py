@@ -36,7 +36,7 @@ _LARGE_CELLS = 20_000
 
 
 class Summary(NamedTuple):
-    """Holds only text and numbers, so it keeps nothing of the user's alive."""
+    """A value's type, size and shape. It holds only text and numbers, so it keeps nothing of the user's alive."""
 
     type: TypeInfo
     identity: int  # the value's `id`

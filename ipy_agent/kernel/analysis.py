@@ -93,7 +93,7 @@ def imports_in(source: str) -> Mapping[str, tuple[str, str]]:
 
 @functools.lru_cache(maxsize=2048)
 def _outline(source: str) -> tuple[Names, dict[str, tuple[str, str]]]:
-    """Kept for a whole notebook's cells, unlike their syntax trees, which are large."""
+    """A cell's names and imports. They are cached for a whole notebook, unlike the syntax trees, which are large."""
     analysis, imports = analyse(source), dict[str, tuple[str, str]]()
     for node in ast.walk(analysis.tree) if analysis.tree and "import" in source else ():
         if isinstance(node, ast.Import):

@@ -59,7 +59,7 @@ class Capture:
 
     @contextmanager
     def active(self, *, may_write_descriptors: bool = True) -> Iterator[None]:
-        """Record inside the block. Code that cannot write straight to a file descriptor is spared a wait."""
+        """Record inside the block. With `may_write_descriptors`, also wait for late output from file descriptors."""
         shell, hook = self._shell, self._shell.displayhook
         watchers = {compat.descriptor_watcher(stream) for stream in (sys.stdout, sys.stderr)}
         # Threads that already run are the user's, except idle pool workers, to which this code may hand a job.

@@ -63,7 +63,7 @@ class CellHistory:
         self.started = time.time()  # A cell that is not among `runs` ran before this.
         self.agent_is_running = False  # While this is set, the cell that runs is the agent's.
         self._numbers = itertools.count(1)
-        # When the latest cell started, by both clocks. The agent's run inside the user's, so each has its own entry.
+        # When the latest cell started, by both clocks. An agent's cell runs inside the user's, so each has an entry.
         self._starts = {by_agent: (time.monotonic(), time.time()) for by_agent in (False, True)}
 
     def start(self, shell: Shell) -> None:

@@ -39,7 +39,7 @@ def chart_text(specification: object) -> str:
 
 
 def charts_in_script(script: str) -> str:
-    """The same for the specifications that a script holds as JSON literals. Empty if it holds none."""
+    """The `chart_text` of each specification that a script holds as a JSON literal. Empty if it holds none."""
     return bounded(" ".join(filter(None, (_digest(found, 0) for found in _json_literals(script)))), _MAX_TEXT)
 
 
@@ -56,7 +56,7 @@ def _json_literals(script: str) -> Iterator[object]:
 
 
 def _digest(value: Any, depth: int) -> str:
-    """Empty if `value` says nothing."""
+    """A part of a specification as text, without its styling. Empty if nothing else is left."""
     if depth > _MAX_DEPTH:
         return "…"
     value = _decoded(value)

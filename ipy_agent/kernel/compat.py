@@ -363,7 +363,7 @@ def handle_shell_requests(shell: Shell, kind: str, handle: Callable[[dict[str, A
 def handle_control_requests(
     shell: Shell, kind: str, handle: Callable[[dict[str, Any], Any], None]
 ) -> Callable[[], None]:
-    """The same, also while a cell runs. `handle` takes the message's content and its sender's address."""
+    """Serve a new kind of message even while a cell runs. `handle` takes its content and its sender's address."""
     kernel, stack = shell.kernel, ExitStack()
     publish_status = kernel._publish_status
 

@@ -189,7 +189,7 @@ class _Write:
 
 
 class _ValueKind(NamedTuple):
-    """All that reading the source needs to know of a variable. Unlike the value, it can be kept in a cache."""
+    """What `_EffectsVisitor` needs to know of a variable. Unlike the value, it can be kept in a cache."""
 
     path: str  # of a module, a class or a function
     package: str
@@ -209,7 +209,7 @@ def _value_of(name: str, namespace: Mapping[str, Any]) -> object:
 
 @functools.lru_cache(maxsize=16)
 def _visited(code: str, kinds: frozenset[tuple[str, _ValueKind]], _module_count: int) -> "_EffectsVisitor":
-    """A step asks about its cell several times. The visit also looks into loaded libraries, so an import repeats it."""
+    """The visit of a cell, cached since a step needs it often. It reads loaded libraries, so an import renews it."""
     visitor = _EffectsVisitor(dict(kinds))
     visitor.visit_cell(code)
     return visitor

@@ -171,7 +171,7 @@ def run_pending() -> None:
         for _ in range(_PENDING_ROUNDS):
             await asyncio.sleep(0)
             idle_rounds = 0 if compat.has_ready_callbacks() else idle_rounds + 1
-            if idle_rounds == 2 or time.monotonic() > deadline:  # After one, a reply may still be in a socket.
+            if idle_rounds == 2 or time.monotonic() > deadline:  # After one idle round, a socket may hold a reply.
                 return
 
     run_nested(give_way())

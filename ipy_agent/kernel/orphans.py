@@ -19,7 +19,7 @@ _jobs: "WeakKeyDictionary[subprocess.Popen[bytes], Any]" = WeakKeyDictionary()  
 
 @contextmanager
 def watched(process: "subprocess.Popen[bytes]", variable: str, mark: str) -> Iterator[None]:
-    """See to it that what `kill_tree` does is also done if the kernel dies inside the block."""
+    """Have `process` and its descendants killed, as by `kill_tree`, if the kernel dies inside the block."""
     if sys.platform == "win32":
         from ipy_agent.kernel.windows import Job
 

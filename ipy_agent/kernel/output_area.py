@@ -16,7 +16,7 @@ _FIELDS = {
 
 
 class OutputArea:
-    """Unlike `Capture`, which serves the model, it keeps what the user would see: colours, sizes and stream names."""
+    """A cell's outputs as the user would see them. Unlike `Capture`, it keeps colours, sizes and stream names."""
 
     def __init__(self) -> None:
         self.version = 0  # rises with each change

@@ -18,9 +18,9 @@ _MAX_TEXT = 20_000
 
 
 class SharedArea:
-    """A front end can only clear a whole area, but it can update one display. So the cell draws in displays with ids.
+    """Draws a cell's outputs in displays with ids, since a front end can update one but clear only a whole area.
 
-    After a clearing they are used again, in order, and printed text goes in them too. Text printed before it stays.
+    After `clear_output()` the displays are reused in order, and also take printed text. Text printed earlier stays.
     """
 
     def __init__(self, shell: Shell) -> None:

@@ -70,7 +70,7 @@ class Finished:
 
 
 class _CommandOutput:
-    """A command can print faster than anyone reads, so only the end of each tick's text is shown."""
+    """Collects a command's output. Only the end of each tick's text is shown, since it may come too fast to read."""
 
     def __init__(self, frontend: Frontend) -> None:
         self.kept = BoundedText(_KEPT)
@@ -139,7 +139,7 @@ def run(command: str, environment: Mapping[str, str], timeout: float, frontend: 
 
 
 def _start(command: str, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """On Windows the shell starts suspended, so that it has no child before it is watched."""
+    """Start the shell. On Windows it starts suspended, so that it has no child before it is watched."""
     line: str | list[str]
     if sys.platform == "win32":
         require_runnable(command)

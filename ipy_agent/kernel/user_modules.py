@@ -46,7 +46,7 @@ class Watched:
 
 
 class ReloadFailed(ToolError):
-    """Its message holds the module's error, which may quote data. `without_values` does not."""
+    """An edited module would not load. The message quotes its error, which may hold data, unlike `without_values`."""
 
     def __init__(self, file: Path, error: BaseException) -> None:
         advice = "Nothing was run. Mend it, or send this again to run with its old code."
@@ -61,7 +61,7 @@ class UserModules:
         self._seen: set[str] = set()
 
     def notice_imports(self, _result: object = None) -> None:
-        """Call it after code has run, so that a file's version is known from before its first edit."""
+        """Watch the newly imported modules. Call it after code has run, to learn each file's version before an edit."""
         for name, known in list(self.watched.items()):
             if sys.modules.get(name) is not known.module or known.module.__spec__ is not known.spec:
                 del self.watched[name]
@@ -79,7 +79,7 @@ class UserModules:
         if not found:
             return []
         imported = {name: _imported_words(known.file) for name, known in watched.items()}
-        for name in found:  # It grows meanwhile.
+        for name in found:  # The list grows during the loop.
             users = (other for other in watched if name.rpartition(".")[2] in imported[other])
             found += [other for other in users if other not in found and not watched[other].is_broken]
         # An edit may have added an import, so the order in which they were first imported only breaks cycles.
@@ -93,7 +93,7 @@ class UserModules:
         return ordered
 
     def reload(self, shell: Shell, names: Iterable[str]) -> list[str]:
-        """Returns the names of the files that were reloaded. A version that fails raises ReloadFailed, once."""
+        """Reload the modules, and return their files' names. A version that fails raises ReloadFailed, only once."""
         done = []
         waiting = [self.watched[name] for name in names]
         for position, known in enumerate(waiting):
@@ -110,7 +110,7 @@ class UserModules:
         return done
 
     def _reload(self, shell: Shell, known: Watched) -> None:
-        """IPython's `superreload` gives the old functions, classes and instances the new code."""
+        """Reload one module. IPython's `superreload` gives the old functions, classes and instances the new code."""
         from IPython.extensions.autoreload import superreload
 
         module, old = known.module, dict(vars(known.module))
@@ -158,7 +158,7 @@ def _watch(module: Any) -> Watched | None:
 
 
 def _is_as_compiled(file: Path, cached: str | None) -> bool:
-    """For a module that was imported before we watched: a .pyc file's header has its source's time and size."""
+    """Whether `file` still matches the time and size in its .pyc file, which shows an edit from before we watched."""
     with suppress(OSError, struct.error):
         if cached and not sys.dont_write_bytecode:
             with open(cached, "rb") as stream:  # noqa: PTH123
@@ -176,7 +176,7 @@ def _version(file: Path) -> tuple[int, int] | None:
 
 
 def _imported_words(file: Path) -> set[str]:
-    """Modules are told by the last part of their names, which is all that a relative import shows."""
+    """Each part of each name that `file` imports. A relative import shows only the last part of a module's name."""
     with suppress(OSError):
         imports = imports_in(file.read_text("utf-8", "replace")).values()
         return {word for origin, member in imports for word in (*origin.split("."), member)}

@@ -129,7 +129,7 @@ class _EncodedHistory:
         self._hash = hashlib.sha256(json.dumps([request.system, tools or None]).encode())
 
     def messages(self, cache: Json) -> bytes:
-        """With a cache breakpoint on the last block. Bedrock may refuse the request-level field that does the same."""
+        """The messages, with a cache breakpoint on the last block. Bedrock may refuse one on the whole request."""
         *blocks, last = self._last_message["content"]
         marked = self._last_message | {"content": [*blocks, last | {"cache_control": cache}]}
         return b"[%b]" % b",".join([*self._messages[:-1], encoded(marked)])
@@ -204,7 +204,7 @@ class _MessagesStream:
         return blocks
 
     def text(self) -> str:
-        """A reply that was cut off may end with a stock note that says so, which is no part of the answer."""
+        """The reply's text. Notes count only before a call, since a reply that was cut off may end in a stock one."""
         with_notes = self._notes and self.stop.get("stop_reason") == "tool_use"
         names = ("text", "thinking") if with_notes else ("text",)
         texts = (self._joined(index, name) for index in self._starts for name in names)

@@ -155,7 +155,7 @@ class Client:
         self._thread.start()
 
     def start(self, body: Json, headers: Json, on_event: Callable[[Json], None]) -> Future[None]:
-        """Cancelling the future drops the connection. `on_event` is called on a background thread."""
+        """Send a request. Cancelling the future drops the connection. `on_event` is called on a background thread."""
         return asyncio.run_coroutine_threadsafe(self._request(body, headers, on_event), self._loop)
 
     def list_models(self) -> Future[None]:
@@ -213,7 +213,7 @@ class Client:
         await read(lambda: post(content, headers), on_event)
 
     def _post(self, content: bytes, headers: Json) -> Any:
-        """Uses the SDK's raw `post`. Its typed `create` walks the whole history, which would dominate a long turn."""
+        """Send by the SDK's raw `post`. Its typed `create` walks the whole history, which would slow a long turn."""
         sdk = CATALOG[self._endpoint.provider].sdk
         # `create` passes this option too. Without it, OPENAI_ADMIN_KEY could be sent.
         options = {"headers": headers} | ({"security": {"bearer_auth": True}} if sdk == "openai" else {})
@@ -264,7 +264,7 @@ def encoded(value: object) -> bytes:
 
 
 def _encoded_body(body: Json) -> bytes:
-    """A field given as bytes is JSON already. That saves encoding a long history again at every step."""
+    """`body` as JSON. A field given as bytes is JSON already, so a long history is not encoded at every step."""
     fields = {encoded(name): value if isinstance(value, bytes) else encoded(value) for name, value in body.items()}
     return b"{%b}" % b",".join(map(b":".join, fields.items()))
 
@@ -306,7 +306,7 @@ async def _read_blocking(post: Callable[[], Any], on_event: Callable[[Json], Non
 
 
 def _is_unstreamed(response: Any) -> bool:
-    """Some servers ignore `stream` and answer in one piece, and a wrong address may serve a web page."""
+    """Whether the response is in one piece, as from a server that ignores `stream`, or a wrong address's web page."""
     return bool(response.headers.get("content-type", "").startswith(("application/json", "text/html")))
 
 

@@ -9,7 +9,7 @@ from ipy_agent.providers.registry import Endpoint
 
 
 class EffortFallback:
-    """No API lists the levels that a model takes, so they are learnt from its refusals."""
+    """Learns from a model's refusals which effort levels it takes, since no API lists them."""
 
     def __init__(self, endpoint: Endpoint, for_max: tuple[str, ...]) -> None:
         """`for_max` has the API's levels that may stand for "max", from the highest down."""

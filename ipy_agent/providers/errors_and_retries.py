@@ -125,7 +125,7 @@ def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | 
         body = body["error"]
     details = body if isinstance(body, dict) else {"message": body}
     message = str(details.get("message") or details.get("detail") or "")
-    if not message and any(details.values()):  # A body of unknown shape is all the words that there are.
+    if not message and any(details.values()):  # A body of unknown shape is quoted whole.
         message = json.dumps(details, ensure_ascii=False, default=str)
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
         message += f": {metadata['raw']}"  # OpenRouter puts the upstream provider's message here.
@@ -136,7 +136,7 @@ def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | 
 
 
 def from_exception(error: Exception) -> Failure:
-    """Each SDK has its own copy of the same exception classes, so they are told apart by name."""
+    """The failure for an SDK's exception. Each SDK has its own copy of the classes, so they are told by name."""
     if isinstance(error, Failure):
         return error
     classes = {kind.__name__ for raised in (error, error.__cause__) for kind in type(raised).__mro__}

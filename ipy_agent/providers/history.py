@@ -54,7 +54,7 @@ class HistoryRepair:
         self._unanswered: deque[str] = deque()
 
     def repaired(self, messages: Sequence[Message]) -> Iterator[Message]:
-        """May be called again with the messages that follow these."""
+        """The messages as they may be sent. It may be called again with the messages that follow these."""
         for message in messages:
             if isinstance(message, ToolResult):
                 call_id = self._unanswered.popleft() if self._unanswered else message.call_id

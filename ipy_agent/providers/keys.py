@@ -84,14 +84,14 @@ def read_colab_secrets(model_name: str, connection: Connection, frontend: Fronte
 
 
 def where_to_set(variable: str) -> str:
-    """Completes "you can ...". On Colab, nobody starts Jupyter."""
+    """Where the user can set a key's variable, completing "you can ..."."""
     if "google.colab" in sys.modules:
         return f"add {variable} to {COLAB}, which are read when you send a prompt"
     return f"set {variable} before you start Jupyter"
 
 
 def with_workspace(provider: str, key: ApiKey) -> ApiKey:
-    """An id that was saved with this very key outranks the variable, which may be meant for another key."""
+    """`key` with its workspace id. One saved with this key outranks the variable, which may be for another key."""
     if provider != "anthropic":
         return key
     sources = [os.environ, read_dotenv(key.dotenv) if key.dotenv else {}]
@@ -102,7 +102,7 @@ def with_workspace(provider: str, key: ApiKey) -> ApiKey:
 
 
 def ask_for_workspace(frontend: Frontend, refused: str) -> str:
-    """Empty if the user gives none. Nothing else is taken for an id, since it might be a key."""
+    """Ask for a workspace id. Empty unless the answer has the form of one, since anything else might be a key."""
     why = "Anthropic did not take that workspace id" if refused else "This key is tied to a person, not to a workspace"
     title = f"{why}. Paste the id (wrkspc_…) from Settings → Workspaces in the Claude Console"
     text = frontend.ask(Question(title, secret=True, asks_for="Workspace id")).text.strip()
@@ -110,7 +110,7 @@ def ask_for_workspace(frontend: Frontend, refused: str) -> str:
 
 
 def save_workspace(key: str, workspace: str) -> None:
-    """By the key's digest, so that a key from a variable is not written down."""
+    """Save the workspace id under the key's digest, so that a key from a variable is not written down."""
     _save("workspaces", digest(key), workspace, WORKSPACE_VARIABLE)
 
 

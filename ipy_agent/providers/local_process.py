@@ -132,7 +132,7 @@ def child_main() -> None:
 
 
 def _end_when_orphaned(parent: int) -> None:
-    """Waiting for stdin to close is not enough: a fork of the kernel may outlive it, and hold the pipe open."""
+    """Exit when the kernel dies. Waiting for stdin to close is not enough: a fork of the kernel may hold it open."""
     while os.getppid() == parent:
         time.sleep(PARENT_CHECK_SECONDS)
     os._exit(0)

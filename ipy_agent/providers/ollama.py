@@ -144,7 +144,7 @@ class _OllamaClient(Client):
 
 
 def _tool(tool: ToolSpec) -> Json:
-    """Ollama drops `$ref` and most other keywords, which would leave such an argument with no type."""
+    """The tool with a plain schema. Ollama drops `$ref` and most keywords, which would leave arguments untyped."""
     parameters: Json = {"properties": {}} | plain_schema(tool.schema)
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}

@@ -93,7 +93,7 @@ class ChatCompletions(RemoteModel):
 
 
 def warn_of_calls_in_text(request: Request, reply: Reply, frontend: Frontend) -> None:
-    """A server whose chat template has no support for tools returns the model's call as plain text."""
+    """Warn of a call that came as plain text, as it does from a server whose chat template does not support tools."""
     names = {tool.name for tool in request.tools}
     if not reply.calls and any(call.name in names for call in split_calls(reply.text, names)[1]):
         warning = (
@@ -217,7 +217,7 @@ class _ChatStream:
         return self._finish_reason or ("stop" if self._ends_with_usage else None)
 
     def usage(self) -> Usage:
-        """The cost is the provider's own figure, or None."""
+        """The token counts. The cost is the provider's own figure, or None."""
         counts, details = self._usage, self._usage.get("prompt_tokens_details") or {}
         sent = counts.get("prompt_tokens") or 0
         # Gemini counts its thinking in `total_tokens`, but not in `completion_tokens`.

@@ -19,7 +19,7 @@ QUOTED_CHARACTERS = 200
 
 
 def with_object_root(schema: Json) -> Json:
-    """Providers want a plain object at the root, so alternatives there are merged into one that allows them all."""
+    """The schema with a plain object at its root, as providers want. Alternatives there are merged into one."""
     properties: Json = {}
     for branch in (branch for combiner in COMBINERS for branch in schema.get(combiner, [])):
         properties |= _dereferenced(branch, schema).get("properties", {})
@@ -63,7 +63,7 @@ def read_call(call_id: str, name: str, arguments: str) -> ToolCall:
 
 
 def with_unique_ids(calls: Iterable[ToolCall], request: Request) -> tuple[ToolCall, ...]:
-    """Some servers leave ids empty, or number the calls of every reply from zero."""
+    """Give the calls unique ids. Some servers leave ids empty, or number the calls of every reply from zero."""
     used = {""} | {call.id for m in request.messages if isinstance(m, Reply) for call in m.calls}
     unique = []
     for call in calls:

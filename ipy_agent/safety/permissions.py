@@ -40,7 +40,7 @@ Decision = Allow | Refuse | Ask
 
 
 def decide(action: Action, policy: Policy, always_allowed: Collection[str]) -> Decision:
-    """Asks nothing and changes nothing. `always_allowed` holds the scopes that the user has answered "always" to."""
+    """Decide on `action`, and ask nothing. `always_allowed` holds the scopes that the user answered "always" to."""
     mode = MODES[policy.mode]
     effects = [effect for effect in (action.effect, action.also) if effect and effect not in mode.free]
     if effects and not mode.asks:

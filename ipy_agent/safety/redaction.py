@@ -78,7 +78,7 @@ class Redactor:
         return replace(prompt, text=self.text(prompt.text), context=self.text(prompt.context))
 
     def result(self, result: ToolResult, schema_text: str | None) -> ToolResult:
-        """`schema_text` is the result with no data values in it. A tool that gives none leaks nothing."""
+        """The result as it may be sent. Under `schema` that is `schema_text`, or a stock note if the tool gave none."""
         if not self.shares_values and result.status in ("ok", "failed"):
             result = replace(result, text=schema_text or WITHHELD, images=())
         # Masking comes before cutting, since half a secret would not be recognised.
@@ -106,7 +106,7 @@ class ScreenMask:
         return cast(Event, masked_strings(event, functools.partial(masked_text, self._secrets)))
 
     def question(self, question: Question) -> Question:
-        """An approval must show all that would run, so no mask may cover a piece of syntax."""
+        """Mask a question. An approval must show all that would run, so no mask may cover a piece of syntax."""
         return cast(
             Question, masked_strings(question, lambda text: encodable(self._secrets.masked(text, keep_syntax=True)))
         )

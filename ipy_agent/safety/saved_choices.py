@@ -82,7 +82,7 @@ def save_allowed(workspace: Path, folders: Iterable[Path]) -> None:
 
 
 def keeps_to_schema(workspace: Path) -> bool:
-    """The choice is that the file exists, whatever it holds, so that a damaged one still shares no values."""
+    """Whether `/share schema` is saved. Only the file's existence counts, so a damaged one still shares no values."""
     return os.path.lexists(_SCHEMA.path(workspace))
 
 

@@ -102,7 +102,7 @@ def is_secret(name: object, value: object) -> bool:
 
 
 def suspicion_of(name: object) -> Suspicion:
-    """A subclass of str counts as no name, so that none of the user's code runs."""
+    """How strongly `name` suggests a secret. A subclass of str counts as no name, so that no user's code runs."""
     return _suspicion_of_text(name[-100:]) if type(name) is str else Suspicion.NONE
 
 
@@ -168,7 +168,7 @@ def random_runs(text: str) -> Iterator[str]:
 
 
 def may_be_a_password(value: str) -> bool:
-    """For a value in a secret file whose name says nothing."""
+    """Whether a value looks like a password. It is for a setting in a secret file whose name gives no hint."""
     is_mixed = _RUN.fullmatch(value) and _mixes_letters_and_digits(value)
     return bool(is_mixed) and not (_IDENTIFIER.fullmatch(value) or _is_harmless(value))
 

@@ -59,7 +59,7 @@ def judge(action: Action, paths: PathRules, rules: CommandRules) -> CommandVerdi
 
 
 def _judge_on_windows(action: Action, rules: CommandRules) -> CommandVerdict | None:
-    """None if `action` starts no command. No grammar of ours fits cmd.exe, so no command there runs unasked."""
+    """The verdict for cmd.exe, where every command asks since no grammar of ours fits. None if there is no command."""
     escapes = [escape.command for escape in escapes_in(action.code) if escape.kind not in ("cd", "writefile")]
     if not (action.command or escapes):
         return None

@@ -13,15 +13,15 @@ from ipy_agent.undo.journal import Reverted
 @dataclass
 class ModuleRecord:
     shell: Shell
-    reloaded_before: dict[str, float] = field(default_factory=dict)  # by name. It tells which cells are stale.
+    reloaded_before: dict[str, float] = field(default_factory=dict)  # by name, the time of the reload before the turn
 
     def reload_edited(self) -> list[str]:
-        """Returns the names of the files. Raises ReloadFailed."""
+        """Reload the edited modules, and return the names of their files. Raises ReloadFailed."""
         user_modules.notice_imports()
         return self._reload(user_modules.edited())
 
     def note_imports(self) -> None:
-        """A module that the turn was the first to import may hold an edit that undo takes back."""
+        """Note the modules that the turn was the first to import, since they may hold an edit that undo takes back."""
         before = set(user_modules.watched)
         user_modules.notice_imports()
         for name in user_modules.watched.keys() - before:

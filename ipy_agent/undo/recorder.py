@@ -37,7 +37,7 @@ class Recorder:
         self.files.ignore(self.open_notebooks)
 
     def by_kind(self) -> dict[str, Record]:
-        """In the order in which they are undone."""
+        """The records, in the order in which they are undone."""
         return {
             "cells": self.cells,
             "files": self.files,

@@ -40,7 +40,7 @@ class UndoHistory:
         self._variables = VariableKeeper(shell, lambda: settings.undo_memory_mb * _MEGABYTE)
 
     def recorder(self, frontend: Host, notebook: KernelNotebook, scratch: Scratch) -> Recorder:
-        """For a new turn. It takes no snapshot until the first call that could change something."""
+        """A recorder for a new turn. It takes no snapshot until the first call that could change something."""
         shell = self._shell
         return Recorder(
             CellRecord(self._current, notebook.changes),

@@ -137,5 +137,5 @@ def _fitting(lines: list[str], room: int) -> list[str]:
 
 
 def about(rows: float) -> str:
-    """An estimate, with no more digits than it can vouch for."""
+    """An estimated number of rows in words, rounded to three digits."""
     return f"about {float(f'{rows:.3g}'):,.0f} rows"

@@ -37,11 +37,11 @@ MIN_ROWS = 30
 
 
 class UnreadableFile(Exception):
-    """Its message holds nothing from the file."""
+    """The file cannot be read. The message says why, and holds nothing from the file."""
 
 
 def tables_in(path: Path) -> Iterator[Found]:
-    """The file's first bytes decide how it is read, since a name such as `.db` or `.xls` says little."""
+    """The file's format, then its tables. Its first bytes decide the format, since `.db` or `.xls` says little."""
     with path.open("rb") as stream:
         start = stream.read(16)
     if start.startswith(b"SQLite format 3\0"):
@@ -220,7 +220,7 @@ def _xls(path: Path) -> Iterator[Found]:
 
 
 def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
-    """odfpy builds the whole document before it gives a row, so the XML is read here. All sheets are in one stream."""
+    """The sheets, from their one XML stream. odfpy would build the whole document before it gave a row."""
     table, office = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office"))
     events = iterparse(archive.open("content.xml"), ("start", "end"))
     deadline = time.monotonic() + SECONDS
@@ -232,7 +232,7 @@ def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
         return stated or "\n".join("".join(text.itertext()) for text in cell.findall("{*}p"))
 
     def repeated(items: Iterable[tuple[Any, Any]], attribute: str, empty: object) -> Iterator[Any]:
-        """A sheet ends in up to a million repeats of an empty cell or row, which are left out."""
+        """Expand repeated cells or rows, except the empty ones at the end, of which there may be a million."""
         held = 0
         for node, item in items:
             times = min(int(node.get(f"{table}number-{attribute}-repeated", 1)), MAX_ROWS + 1)

@@ -38,14 +38,14 @@ class Excerpt:
     lines: float = 0  # an estimate for the whole file, if there is one
 
     def row_count(self, rows_read: int, lines_read: int) -> str:
-        """`lines_read` includes one for the header."""
+        """The file's number of rows, in words. `lines_read` includes one for the header."""
         if self.lines and rows_read:
             return about(self.lines * (rows_read + 1) / max(lines_read, 1) - 1)
         return f"more than {count(rows_read, 'row')}"
 
 
 def csv_table(excerpt: Excerpt) -> TableProfile:
-    """Raises csv.Error for text that is no table."""
+    """The profile of a CSV file. Raises csv.Error for text that is no table."""
     text, remarks = excerpt.start, []
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's convention
         separator, text = declared[1], text[declared.end() - 1 :]
@@ -101,7 +101,7 @@ def _rows(text: str, options: dict[str, Any], *, whole: bool) -> tuple[list[Row]
 
 
 def _separator(text: str) -> str:
-    """The one that gives most rows the same number of fields. In a tie a comma loses, as it may be a decimal mark."""
+    """The separator that gives most rows the same width. In a tie a comma loses, as it may be a decimal mark."""
     lines = text[: text.find("\n", _SNIFFED) + 1 or None].splitlines(keepends=True)[:200]
     if text.startswith("#"):  # Comments, the last of which may be the header.
         lines = lines[next((n for n, line in enumerate(lines) if not line.startswith("#")), 1) - 1 :]
@@ -120,7 +120,7 @@ def _separator(text: str) -> str:
 
 
 def json_lines_table(excerpt: Excerpt) -> TableProfile:
-    """Raises ValueError for text that is not an object a line."""
+    """The profile of a JSON Lines file. Raises ValueError unless most lines hold an object."""
     lines = excerpt.start.removesuffix("\n").split("\n")
     filled = list(filter(str.strip, lines))
     records = _records(filled)

@@ -239,7 +239,7 @@ class FileRecord:
         }
 
     def _reasons_to_stay(self) -> list[tuple[str, str]]:
-        """A path is judged only by the last part that changed it. An earlier part would need that one undone first."""
+        """Why undo would leave each path. Only the last part that changed a path is judged, as it is undone first."""
         left, later = self._caveats.lost | self._caveats.blocked, set[str]()
         for part in reversed(self._parts):
             if isinstance(part, _Trashed):

@@ -75,7 +75,7 @@ def _is_never_freed(cls: type) -> bool:
 
 
 def _choose(cls: type) -> Saver | None:
-    """A known base class decides first. Any other class is restorable if all of its state is in its attributes."""
+    """Choose a saver by a known base class. Any other class is restorable if all its state is in its attributes."""
     lineage = ancestry(cls)
     packages = [module_name(base).partition(".")[0] for base in lineage]
     names = [f"{package}.{class_name(base)}" for package, base in zip(packages, lineage, strict=True)]
