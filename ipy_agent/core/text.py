@@ -1,6 +1,7 @@
 """Helpers for text: cutting it to size, wording counts, quoting it in Markdown, making it safe to show, and diffs."""
 
 import difflib
+import json
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -39,14 +40,19 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[object], most: int) -> str:
-    """The first few, and how many more there are."""
+    """The first `most` names, and how many more there are: "a, b and 3 more"."""
     first = ", ".join(map(str, names[:most]))
     return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def joined(parts: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """The parts as a list in prose: "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def capitalised(text: str) -> str:
+    """`text` with a capital first letter. Unlike `str.capitalize`, this leaves the other letters as they are."""
+    return text[0].upper() + text[1:]
 
 
 def size(byte_count: float) -> str:
@@ -65,7 +71,7 @@ def dollars(cost: float | None) -> str:
 
 def inline_code(text: str) -> str:
     """Markdown that shows `text` as it is, whatever it holds."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = "`" * (_most_backticks(text) + 1)
     padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
 
@@ -84,8 +90,13 @@ def literal_with_code(text: str) -> str:
 
 def fenced(text: str, language: str = "") -> str:
     """A Markdown block that shows `text` as it is, whatever it holds."""
-    fence = "`" * max(max(map(len, re.findall("`+", text)), default=0) + 1, 3)
+    fence = "`" * max(_most_backticks(text) + 1, 3)
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _most_backticks(text: str) -> int:
+    """The length of the longest run of backticks, which a fence around `text` must exceed."""
+    return max(map(len, re.findall("`+", text)), default=0)
 
 
 def visible(text: str) -> str:
@@ -157,8 +168,16 @@ def bounded(text: str, limit: int) -> str:
     return str(kept)
 
 
+def is_json(text: str | bytes) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def lines_of(text: str) -> list[str]:
-    """Unlike str.splitlines, this does not break at form feeds and Unicode separators."""
+    """The lines with their ends. Unlike str.splitlines, this does not break at form feeds and Unicode separators."""
     return _LINE.findall(text)
 
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ipy_agent.core.introspection import module_name
+from ipy_agent.core.introspection import module_name, one_of_each_type
 from ipy_agent.core.text import count, some
-from ipy_agent.data.joins import Origin
+from ipy_agent.data.joins import RowOrigin
 from ipy_agent.data.labels import Sharing
 from ipy_agent.data.objects import Kind, own_library, type_of
 from ipy_agent.data.summary import Summary, summarize
@@ -23,7 +23,7 @@ _MAX_COLUMNS = 1_000  # For a wider table, changes are not told by column.
 _SLICE = 200_000  # values compared at once
 # The most values that are checked for being missing: before a step, and for one variable after it.
 _COUNTED_BEFORE, _COUNTED_AFTER = 5_000_000, 100_000_000
-_OBJECT_COST, _COLUMN_COST = 40, 10_000  # Checking a Python object, or starting on a column, takes as long as so many.
+_OBJECT_COST, _COLUMN_COST = 40, 10_000  # the time for a Python object, and to open a column, in plain values
 
 _Key = tuple[str, int]  # a column's name, and how many before it have the same
 WasWritten = Callable[[object], bool]  # asks undo's snapshot whether a column's own array was written to
@@ -41,7 +41,7 @@ class Outline:
 
 
 def outline(value: object, *, holding: bool = True, counting: bool = False) -> Outline:
-    """Without `holding`, the outline refers to nothing of the value's, and less can be told of a change.
+    """Outline a value. Without `holding`, the outline keeps no reference to it, and can tell less of a change.
 
     `counting` is for a table that may be written to in place, after which its missing values could not be counted.
     """
@@ -107,7 +107,7 @@ def change_of(name: str, before: Outline, value: object, in_place: bool, was_wri
     return replace(change, missing=_new_missing(before, after, now, was_written))
 
 
-def after_join(change: Change, origin: Origin, left: Outline, value: object, was_written: WasWritten) -> Change:
+def after_join(change: Change, origin: RowOrigin, left: Outline, value: object, was_written: WasWritten) -> Change:
     """Add how the result of a join differs from the table on its `left`."""
     after = outline(value)
     had, has = left.summary.length, after.summary.length
@@ -159,7 +159,7 @@ class _MissingCounter:
         self._left = budget
 
     def count(self, array: Any) -> int | None:
-        """None if there is no time left for the column, or it holds objects that could run the user's code."""
+        """The column's missing values. None if the budget is spent, or its objects could run the user's code."""
         if array is None:
             return None
         library, rows = type_of(array).library, len(array)
@@ -174,7 +174,7 @@ class _MissingCounter:
         total = 0
         for part in (array[start : start + 5 * _SLICE] for start in range(0, rows, 5 * _SLICE)):
             if array_dtype(part) == "object":
-                samples = dict(zip(map(id, map(type, part)), part, strict=True)).values()
+                samples = one_of_each_type(part)
                 if any(type_of(one).depth or type_of(one).kind is Kind.OTHER for one in samples):
                     return None
             total += int(sys.modules["pandas"].isna(part).sum())

@@ -23,7 +23,7 @@ from ipy_agent.core.introspection import (
     package,
     public_attributes,
 )
-from ipy_agent.data.labels import Sharing
+from ipy_agent.data.labels import HIDDEN, Sharing
 from ipy_agent.data.objects import (
     Kind,
     cut,
@@ -80,7 +80,7 @@ def preview(value: Any, sharing: Sharing, room: int = 120, depth: int = 0) -> st
 
 def preview_named(name: object, value: object, sharing: Sharing, room: int = 120, depth: int = 0) -> str:
     """Like `preview`, but it hides the value if that is a secret, given its name."""
-    return "<hidden as a secret>" if sharing.values and is_secret(name, value) else preview(value, sharing, room, depth)
+    return HIDDEN if sharing.values and is_secret(name, value) else preview(value, sharing, room, depth)
 
 
 def is_enum(cls: type) -> bool:
@@ -277,7 +277,7 @@ def _is_public(name: object) -> bool:
 
 
 def _signature(function: FunctionType, sharing: Sharing, is_bound: bool) -> str:
-    """Built from a bare copy of the function, since `inspect` would run `__signature__` and the defaults' `repr`."""
+    """The signature of a bare copy of the function, on which `inspect` runs no `__signature__` or default's `repr`."""
     bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
     bare.__kwdefaults__ = function.__kwdefaults__
     # From Python 3.14, reading the annotations evaluates them.

@@ -93,7 +93,7 @@ def imports_in(source: str) -> Mapping[str, tuple[str, str]]:
 
 @functools.lru_cache(maxsize=2048)
 def _outline(source: str) -> tuple[Names, dict[str, tuple[str, str]]]:
-    """Kept for a whole notebook's cells, unlike their syntax trees, which are large."""
+    """A cell's names and imports. They are cached for a whole notebook, unlike the syntax trees, which are large."""
     analysis, imports = analyse(source), dict[str, tuple[str, str]]()
     for node in ast.walk(analysis.tree) if analysis.tree and "import" in source else ():
         if isinstance(node, ast.Import):
@@ -188,6 +188,16 @@ def root_of(node: ast.AST, *, through_calls: bool = False) -> str | None:
             node = node.func
         else:
             return node.id if isinstance(node, ast.Name) else None
+
+
+def called_name(call: ast.Call) -> str:
+    """The `f` of `f()` and of `a.b.f()`. Empty for any other call."""
+    return call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """The positional arguments, then the values of the keyword arguments."""
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def magic_in(call: ast.Call) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from ipy_agent.core.errors import AgentError, ContextOverflow, PlanLimit, Refusal
 from ipy_agent.core.events import TICK, Frontend, Notice, Waiting
+from ipy_agent.core.text import capitalised
 from ipy_agent.providers.registry import Endpoint, is_loopback, url_variable
 
 MAX_ATTEMPTS = 6
@@ -124,7 +125,7 @@ def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | 
         body = body["error"]
     details = body if isinstance(body, dict) else {"message": body}
     message = str(details.get("message") or details.get("detail") or "")
-    if not message and any(details.values()):  # A body of unknown shape is all the words that there are.
+    if not message and any(details.values()):  # A body of unknown shape is quoted whole.
         message = json.dumps(details, ensure_ascii=False, default=str)
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
         message += f": {metadata['raw']}"  # OpenRouter puts the upstream provider's message here.
@@ -135,7 +136,7 @@ def from_error_body(body: object, status: int = 0, headers: Mapping[str, str] | 
 
 
 def from_exception(error: Exception) -> Failure:
-    """Each SDK has its own copy of the same exception classes, so they are told apart by name."""
+    """The failure for an SDK's exception. Each SDK has its own copy of the classes, so they are told by name."""
     if isinstance(error, Failure):
         return error
     classes = {kind.__name__ for raised in (error, error.__cause__) for kind in type(raised).__mro__}
@@ -161,6 +162,10 @@ def ended_early() -> Failure:
 
 def missing_call() -> Failure:
     return Failure("broken", "the reply announced a call and held none")
+
+
+def malformed_call() -> Failure:
+    return Failure("broken", "the model wrote a malformed call")
 
 
 def unknown_stop(reason: object) -> Failure:
@@ -219,7 +224,7 @@ def _retry_after(failure: Failure) -> float | None:
 
 
 def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
-    who, provider, model = _capitalised(endpoint.label), endpoint.provider, endpoint.model_id
+    who, provider, model = capitalised(endpoint.label), endpoint.provider, endpoint.model_id
     quote = f" ({failure.quote(endpoint)})" if failure.message else ""
     match failure.cause:
         case "plan_limit" if counts := re.search(PLAN_LIMIT, failure.message, re.IGNORECASE):
@@ -267,13 +272,17 @@ def _error_for_user(failure: Failure, endpoint: Endpoint) -> AgentError:
                 f"{who} has no model {model} for you{quote}. {remedy}, or see the choices with `%agent /model`."
             )
     if failure.kind == "unreachable" and provider == "ollama":
-        return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
+        return ollama_is_down(endpoint)
     return AgentError(". ".join(filter(None, [summary(failure, endpoint), _remedy(failure, endpoint)])) + ".")
+
+
+def ollama_is_down(endpoint: Endpoint) -> AgentError:
+    return AgentError(f"Ollama is not answering at {endpoint.host}. Start it with `ollama serve`.")
 
 
 def summary(failure: Failure, endpoint: Endpoint) -> str:
     """What happened, as a sentence without its full stop."""
-    who, message = _capitalised(endpoint.label), failure.quote(endpoint)
+    who, message = capitalised(endpoint.label), failure.quote(endpoint)
     match failure.kind:
         case "rejected":
             status = f" {failure.status}" if failure.status else ""
@@ -317,7 +326,3 @@ def _shows_key(word: str, key: str) -> bool:
         return False
     pieces = (word[start : start + KEY_FRAGMENT] for start in range(len(word) - KEY_FRAGMENT + 1))
     return any(piece in key for piece in pieces) or key[-4:] in re.findall(r"[*.…]([\w-]{4})\b", word)
-
-
-def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]

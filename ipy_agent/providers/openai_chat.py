@@ -12,7 +12,7 @@ from ipy_agent.core.messages import Image, Prompt, Reply, ToolCall, ToolResult, 
 from ipy_agent.core.model import Profile, Request, ToolSpec
 from ipy_agent.providers.client import RemoteModel
 from ipy_agent.providers.effort_fallback import EffortFallback
-from ipy_agent.providers.errors_and_retries import Failure, ended_early, missing_call, unknown_stop
+from ipy_agent.providers.errors_and_retries import Failure, ended_early, malformed_call, missing_call, unknown_stop
 from ipy_agent.providers.history import HistoryRepair, data_url, marked_result_text, prompt_texts, with_native
 from ipy_agent.providers.prices import priced
 from ipy_agent.providers.registry import Endpoint
@@ -69,7 +69,7 @@ class ChatCompletions(RemoteModel):
         if reason is None or reason == "error":
             raise ended_early()
         if "MALFORMED_FUNCTION_CALL" in reason:  # Gemini could not read its model's call. The next try differs.
-            raise Failure("broken", "the model wrote a malformed call")
+            raise malformed_call()
         if stream.refusal or reason.startswith("content_filter"):  # Gemini adds the category after a colon.
             return Reply("".join(stream.refusal), stop="refused", usage=usage)
         if reason in ("length", "model_length"):
@@ -93,7 +93,7 @@ class ChatCompletions(RemoteModel):
 
 
 def warn_of_calls_in_text(request: Request, reply: Reply, frontend: Frontend) -> None:
-    """A server whose chat template has no support for tools returns the model's call as plain text."""
+    """Warn of a call that came as plain text, as it does from a server whose chat template does not support tools."""
     names = {tool.name for tool in request.tools}
     if not reply.calls and any(call.name in names for call in split_calls(reply.text, names)[1]):
         warning = (
@@ -217,7 +217,7 @@ class _ChatStream:
         return self._finish_reason or ("stop" if self._ends_with_usage else None)
 
     def usage(self) -> Usage:
-        """The cost is the provider's own figure, or None."""
+        """The token counts. The cost is the provider's own figure, or None."""
         counts, details = self._usage, self._usage.get("prompt_tokens_details") or {}
         sent = counts.get("prompt_tokens") or 0
         # Gemini counts its thinking in `total_tokens`, but not in `completion_tokens`.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, takewhile, zip_longest
 
 from ipy_agent.core.text import count, encodable, visible
-from ipy_agent.data.labels import WITHHELD, Sharing
+from ipy_agent.data.labels import HIDDEN, WITHHELD, Sharing
 from ipy_agent.safety.secret_names import Suspicion, is_secret, is_secret_name, suspicion_of
 
 Row = list[str]
@@ -15,7 +15,6 @@ Mask = Callable[[str], str]
 
 MAX_COLUMNS = 2000  # that are looked at
 FIRST_ROWS, LAST_ROWS = 3, 2
-_HIDDEN = "<hidden as a secret>"
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Remark:
 
 
 @dataclass
-class Column:
+class ColumnProfile:
     name: str
     type: str
     missing: int | None = None
@@ -33,13 +32,13 @@ class Column:
 
 
 @dataclass
-class Table:
+class TableProfile:
     name: str = ""  # of a sheet, or of a database's table or view
     kind: str = ""  # "Sheet", "Table" or "View". Empty where the file is the table.
     rows: str = ""  # the count in words, which say how sure it is
     sampled: str = ""  # what was worked out from only some rows, as a sentence
     width: int = 0
-    columns: list[Column] = field(default_factory=list)
+    columns: list[ColumnProfile] = field(default_factory=list)
     first: list[Row] = field(default_factory=list)  # more than are shown, to judge names and secrets by
     last: list[Row] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
@@ -48,7 +47,7 @@ class Table:
     is_regular: bool = True  # whether all rows have the same fields
 
 
-def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int, *, rows: bool) -> str:
+def describe(table: TableProfile, title: str, sharing: Sharing, mask: Mask, room: int, *, rows: bool) -> str:
     """The profile in at most `room` bytes. Columns come before `rows`, which get what is left."""
 
     def quoted(text: str, most: int) -> str:
@@ -57,7 +56,7 @@ def describe(table: Table, title: str, sharing: Sharing, mask: Mask, room: int, 
     def worded(remark: Remark) -> str:
         return f"{remark.text}: {quoted(remark.example, 60)}" if remark.example and sharing.values else remark.text
 
-    def entry(position: int, column: Column) -> str:
+    def entry(position: int, column: ColumnProfile) -> str:
         name = quoted(column.name, 100) if sharing.allows(column.name) else WITHHELD
         # An enum's members and a struct's fields are values.
         kind = _cut(mask(column.type), 80) if sharing.values else re.split(r"[(<\[]", column.type)[0][:40]
@@ -85,7 +84,7 @@ def _listed(entries: list[str], width: int, room: int) -> str:
     return " ".join([*kept, f"and {width - len(kept):,} more"])
 
 
-def _sample(table: Table, secret: set[int], mask: Mask, room: int) -> list[str]:
+def _sample(table: TableProfile, secret: set[int], mask: Mask, room: int) -> list[str]:
     """The first and last rows. As room gets short there are fewer, and then each is cut."""
     for first, last in ((FIRST_ROWS, LAST_ROWS), (2, 1), (1, 1)):
         groups = {"First rows:": table.first[:first], "Last rows:": table.last[-last:]}
@@ -109,12 +108,12 @@ def _row(row: Row, secret: set[int], mask: Mask) -> str:
         # A table of settings has a secret's name in the cell before it.
         before = row[position - 1] if position else ""
         is_setting = len(before.split()) <= 2 and suspicion_of(before) >= Suspicion.CERTAIN and is_secret(before, cell)
-        text = _HIDDEN if cell and (position in secret or is_setting) else _cut(mask(cell), 60)
+        text = HIDDEN if cell and (position in secret or is_setting) else _cut(mask(cell), 60)
         cells.append(visible(json.dumps(text, ensure_ascii=False) if re.search(r"[|\n\t]", text) else text))
     return " | ".join(cells) + (" | …" if len(row) > len(cells) else "")
 
 
-def _secret_columns(table: Table) -> set[int]:
+def _secret_columns(table: TableProfile) -> set[int]:
     cells = zip_longest(*table.first, *table.last, fillvalue="")
     return {
         position
@@ -138,5 +137,5 @@ def _fitting(lines: list[str], room: int) -> list[str]:
 
 
 def about(rows: float) -> str:
-    """An estimate, with no more digits than it can vouch for."""
+    """An estimated number of rows in words, rounded to three digits."""
     return f"about {float(f'{rows:.3g}'):,.0f} rows"

@@ -17,7 +17,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from itertools import islice
@@ -36,12 +36,12 @@ MAX_LAST_GROUP = 50_000_000  # bytes of a Parquet row group that are read for th
 MIN_ROWS = 30
 
 
-class Unreadable(Exception):
-    """Its message holds nothing from the file."""
+class UnreadableFile(Exception):
+    """The file cannot be read. The message says why, and holds nothing from the file."""
 
 
 def tables_in(path: Path) -> Iterator[Found]:
-    """The file's first bytes decide how it is read, since a name such as `.db` or `.xls` says little."""
+    """The file's format, then its tables. Its first bytes decide the format, since `.db` or `.xls` says little."""
     with path.open("rb") as stream:
         start = stream.read(16)
     if start.startswith(b"SQLite format 3\0"):
@@ -60,7 +60,7 @@ def tables_in(path: Path) -> Iterator[Found]:
         yield from _ods(archive) if is_open_document else _xlsx(path)
     elif start.startswith(b"\xd0\xcf\x11\xe0"):
         if path.suffix.lower() != ".xls":
-            raise Unreadable("it has a password, or is an .xls file under another name")
+            raise UnreadableFile("it has a password, or is an .xls file under another name")
         yield {"format": "Excel 97"}
         yield from _xls(path)
     elif start.startswith(b"\x28\xb5\x2f\xfd"):
@@ -70,7 +70,7 @@ def tables_in(path: Path) -> Iterator[Found]:
 def _installed(*libraries: str) -> str:
     if found := next(filter(importlib.util.find_spec, libraries), None):
         return found
-    raise Unreadable(
+    raise UnreadableFile(
         f"that needs {' or '.join(libraries)}, which this kernel lacks. `%pip install {libraries[0]}` adds it"
     )
 
@@ -220,7 +220,7 @@ def _xls(path: Path) -> Iterator[Found]:
 
 
 def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
-    """odfpy builds the whole document before it gives a row, so the XML is read here. All sheets are in one stream."""
+    """The sheets, from their one XML stream. odfpy would build the whole document before it gave a row."""
     table, office = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office"))
     events = iterparse(archive.open("content.xml"), ("start", "end"))
     deadline = time.monotonic() + SECONDS
@@ -232,7 +232,7 @@ def _ods(archive: zipfile.ZipFile) -> Iterator[Found]:
         return stated or "\n".join("".join(text.itertext()) for text in cell.findall("{*}p"))
 
     def repeated(items: Iterable[tuple[Any, Any]], attribute: str, empty: object) -> Iterator[Any]:
-        """A sheet ends in up to a million repeats of an empty cell or row, which are left out."""
+        """Expand repeated cells or rows, except the empty ones at the end, of which there may be a million."""
         held = 0
         for node, item in items:
             times = min(int(node.get(f"{table}number-{attribute}-repeated", 1)), MAX_ROWS + 1)
@@ -336,11 +336,23 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+@contextmanager
+def _interrupted_after(seconds: float, connection: Any) -> Iterator[None]:
+    """Interrupt the connection's query if the block takes longer than `seconds`."""
+    timer = threading.Timer(seconds, connection.interrupt)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
 def _copy(path: Path, *companions: str) -> Path:
     """A copy of a locked database, with its logs."""
     files = {suffix: file for suffix in ("", *companions) if (file := Path(f"{path}{suffix}")).is_file()}
     if sum(file.stat().st_size for file in files.values()) > MAX_COPY:
-        raise Unreadable("it is locked, and too large to copy. Use the connection that holds it")
+        raise UnreadableFile("it is locked, and too large to copy. Use the connection that holds it")
     for suffix, file in files.items():
         shutil.copyfile(file, f"copy{suffix}")
     return Path("copy").absolute()
@@ -385,12 +397,9 @@ def _sqlite(path: Path) -> Iterator[Found]:
             with suppress(sqlite3.OperationalError):  # A table may have no rowid.
                 last = connection.execute(f"{select} ORDER BY _rowid_ DESC LIMIT 2").fetchall()[::-1]
                 highest = connection.execute(f"SELECT max(_rowid_) FROM {table}").fetchone()[0]
-            timer = threading.Timer(max(deadline - time.monotonic(), 0.005), connection.interrupt)
-            timer.start()
-            with suppress(sqlite3.OperationalError):
+            seconds = max(deadline - time.monotonic(), 0.005)
+            with _interrupted_after(seconds, connection), suppress(sqlite3.OperationalError):
                 rows = connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-            timer.cancel()
-            timer.join()
         found = _typed([(row[1], row[2] or "any") for row in info], rows, first, last)
         return _with_generated(found, generated) | {"highest_rowid": highest}
 
@@ -463,12 +472,9 @@ def _duckdb_rows(
     first = connection.execute(f"{select} LIMIT {size}").fetchall()
     last = first if len(first) == rows else []
     if not last and time.monotonic() < deadline:
-        timer = threading.Timer(deadline - time.monotonic(), connection.interrupt)
-        timer.start()
-        with suppress(import_module("duckdb").InterruptException):
+        seconds = deadline - time.monotonic()
+        with _interrupted_after(seconds, connection), suppress(import_module("duckdb").InterruptException):
             last = connection.execute(f"{select} LIMIT 2 OFFSET {max(rows - 2, 0)}").fetchall()
-        timer.cancel()
-        timer.join()
     return _with_generated(_typed(columns, rows, first, last), generated)
 
 
@@ -477,7 +483,7 @@ def main() -> None:
     try:
         for found in tables_in(Path(sys.argv[1])):
             print(json.dumps(found), flush=True)
-    except Unreadable as error:
+    except UnreadableFile as error:
         print(json.dumps({"fault": str(error)}))
     except Exception as error:
         print(json.dumps({"fault": f"it may be damaged ({type(error).__name__})", "detail": str(error)[:MAX_CELL]}))

@@ -12,7 +12,16 @@ from typing import Any
 from ipy_agent.core.text import count
 from ipy_agent.data.files.cell_types import is_typed
 from ipy_agent.data.files.grid import table_in
-from ipy_agent.data.files.profile import FIRST_ROWS, LAST_ROWS, MAX_COLUMNS, Column, Remark, Row, Table, about
+from ipy_agent.data.files.profile import (
+    FIRST_ROWS,
+    LAST_ROWS,
+    MAX_COLUMNS,
+    ColumnProfile,
+    Remark,
+    Row,
+    TableProfile,
+    about,
+)
 
 _SNIFFED = 50_000  # characters from which the separator is judged
 _MAX_CELLS = 400_000
@@ -29,14 +38,14 @@ class Excerpt:
     lines: float = 0  # an estimate for the whole file, if there is one
 
     def row_count(self, rows_read: int, lines_read: int) -> str:
-        """`lines_read` includes one for the header."""
+        """The file's number of rows, in words. `lines_read` includes one for the header."""
         if self.lines and rows_read:
             return about(self.lines * (rows_read + 1) / max(lines_read, 1) - 1)
         return f"more than {count(rows_read, 'row')}"
 
 
-def csv_table(excerpt: Excerpt) -> Table:
-    """Raises csv.Error for text that is no table."""
+def csv_table(excerpt: Excerpt) -> TableProfile:
+    """The profile of a CSV file. Raises csv.Error for text that is no table."""
     text, remarks = excerpt.start, []
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's convention
         separator, text = declared[1], text[declared.end() - 1 :]
@@ -92,7 +101,7 @@ def _rows(text: str, options: dict[str, Any], *, whole: bool) -> tuple[list[Row]
 
 
 def _separator(text: str) -> str:
-    """The one that gives most rows the same number of fields. In a tie a comma loses, as it may be a decimal mark."""
+    """The separator that gives most rows the same width. In a tie a comma loses, as it may be a decimal mark."""
     lines = text[: text.find("\n", _SNIFFED) + 1 or None].splitlines(keepends=True)[:200]
     if text.startswith("#"):  # Comments, the last of which may be the header.
         lines = lines[next((n for n, line in enumerate(lines) if not line.startswith("#")), 1) - 1 :]
@@ -110,8 +119,8 @@ def _separator(text: str) -> str:
     return max(scores, key=scores.__getitem__, default="," if text.lstrip().startswith('"') else "")
 
 
-def json_lines_table(excerpt: Excerpt) -> Table:
-    """Raises ValueError for text that is not an object a line."""
+def json_lines_table(excerpt: Excerpt) -> TableProfile:
+    """The profile of a JSON Lines file. Raises ValueError unless most lines hold an object."""
     lines = excerpt.start.removesuffix("\n").split("\n")
     filled = list(filter(str.strip, lines))
     records = _records(filled)
@@ -125,17 +134,17 @@ def json_lines_table(excerpt: Excerpt) -> Table:
             if value is not None and value == value:  # NaN is missing too.
                 types[key][type(value)] += 1
 
-    def column(key: str) -> Column:
+    def column(key: str) -> ColumnProfile:
         kinds = types[key].keys() - {int} if float in types[key] else types[key].keys()
         kind = " or ".join(sorted(_JSON_TYPES[kind] for kind in kinds))
-        return Column(key, kind or "empty", len(records) - types[key].total())
+        return ColumnProfile(key, kind or "empty", len(records) - types[key].total())
 
     def rows(some: list[dict[str, Any]]) -> list[Row]:
         return [[_as_text(record.get(key)) for key in keys] for record in some]
 
     last = records[FIRST_ROWS:] if excerpt.whole else _records(excerpt.end.split("\n")[-10:])
     broken = len(filled) - len(records)
-    return Table(
+    return TableProfile(
         rows=count(len(records), "row") if excerpt.whole else excerpt.row_count(len(records), len(lines) + 1),
         sampled="" if excerpt.whole else f"Sampled: all else is from the first {count(len(records), 'row')}.",
         width=len(seen),
