@@ -187,7 +187,8 @@ def _figure(match: re.Match[str]) -> Figure | None:
     significant = re.sub(r"\D", "", digits).lstrip("0")
     precision = len(significant if decimals else significant.rstrip("0"))
     if factors == [1] and not re.search(r"[$€£¥]\s?\Z", before):
-        is_a_name = re.match(rf"{'-?' * digits.isdecimal()}[^\W\dx{_UNSPACED}]", after)  # 95th, 3D, 30-day
+        hyphen = "-?" if digits.isdecimal() else ""
+        is_a_name = re.match(rf"{hyphen}[^\W\dx{_UNSPACED}]", after)  # 95th, 3D, 30-day
         is_count_or_year = digits.isdecimal() and (value <= SMALL_COUNT or 1900 <= value <= 2100)
         if is_a_name or is_count_or_year or (precision <= ROUND and _SUGGESTION.search(sentence)):
             return None

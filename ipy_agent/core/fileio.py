@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -44,6 +45,11 @@ def is_plain_folder(path: Path) -> bool:
 def nearest_existing(path: Path) -> Path:
     """`path`, or else the nearest folder above it that exists."""
     return next(filter(os.path.exists, (path, *path.parents)))
+
+
+def is_installed(file: str) -> bool:
+    """Whether the file belongs to an installed package. A folder of the user's may be called `my-packages`."""
+    return bool(re.search(r"[\\/](site|dist)-packages[\\/]", file))
 
 
 def package_folders() -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from ipy_agent.core.fileio import is_installed
 from ipy_agent.core.introspection import (
     ABSENT,
     ancestry,
@@ -314,7 +315,7 @@ def _definition(function: FunctionType, sharing: Sharing) -> Iterator[str]:
     if function.__module__ == "__main__" and sharing.values:
         with suppress(OSError):
             source = inspect.getsource(code)
-    elif is_file and file.suffix == ".py" and (sharing.may_read(file) or "-packages/" in file.as_posix()):
+    elif is_file and file.suffix == ".py" and (sharing.may_read(file) or is_installed(str(file))):
         source = _source_in(file, code)
         if not source:
             yield "The file no longer holds the code that is loaded."

@@ -11,6 +11,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
+from ipy_agent.core.fileio import is_installed
 from ipy_agent.core.introspection import instance_dict, package
 from ipy_agent.data.changes import differences
 from ipy_agent.data.describe_python import BRACKETS
@@ -81,8 +82,8 @@ def versions(shell: Shell) -> dict[str, str]:
     found = {"Python": platform.python_version()}
     for name in dict.fromkeys(map(_package_of, user_variables(shell).values())):
         stored = instance_dict(sys.modules.get(name))
-        is_installed = type(file := stored.get("__file__")) is str and "-packages" in file
-        if not is_installed or name in ("ipy_agent", "IPython") or len(found) > _MAX_LIBRARIES:
+        is_library = type(file := stored.get("__file__")) is str and is_installed(file)
+        if not is_library or name in ("ipy_agent", "IPython") or len(found) > _MAX_LIBRARIES:
             continue
         # Some libraries work out `__version__` only when asked.
         version = stored.get("__version__") or _installed_version(name)

@@ -4,7 +4,6 @@
 """
 
 import os
-import re
 import struct
 import sys
 import time
@@ -17,11 +16,11 @@ from types import ModuleType
 from typing import Any
 
 from ipy_agent.core.errors import ToolError
+from ipy_agent.core.fileio import is_installed
 from ipy_agent.core.text import shorten
 from ipy_agent.kernel.analysis import imports_in
 from ipy_agent.kernel.shell import Shell
 
-_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _NOT_THE_USERS = tuple(f"{folder}{os.sep}" for folder in (Path(os.__file__).parent, Path(__file__).parents[1]))
 _SET_BY_IMPORT = ("__file__", "__spec__", "__package__", "__path__", "__cached__")
 
@@ -150,7 +149,7 @@ def _watch(module: Any) -> Watched | None:
     if type(module) is not ModuleType or type(vars(module).get("__loader__")) is not SourceFileLoader:
         return None
     file, spec = vars(module).get("__file__"), vars(module).get("__spec__")
-    if not spec or not isinstance(file, str) or _INSTALLED.search(file) or file.startswith(_NOT_THE_USERS):
+    if not spec or not isinstance(file, str) or is_installed(file) or file.startswith(_NOT_THE_USERS):
         return None
     if module.__name__ == "__main__" or (version := _version(path := Path(os.path.realpath(file)))) is None:
         return None

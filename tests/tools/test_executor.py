@@ -1,3 +1,4 @@
+import runpy
 from html import unescape
 from pathlib import Path
 
@@ -105,3 +106,13 @@ def test_a_path_outside_the_workspace_asks_even_in_auto(warm_kernel, server, tmp
     [(_, screen)] = warm_kernel.run("%agent --mode auto Go.", answers=[""]).questions
     assert "outside the workspace" in screen
     assert not (private_home / "a.txt").exists()
+
+
+@pytest.mark.parametrize(("folder", "is_shown"), [("my-packages", False), ("site-packages", True)])
+def test_source_from_outside_the_workspace_is_shown_only_for_installed_code(
+    agent, use, tmp_path_factory, folder, is_shown
+):
+    (file := tmp_path_factory.mktemp("elsewhere") / folder / "private.py").parent.mkdir()
+    file.write_text("def rate():\n    return 'the formula'\n")
+    agent.parent.user_ns["rate"] = runpy.run_path(str(file))["rate"]
+    assert ("the formula" in use("inspect_variable", name="rate").text) == is_shown

@@ -27,6 +27,7 @@ from typing import Any
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.events import Action
+from ipy_agent.core.fileio import is_installed
 from ipy_agent.kernel.analysis import arguments_of, called_name, magic_in, parse_cell
 from ipy_agent.kernel.effects import only_reads_files
 from ipy_agent.safety.shell_parser import commands_in
@@ -288,7 +289,7 @@ class _PathFinder:
         if type(function) is not types.FunctionType:
             return
         file = function.__code__.co_filename
-        if "site-packages" in file or file.startswith(os.path.dirname(os.__file__)) or not self._is_new(function):
+        if is_installed(file) or file.startswith(os.path.dirname(os.__file__)) or not self._is_new(function):
             return
         with suppress(OSError, TypeError, ValueError, SyntaxError):
             self.read_python(textwrap.dedent(inspect.getsource(function.__code__)), function.__globals__)

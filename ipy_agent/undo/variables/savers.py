@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from ipy_agent.core.fileio import is_installed
 from ipy_agent.core.introspection import ABSENT, ancestry, class_attribute, instance_dict, members, module_name
 
 SAMPLE = 100  # the number of items that are read from a container too long to read whole
@@ -89,8 +90,8 @@ def is_users_module(module: object) -> bool:
     file, name = own.get("__file__"), str(own.get("__name__"))
     if type(file) is not str:
         return name not in sys.modules  # A module with no file is built in, unless the user made it with `ModuleType`.
-    is_installed = "-packages" in file or file.startswith(_LIBRARY_FOLDERS) or name.partition(".")[0] == "ipy_agent"
-    return file.endswith(".py") and not is_installed and name != "__main__"
+    is_library = is_installed(file) or file.startswith(_LIBRARY_FOLDERS) or name.partition(".")[0] == "ipy_agent"
+    return file.endswith(".py") and not is_library and name != "__main__"
 
 
 _libraries = {"__main__"}  # the modules known not to be the user's; cached, since every step asks about thousands
