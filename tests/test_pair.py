@@ -161,6 +161,75 @@ def test_a_cancelled_question_is_taken_away_and_approves_nothing_later(outside, 
     assert kernel.value("'x' in globals()") is False
 
 
+@pytest.mark.parametrize("ending", ["stopped", "cancelled"])
+def test_giving_up_a_call_ends_what_was_allowed_for_the_rest_of_the_turn(outside, kernel, tmp_path, ending):
+    page = Page(kernel)
+    running = outside.start("run_python", code=SLEEP)
+    page.send("answer", id=page.question()["id"], choice="turn")
+    assert eventually((tmp_path / "began").exists, 60)
+    page.send("stop") if ending == "stopped" else running.cancel()
+    page.rest()
+    running = outside.start("run_python", code="1")
+    page.until(lambda: running.done() or "Python: 1" in str(page.state["question"]))
+    assert not running.done()
+    running.cancel()
+
+
+def test_calls_that_are_sent_together_run_in_order_and_stop_ends_them_all(outside, kernel, tmp_path):
+    kernel.run("%config Agent.mode = 'auto'\nimport time; seen = []")
+    together = [outside.start("run_python", code=f"time.sleep(0.05); seen.append({n})") for n in range(8)]
+    assert not any(running.result(60).failed for running in together)
+    assert kernel.value("seen") == list(range(8))
+
+    page = Page(kernel)
+    together = [outside.start("run_python", code=code) for code in (SLEEP, "seen.clear()")]
+    assert eventually((tmp_path / "began").exists, 60)
+    page.send("stop")
+    assert all("The user stopped" in running.result(60).text for running in together)
+    assert kernel.value("len(seen)") == 8
+
+
+def test_a_message_that_waits_behind_a_call_is_shown_once(outside, kernel):
+    page = Page(kernel)
+    running = outside.start("run_python", code="1")
+    question = page.question()
+    page.send("send", text="/history")
+    page.until(lambda: page.state["queue"])
+    page.send("answer", id=question["id"], choice="approve")
+    running.result(60)
+    page.rest()
+    assert page.html.count("The conversation is empty") == 1
+
+
+def test_work_that_follows_its_own_undo_is_a_piece_of_its_own(outside, kernel):
+    kernel.run("%config Agent.mode = 'auto'")
+    outside.call("insert_cell", source="first = 1")
+    outside.call("undo")
+    outside.call("insert_cell", source="second = 2")
+    assert "second = 2" in outside.call("read_notebook").text
+    assert "second = 2" in kernel.run("%agent /cells").text
+    kernel.run("%agent /undo")
+    assert "first = 1" not in kernel.run("%agent /cells").text
+
+
+def test_a_change_to_an_object_that_no_variable_holds_is_a_step_of_undo(outside, kernel, tmp_path):
+    (tmp_path / "pear_prices.py").write_text("KNOWN = [1]")
+    kernel.run("%config Agent.mode = 'auto'\nimport sys; sys.path.append('.'); import pear_prices; sys.path.pop()")
+    outside.call("run_python", code="from pear_prices import KNOWN")
+    outside.call("run_python", code="KNOWN.append(2)")
+    assert kernel.run("%agent /undo").ok
+    assert kernel.value("pear_prices.KNOWN") == [1]
+
+
+def test_a_client_of_the_older_protocol_is_served_under_its_name(outside, kernel, command):
+    kernel.run("%config Agent.mode = 'auto'")
+    with OutsideAgent(command, "Older Agent", mode="legacy") as older:
+        assert "run_python" in older.tools()
+        assert "Wrong arguments" in older.call("run_python", code=["x"]).text
+        assert not older.call("insert_cell", source="x = 1").failed
+    assert "Undid `Older Agent`" in kernel.run("%agent /undo").text
+
+
 def test_with_none_one_or_two_notebooks_and_after_a_restart_it_is_told_what_to_do(kernel, command, state, tmp_path):
     (other := tmp_path / "other").mkdir()
     with OutsideAgent(command) as outside:
@@ -174,6 +243,7 @@ def test_with_none_one_or_two_notebooks_and_after_a_restart_it_is_told_what_to_d
             assert "first" in outside.call("inspect_variable", name="place", notebook=str(tmp_path)).text
             assert "second" in outside.call("inspect_variable", name="place", notebook="other").text
             assert "second" in outside.call("inspect_variable", name="place").text
+            kernel.run("%agent /pair off\n%config Agent.workspace = 'other'\n%agent /pair")  # Now both have one name.
         gone = outside.call("inspect_variable", name="place")  # It must not fall to the notebook that is left.
         assert (gone.failed, "no longer paired" in gone.text, "'first'" in gone.text) == (True, True, False)
 

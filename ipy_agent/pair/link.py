@@ -45,6 +45,7 @@ class OutsideResult:
     failed: bool = False
     images: tuple[Image, ...] = ()
     news: str = ""  # the note on what has changed in the kernel
+    stopped: bool = False  # by the user, so the calls that wait behind this one must not run
 
 
 _CALL, _RESULT = TypeAdapter(OutsideCall), TypeAdapter(OutsideResult)

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from ipy_agent.conversation import SentToModel
 from ipy_agent.core.errors import AgentError, ToolError, install_hint
-from ipy_agent.core.events import Answer, Forwarding, Frontend, Host, Question, Report
+from ipy_agent.core.events import Frontend, Host, Report
 from ipy_agent.core.fileio import cause_of
 from ipy_agent.core.messages import ToolCall
 from ipy_agent.core.text import literal, shorten, visible
@@ -49,8 +49,11 @@ _ENDED = "The user has ended the pairing. This call may have done part of its wo
 class Chat(Frontend, Protocol):
     """The chat panel, which shows the calls and asks the questions."""
 
-    def expect_outside_call(self, info: FrontendInfo) -> bool:
-        """Get ready to show a call. False if no page could answer a question."""
+    def answer_in(self, info: FrontendInfo) -> None:
+        """Name the page that the next message is for, unless one is running."""
+
+    def begin_outside_call(self, info: FrontendInfo) -> None:
+        """The message that is starting is an outside agent's call, so its questions wait for no closed page."""
 
 
 @dataclass
@@ -75,12 +78,12 @@ class _Work:
 class Pairing:
     def __init__(self, session: Session, queue: MessageQueue, chat: Chat) -> None:
         self._session, self._queue, self._chat = session, queue, chat
-        self._frontend = _Asking(chat)
         self._info = FrontendInfo("no page")
         self._listener: KernelListener | None = None
         self._clients: dict[str, _Client] = {}
         self._work: _Work | None = None
         self._timer: threading.Timer | None = None
+        self._timing = threading.Lock()
         self._stops = 0
 
     def start(self, caller: Caller) -> str:
@@ -114,25 +117,28 @@ class Pairing:
     def _handle(self, call: OutsideCall, is_abandoned: Callable[[], bool]) -> OutsideResult:
         stops, info = self._stops, self._info
         if info.has_page_link and not page_link.page(info.client).is_there(PAGE_SECONDS):
-            if call.tool in CELL_TOOLS:
+            if call.tool in (*CELL_TOOLS, "undo"):  # Undo would take back the variables, and leave the cells.
                 return OutsideResult(f"Not run. {_NO_PAGE}", failed=True)
             info = FrontendInfo("no page")
-        can_ask = self._chat.expect_outside_call(info)
+        self._chat.answer_in(info)
 
         def run(host: Host) -> OutsideResult:
-            self._frontend.can_ask = can_ask
-            with entered(self._session, Caller(host, info, Options()), sender=self._chat) as caller:
+            self._chat.begin_outside_call(info)
+            with (
+                entered(self._session, Caller(host, info, Options()), sender=self._chat) as caller,
+                self._session.exclusively(ends_outside_work=False),
+            ):
                 try:
-                    with self._session.exclusively(ends_outside_work=False):
-                        return self._run(call, caller)
+                    return self._run(call, caller)
                 except KeyboardInterrupt:
                     self._stops += not is_abandoned()  # Stop also cancels the calls that wait behind this one.
+                    self._end_work()  # As with a turn, what was allowed for the rest of it ends here.
                     raise
 
         try:
-            return self._queue.run(run, self._frontend, lambda: is_abandoned() or stops != self._stops)
+            return self._queue.run(run, self._chat, lambda: is_abandoned() or stops != self._stops)
         except KeyboardInterrupt:
-            return OutsideResult(_STOPPED if self._listener else _ENDED, failed=True)
+            return OutsideResult(_STOPPED if self._listener else _ENDED, failed=True, stopped=True)
         except (AgentError, ToolError) as error:
             return OutsideResult(self._session.mask(str(error)), failed=True)
         except Exception as error:  # A thread's traceback would land under one of the user's cells.
@@ -143,6 +149,7 @@ class Pairing:
 
     def _run(self, call: OutsideCall, caller: Caller) -> OutsideResult:
         session, tools = self._session, offered_tools()
+        session.apply_sharing(caller.frontend)  # `entered` leaves this out if the idle timer has the session just then.
         if (allowed := session.settings.tools) and BUILT_IN.get(call.tool, allowed[0]) not in allowed:
             raise AgentError(f"The user's `tools` setting leaves out {BUILT_IN[call.tool]}.")
         if call.tool == "undo":
@@ -168,6 +175,8 @@ class Pairing:
             if work.is_in_journal:  # It can be undone at once, and its records go on growing.
                 records = context.recorder.by_kind() | work.entry.records
                 session.undo_history.journal.add(replace(work.entry, records=records))
+        if call.tool == "undo":  # The executor's notebook and the entry's bookmark date from before the undo.
+            self._end_work()
         why = f"\n{_NO_PAGE if self._info.has_page_link else _NO_CHAT}" if work.executor.unanswered[asked:] else ""
         news = "" if call.tool == "kernel_note" else news
         return OutsideResult(result.text + why, result.status != "ok", result.images, news)
@@ -212,20 +221,12 @@ class Pairing:
                 self._end_work()
 
     def _end_work_later(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = threading.Timer(IDLE_SECONDS if self._listener else 0, self._end_work_if_free)
-        self._timer.name, self._timer.daemon = "ipy_agent pair", True
-        self._timer.start()
+        with self._timing:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = threading.Timer(IDLE_SECONDS if self._listener else 0, self._end_work_if_free)
+            self._timer.name, self._timer.daemon = "ipy_agent pair", True
+            self._timer.start()
 
     def _notebook_name(self, files: set[Path]) -> str:
         return str(min(files, default=self._session.workspace))
-
-
-class _Asking(Forwarding):
-    """The chat, but a question that no page could show is answered by nobody at once."""
-
-    can_ask = False
-
-    def ask(self, question: Question) -> Answer:
-        return super().ask(question) if self.can_ask else Answer("nobody")

@@ -48,9 +48,9 @@ class Recorder:
         }
 
     def has_changes(self) -> bool:
-        """Whether undo would have anything to do. Running a cell changes its outputs, which is no `difference`."""
-        records = self.by_kind().values()
-        return bool(self.cells.changes or self.files.uncertain()) or any(record.differences() for record in records)
+        """Whether undo has anything to do or to warn of. A cell's outputs or a nameless object is no `difference`."""
+        unlisted = self.cells.changes or self.files.uncertain() or self.variables.changes or self.variables.notes()
+        return bool(unlisted) or any(record.differences() for record in self.by_kind().values())
 
     def with_warnings(self, action: Action, rules: PathRules) -> Action:
         """Add a warning if `action` is plainly beyond undo, and the guarded files that its code would overwrite."""

@@ -59,4 +59,5 @@ def test_a_question_outlasts_a_reload_stop_ends_a_call_and_a_closed_page_refuses
     tab.page.close()
     assert "not open in a browser" in outside.call("insert_cell", source="1").text
     assert "not open in a browser" in outside.call("run_python", code="1").text
+    assert outside.call("undo").text.startswith("Not run. The notebook is not open")
     assert not outside.call("inspect_variable", name="sizes").failed

@@ -4,6 +4,7 @@ import re
 import shlex
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, types
@@ -21,9 +22,11 @@ def server_command(report):
 
 
 class OutsideAgent:
-    def __init__(self, command, name="Scripted Agent"):
-        server = StdioServerParameters(command=command[0], args=command[1:])
-        self._client = Client(server, client_info=types.Implementation(name=name, version="1"))
+    def __init__(self, command, name="Scripted Agent", **options):
+        server = StdioServerParameters(
+            command=command[0], args=command[1:], env={"PYTHONPATH": str(Path(__file__).parents[2])}
+        )
+        self._client = Client(server, client_info=types.Implementation(name=name, version="1"), **options)
 
     def __enter__(self):
         with ExitStack() as closing:

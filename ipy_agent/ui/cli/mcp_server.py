@@ -3,6 +3,7 @@
 import json
 import secrets
 import threading
+from collections import defaultdict
 from dataclasses import replace
 from importlib import metadata
 from itertools import count
@@ -54,10 +55,34 @@ class _NoChoice(Exception):
     """Its message tells the outside agent what to do."""
 
 
+class _Line:
+    """The calls to one kernel. Those that a client sends together must run in order, as a reply's calls do."""
+
+    def __init__(self) -> None:
+        self._lock = anyio.Lock()
+        self._last_stop: OutsideResult | None = None
+
+    async def call(self, kernel: PairedKernel, call: OutsideCall) -> OutsideResult:
+        earlier_stop, cancelled = self._last_stop, threading.Event()
+        async with self._lock:
+            if self._last_stop and self._last_stop is not earlier_stop:
+                return self._last_stop
+            try:
+                result = await anyio.to_thread.run_sync(kernel.call, call, cancelled, abandon_on_cancel=True)
+            except KernelGone:
+                return OutsideResult(_GONE, failed=True)
+            finally:
+                cancelled.set()
+            if result.stopped:
+                self._last_stop = result
+            return result
+
+
 class _Relay:
     def __init__(self, folder: Path) -> None:
         self._folder, self._client = folder, secrets.token_hex(8)
         self._last: PairedKernel | None = None
+        self._lines: defaultdict[str, _Line] = defaultdict(_Line)  # by the kernel's id
 
     async def list_tools(self, _context: object, _parameters: object) -> types.ListToolsResult:
         """The list is the same with no notebook paired, since many clients ask for it only once."""
@@ -94,15 +119,11 @@ class _Relay:
         self._last = kernel
         client = context.session.client_params and context.session.client_params.client_info
         call = OutsideCall(self._client, (client.title or client.name) if client else "", tool, arguments)
-        cancelled = threading.Event()
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(_report_progress, context)
-                result = await anyio.to_thread.run_sync(_call, kernel, call, cancelled, abandon_on_cancel=True)
-                group.cancel_scope.cancel()
-        finally:
-            cancelled.set()
-        if earlier and earlier.notebook == kernel.notebook and earlier.pid != kernel.pid:
+        async with anyio.create_task_group() as group:
+            group.start_soon(_report_progress, context)
+            result = await self._lines[kernel.id].call(kernel, call)
+            group.cancel_scope.cancel()
+        if earlier and _is_restart(earlier, kernel):
             return replace(result, news=f"The kernel has been restarted since your last call.\n{result.news}")
         return result
 
@@ -111,7 +132,9 @@ class _Relay:
         if wanted:
             fitting = [k for k in kernels if wanted in (k.id, k.notebook, Path(k.notebook).name, Path(k.notebook).stem)]
         elif last := self._last:
-            fitting = [k for k in kernels if k.id == last.id] or [k for k in kernels if k.notebook == last.notebook]
+            fitting = [k for k in kernels if k.id == last.id] or [
+                k for k in kernels if k.pid == last.pid or _is_restart(last, k)
+            ]
         else:
             fitting = kernels
         if len(fitting) == 1 and fitting[0].version != VERSION:
@@ -123,11 +146,9 @@ class _Relay:
         raise _NoChoice(f"{problem} {choose}".strip() or _NOT_PAIRED)
 
 
-def _call(kernel: PairedKernel, call: OutsideCall, cancelled: threading.Event) -> OutsideResult:
-    try:
-        return kernel.call(call, cancelled)
-    except KernelGone:
-        return OutsideResult(_GONE, failed=True)
+def _is_restart(earlier: PairedKernel, later: PairedKernel) -> bool:
+    """A kernel that knows only its folder may belong to any notebook there."""
+    return earlier.pid != later.pid and earlier.notebook == later.notebook and not Path(later.notebook).is_dir()
 
 
 def _listed(kernels: list[PairedKernel]) -> str:

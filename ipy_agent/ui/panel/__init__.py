@@ -22,7 +22,7 @@ from ipy_agent.mentions import MAX_ATTACHMENTS
 from ipy_agent.message_queue import MessageQueue
 from ipy_agent.notebook.base import FrontendInfo
 from ipy_agent.notebook.frontends import frontend_of_request, frontend_of_widget
-from ipy_agent.notebook.page_link import Json, page_link
+from ipy_agent.notebook.page_link import Json, Page, page_link
 from ipy_agent.resume import earlier_conversation
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session import Caller, Session
@@ -64,6 +64,7 @@ class Panel:
         self.id = self._transcript.id
         self._widget: ChatWidget | None = None  # only for pages without our extension
         self._has_live_pages = self._widget_is_drawn = False
+        self._can_ask = True  # False during an outside agent's call, if no page could show a question
         self._shown_in = FrontendInfo("no page")  # where the widget was last displayed
         self._own_turns = PanelView(self._transcript, queue.raise_if_stopped)
         self._cell_turns = PanelView(self._transcript)
@@ -119,6 +120,7 @@ class Panel:
                 self._own_turns.add(UserMessage(text))
             case events.MessageEnded(error):
                 self._own_turns.finish(error)
+                self._can_ask, self._own_turns.patience = True, math.inf
             case events.MessagesReturned(texts):
                 self._transcript.send("returned", texts=texts, reason="")
             case events.QueueChanged(busy, stopping, behind_a_cell, waiting):
@@ -132,22 +134,20 @@ class Panel:
         self._after_event(event)
 
     def ask(self, question: Question) -> Answer:
-        return self._own_turns.ask(question)
+        return self._own_turns.ask(question) if self._can_ask else Answer("nobody")
 
     def tick(self) -> None:
         self._own_turns.tick()
 
-    def expect_outside_call(self, info: FrontendInfo) -> bool:
-        """False if no page could answer a question."""
+    def begin_outside_call(self, info: FrontendInfo) -> None:
         self._transcript.set_state(fresh=False)
-        self._answer_in(info, _OUTSIDE_PATIENCE)
-        return info.has_page_link or bool(self._widget and self._widget_is_drawn)
+        self._own_turns.page, self._own_turns.patience = _page_of(info), _OUTSIDE_PATIENCE
+        self._can_ask = info.has_page_link or bool(self._widget and self._widget_is_drawn)
 
-    def _answer_in(self, info: FrontendInfo, patience: float = math.inf) -> None:
+    def answer_in(self, info: FrontendInfo) -> None:
         """Have the next message's questions go to this page."""
         if not self._transcript.state.get("busy"):
-            self._own_turns.page = page_link.page(info.client) if info.has_page_link else None
-            self._own_turns.patience = patience
+            self._own_turns.page = _page_of(info)
 
     def _show_cell_turn(self, event: Event) -> None:
         if isinstance(event, events.TurnStarted):
@@ -205,7 +205,7 @@ class Panel:
         try:
             if files:
                 text = f"{text}\n{' '.join(attachments.mentions_of(files, self._session.workspace))}".strip()
-            self._answer_in(info)
+            self.answer_in(info)
             self._queue.send(text, self, info)
         except AgentError as error:
             self._transcript.send("returned", texts=[text], reason=str(error))
@@ -268,6 +268,10 @@ class Panel:
             html = self._transcript.latest(_MAX_IN_OUTPUT)
             data = {"text/html": html and f"<details><summary>Transcript</summary>{html}</details>", "text/plain": ""}
             self._shell.display_pub.publish(data, transient={"display_id": self._copy_display}, update=update)
+
+
+def _page_of(info: FrontendInfo) -> Page | None:
+    return page_link.page(info.client) if info.has_page_link else None
 
 
 def _in_background(job: Callable[[], None]) -> None:
