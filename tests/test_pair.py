@@ -100,6 +100,16 @@ def test_under_schema_no_value_goes_out_also_in_the_middle_of_a_piece_of_work(ou
     assert not [result.text for result in results if "73219" in result.text]
 
 
+def test_schema_also_holds_for_a_call_that_was_waiting_when_it_was_set(outside, kernel):
+    page = Page(kernel)
+    running = outside.start("run_python", code="weights")
+    question = page.question()
+    kernel.run("%config Agent.share = 'schema'\nweights = [73218 + 1]")
+    page.send("answer", id=question["id"], choice="approve")
+    assert "result is withheld" in running.result(60).text
+    assert "73219" not in running.result().text
+
+
 def test_a_piece_of_work_is_one_step_of_undo_and_spares_the_users_own_cells(outside, kernel, tmp_path):
     kernel.run("%config Agent.mode = 'auto'\nsizes = [1]")
     outside.call("begin_work", title="Grow")
@@ -213,12 +223,12 @@ def test_work_that_follows_its_own_undo_is_a_piece_of_its_own(outside, kernel):
 
 
 def test_a_change_to_an_object_that_no_variable_holds_is_a_step_of_undo(outside, kernel, tmp_path):
-    (tmp_path / "pear_prices.py").write_text("KNOWN = [1]")
-    kernel.run("%config Agent.mode = 'auto'\nimport sys; sys.path.append('.'); import pear_prices; sys.path.pop()")
-    outside.call("run_python", code="from pear_prices import KNOWN")
-    outside.call("run_python", code="KNOWN.append(2)")
+    (tmp_path / "pear_prices.py").write_text("KNOWN = [1]\ndef add(): KNOWN.append(2)")
+    kernel.run("%config Agent.mode = 'auto'\nimport sys; sys.path.append('.'); from pear_prices import add")
+    kernel.run("sys.path.pop()")
+    outside.call("run_python", code="add()")
     assert kernel.run("%agent /undo").ok
-    assert kernel.value("pear_prices.KNOWN") == [1]
+    assert kernel.value("sys.modules['pear_prices'].KNOWN") == [1]
 
 
 def test_a_client_of_the_older_protocol_is_served_under_its_name(outside, kernel, command):

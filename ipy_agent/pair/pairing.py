@@ -40,9 +40,10 @@ from ipy_agent.undo.journal import Entry, Record
 IDLE_SECONDS = 120.0  # After this long with no call, a piece of work has ended.
 PAGE_SECONDS = 5.0  # how long a call waits to learn whether the notebook's page is still open
 _MAX_CLIENTS = 8  # that are remembered
-_NO_PAGE = "The notebook is not open in a browser. Ask the user to open it, and try again."
+_NO_PAGE = "The notebook is not open in a browser. Ask the user to open it, or if it is, to run `%agent /pair` again."
 _NO_CHAT = "The notebook's chat is not open. Ask the user to run `%agent /panel` in it, and try again."
 _STOPPED = "The user stopped this call, which may have done part of its work. Do not go on: ask them what they want."
+_WITHHELD = "The user stopped sharing values during this call, so its result is withheld. Look before you repeat it."
 _ENDED = "The user has ended the pairing. This call may have done part of its work."
 
 
@@ -129,11 +130,14 @@ class Pairing:
                 self._session.exclusively(ends_outside_work=False),
             ):
                 try:
-                    return self._run(call, caller)
+                    result = self._run(call, caller)
                 except KeyboardInterrupt:
                     self._stops += not is_abandoned()  # Stop also cancels the calls that wait behind this one.
                     self._end_work()  # As with a turn, what was allowed for the rest of it ends here.
                     raise
+                if self._session.conversation.shares_values and self._session.settings.share != "samples":
+                    return OutsideResult(_WITHHELD, result.failed)  # A cell of the user's has set that meanwhile.
+                return result
 
         try:
             return self._queue.run(run, self._chat, lambda: is_abandoned() or stops != self._stops)

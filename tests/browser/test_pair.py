@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.chat import Chat
-from tests.support.lab import text_of
+from tests.support.lab import Tab, text_of
 from tests.support.outside_agent import OutsideAgent, server_command
 
 
@@ -42,7 +42,7 @@ def test_its_cells_appear_live_are_approved_in_the_chat_and_are_undone_together(
 
 
 @pytest.mark.slow
-def test_a_question_outlasts_a_reload_stop_ends_a_call_and_a_closed_page_refuses(paired, server):
+def test_a_question_outlasts_a_reload_stop_ends_a_call_and_a_closed_page_refuses(paired, server, jupyter):
     tab, outside = paired
     running = outside.start("insert_cell", source="import time; print('asleep', flush=True); time.sleep(80)")
     expect(tab.card).to_be_visible()
@@ -61,3 +61,7 @@ def test_a_question_outlasts_a_reload_stop_ends_a_call_and_a_closed_page_refuses
     assert "not open in a browser" in outside.call("run_python", code="1").text
     assert outside.call("undo").text.startswith("Not run. The notebook is not open")
     assert not outside.call("inspect_variable", name="sizes").failed
+
+    again = Tab(tab.page.context, jupyter, tab.file)
+    assert not approved(again, outside.start("insert_cell", source="back = True")).failed
+    assert "back = True" in again.sources()
