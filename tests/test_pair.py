@@ -271,3 +271,12 @@ def test_the_link_is_private_and_ends_with_the_pairing(outside, kernel, state):
     assert eventually(lambda: not os.path.lexists(address))
     assert eventually(lambda: "ipy_agent pair" not in kernel.value("str(__import__('threading').enumerate())"))
     assert "no longer paired" in outside.call("kernel_note").text
+
+
+def test_a_pairing_of_another_machine_that_shares_the_home_is_left_alone(outside, kernel, state):
+    [ours] = (state / "ipy_agent" / "pairs").iterdir()
+    theirs = ours.with_name("another-machine-0a1b2c3d.json")
+    theirs.write_bytes(ours.read_bytes())
+    kernel.run("%agent /pair off\n%agent /pair")
+    assert len(outside.call("list_notebooks").text.splitlines()) == 1
+    theirs.unlink()

@@ -7,6 +7,7 @@ JSON message each way. Closing it early cancels the call.
 
 import json
 import os
+import platform
 import secrets
 import threading
 import weakref
@@ -82,10 +83,19 @@ def pairs_folder() -> Path:
     return state_folder() / "pairs"
 
 
+def _own_files(folder: Path) -> set[Path]:
+    """Machines may share a home folder, and a process id or a socket means nothing on another."""
+    return {file for file in folder.glob("*.json") if file.name == _file_name(file.stem.rpartition("-")[2])}
+
+
+def _file_name(kernel_id: str) -> str:
+    return f"{platform.node()}-{kernel_id}.json"
+
+
 def paired_kernels(folder: Path) -> list[PairedKernel]:
     """Those that are still running. A kernel that was killed has left its file behind."""
     found = []
-    for file in sorted(folder.glob("*.json")):
+    for file in sorted(_own_files(folder)):
         with suppress(OSError, ValueError, psutil.Error):
             kernel = TypeAdapter(PairedKernel).validate_json(file.read_bytes())
             process = psutil.Process(kernel.pid)
@@ -103,11 +113,11 @@ class KernelListener:
         self._open_calls = threading.BoundedSemaphore(MAX_OPEN_CALLS)
         secret, folder = secrets.token_hex(32), pairs_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for file in set(folder.glob("*.json")) - {folder / f"{each.id}.json" for each in paired_kernels(folder)}:
+        for file in _own_files(folder) - {folder / _file_name(each.id) for each in paired_kernels(folder)}:
             file.unlink(missing_ok=True)
         self._listener = Listener(backlog=MAX_OPEN_CALLS, authkey=secret.encode())
         self._entry = PairedKernel(VERSION, secrets.token_hex(4), "", os.getpid(), str(self._listener.address), secret)
-        self._file = folder / f"{self._entry.id}.json"
+        self._file = folder / _file_name(self._entry.id)
         self._remove_file = weakref.finalize(self, _remove, self._file, os.getpid())
         self.name_notebook(notebook)
         threading.Thread(target=self._accept, name="ipy_agent pair", daemon=True).start()
