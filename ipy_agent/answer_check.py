@@ -57,7 +57,7 @@ class AnswerCheck:
             return ""
         self._sent_back = answer.strip() or self._sent_back
         self._context.frontend.show(AnswerWithdrawn())
-        self._context.frontend.show(Notice(f"The answer goes back to the model: {', and '.join(notices)}."))
+        self._context.frontend.show(Notice(f"{answers.SENT_BACK_NOTICE}: {', and '.join(notices)}."))
         return " ".join(["Your answer was not accepted.", *faults, "Then give your whole answer again."])
 
     def bring_back(self) -> str:
@@ -72,7 +72,7 @@ class AnswerCheck:
         if figures:
             frontend.show(AnswerChecked(tuple(figures)))
         if words := answers.unchecked_words(figures):
-            frontend.show(Notice(f"Unchecked: {words}", "warning"))
+            frontend.show(Notice(f"{answers.UNCHECKED_NOTICE}{words}", "warning"))
         for cell in failed_cells(self._context):
             stops = " Run All will stop there." if self._context.notebook.has_order else ""
             error = self._context.cells_run[cell.id].error

@@ -36,6 +36,13 @@ _INLINE_PICTURE = re.compile(r"""<img\b[^<>]{0,500}?src=["']data:image/(?:png|jp
 # Plain text that only names the object, for a front end that cannot draw it.
 _PLACEHOLDER = re.compile(r"<[^\n]*>|<[^\n]* object>\n.*|[\w.]+\(\.\.\.\)|", re.DOTALL)
 _OUR_TYPES = "application/vnd.ipy-agent."
+TURN_MIME = f"{_OUR_TYPES}turn+json"  # drawn by labextension/static/prompts.js, with its Undo button
+PANEL_MIME = f"{_OUR_TYPES}panel+json"  # drawn by labextension/static/dock.js
+PLOTLY_MIME = "application/vnd.plotly.v1+json"
+
+
+def is_our_display(data: Mapping[str, Any]) -> bool:
+    return any(kind.startswith(_OUR_TYPES) for kind in data)
 
 
 def without_blobs(text: str) -> str:
@@ -133,7 +140,7 @@ def text_of_display(data: Mapping[str, Any]) -> str:
     plain = _joined(data.get("text/plain", ""))
     if WIDGET_VIEW in data:
         return f"[a widget that is now closed, and began as:] {bounded(plain, _MAX_CAPTION)}"
-    if any(kind.startswith(_OUR_TYPES) for kind in data):
+    if is_our_display(data):
         return bounded(plain, _MAX_CAPTION)
     if _plain_text(data) or not (kinds := [kind for kind in data if kind != "text/plain"]):
         return plain

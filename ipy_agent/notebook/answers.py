@@ -12,11 +12,15 @@ from pydantic import TypeAdapter, ValidationError
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, as_read, numbers_in, written_as
 from ipy_agent.core.text import some
+from ipy_agent.kernel.outputs import is_our_display
 from ipy_agent.notebook.base import OUR_KEY, Cell
 from ipy_agent.notebook.markdown import inert
 
 VERSION = 1  # of `figures` in an answer's metadata
 MAX_OUTPUT = 200_000  # characters at each end of a cell's outputs, in which figures are looked for
+# How two notices of the answer check start. A report finds them in saved outputs, so their words must not change.
+SENT_BACK_NOTICE = "The answer goes back to the model"
+UNCHECKED_NOTICE = "Unchecked: "
 _MAX_NAMED = 10
 _OUT_OF_DATE = re.compile(r"\A(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+")
 _UNCHECKED = re.compile(r"\n\n> ⚠ \*\*Unchecked:\*\* [^\n]*\Z")
@@ -94,7 +98,7 @@ def shown_text(outputs: Iterable[Mapping[str, Any]]) -> str:
         if output.get("name") == "stdout":
             parts.append("".join(output.get("text", "")))
         data = output.get("data") or {}
-        if not any(kind.startswith("application/vnd.ipy-agent.") for kind in data):
+        if not is_our_display(data):
             for kind in _SHOWN_TYPES:
                 text = "".join(data.get(kind, ""))
                 parts.append(_MARKUP.sub(" ", text) if kind == "text/html" or _OBJECT.fullmatch(text) else text)

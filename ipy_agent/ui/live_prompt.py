@@ -6,6 +6,7 @@ from typing import Self
 
 from ipy_agent.core.events import Answer, Event, Question, TurnChanged, TurnEnded, TurnStarted, Waiting
 from ipy_agent.kernel import compat
+from ipy_agent.kernel.outputs import TURN_MIME
 from ipy_agent.kernel.shell import Shell
 from ipy_agent.notebook.base import OUR_KEY, FrontendInfo
 from ipy_agent.notebook.markers import can_mark
@@ -15,7 +16,6 @@ from ipy_agent.ui.html import IN_CELL, code_html
 from ipy_agent.ui.question_card import ask_with_card
 from ipy_agent.ui.view import Block, Call, Note, Text, footer, plain_text
 
-TURN_MIME = "application/vnd.ipy-agent.turn+json"  # drawn by labextension/static/prompts.js, with its Undo button
 _MAX_EDITS = 50  # cells under which the agent's change stays viewable
 _MAX_DIFF = 20_000  # characters of each
 

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from bs4 import BeautifulSoup
 
 from ipy_agent.core import magic_syntax
+from ipy_agent.kernel.outputs import PANEL_MIME, TURN_MIME
 from ipy_agent.notebook.agent_code import AgentCodeStripper, StrippedCell
-from ipy_agent.notebook.answers import answer_text, as_cell, is_answer
+from ipy_agent.notebook.answers import SENT_BACK_NOTICE, UNCHECKED_NOTICE, answer_text, as_cell, is_answer
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import digest
@@ -17,7 +18,6 @@ from ipy_agent.notebook.report.chat import Exchange
 
 Output = dict[str, Any]
 
-_TURN_MIME, _PANEL_MIME = "application/vnd.ipy-agent.turn+json", "application/vnd.ipy-agent.panel+json"
 # Outside a live page, only its HTML shows that an output is ours. These match what `ui/html.py` has always saved.
 _BLOCK = '<div class="mathjax_ignore tex2jax_ignore"'
 _TEXT = re.compile(rf"{_BLOCK}>(?!<details|<small|<span|<div style)")
@@ -49,10 +49,10 @@ class _Said:
     def note(self, text: str) -> bool:
         """Take in a notice. True if it ends the turn: text after that is a command's, such as that of /cost."""
         footer = _FOOTER.match(text)
-        if text.startswith("The answer goes back to the model") or (footer and not footer["answered"]):
+        if text.startswith(SENT_BACK_NOTICE) or (footer and not footer["answered"]):
             self.pieces = []
-        elif text.startswith("Unchecked: "):
-            self.unchecked = text.removeprefix("Unchecked: ")
+        elif text.startswith(UNCHECKED_NOTICE):
+            self.unchecked = text.removeprefix(UNCHECKED_NOTICE)
         return bool(footer)
 
     def answer(self) -> Part:
@@ -107,7 +107,7 @@ def _parts_of(cell: Cell, stripped: StrippedCell) -> Iterator[Part]:
     keeps_results, said, is_folded = bool(own_code or questions), _Said(), False
     for output in cell.outputs:
         html, plain = _text_of(output, "text/html"), _text_of(output, "text/plain")
-        if _TURN_MIME in _data_of(output):
+        if TURN_MIME in _data_of(output):
             said, is_folded = _Said(), bool(re.match(r'.{0,200}aria-label="ok"', html))
         elif _TEXT.match(html):
             said.pieces.append(plain)
@@ -150,7 +150,7 @@ def _text_of(output: Output, mime: str) -> str:
 
 
 def _is_panel(output: Output) -> bool:
-    return _PANEL_MIME in _data_of(output) or bool(_PANEL.search(_text_of(output, "text/html"), 0, 200))
+    return PANEL_MIME in _data_of(output) or bool(_PANEL.search(_text_of(output, "text/html"), 0, 200))
 
 
 def _in_panel(output: Output) -> list[Exchange]:

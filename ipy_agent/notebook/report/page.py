@@ -23,6 +23,7 @@ from pygments.util import ClassNotFound
 
 from ipy_agent.core.figures import CheckedFigure, marked_up
 from ipy_agent.core.text import as_on_screen, clip, count, some, visible
+from ipy_agent.kernel.outputs import PLOTLY_MIME
 from ipy_agent.notebook.answers import figures_of, out_of_date, unchecked_words
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.report.contents import Output, Part, is_answered
@@ -32,7 +33,6 @@ from ipy_agent.safety.redaction import masked_strings
 _MAX_TEXT = 200_000  # characters of one cell's code, or of one plain output
 _MAX_MARKUP = 5_000_000  # characters of one piece of HTML or Markdown
 _MAX_NAMED = 20
-_PLOTLY = "application/vnd.plotly.v1+json"
 _NEEDS_TILES = re.compile(r"(scatter|density)(geo|map)|choropleth")  # Plotly's traces that fetch their map
 _DRAWN_BY_SCRIPT = re.compile(r"application/vnd\.(plotly|vega|bokehjs_exec|holoviews_exec|jupyter\.widget-view)")
 _LOADS_A_LIBRARY = re.compile(r"application/vnd\.\w+_load")
@@ -141,7 +141,7 @@ class Page:
         plain = "" if _BARE_REPR.fullmatch(plain.strip()) else plain
         if picture := picture_url(data, self._mask):
             return f'<img alt="A chart or picture" src="{picture}"{_width_of(output)}>'
-        if chart := self._plotly_chart(data.get(_PLOTLY)):
+        if chart := self._plotly_chart(data.get(PLOTLY_MIME)):
             return chart
         if any(map(_LOADS_A_LIBRARY.match, data)) or "Loading BokehJS ..." in html:
             return ""

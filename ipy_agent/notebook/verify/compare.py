@@ -10,19 +10,18 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ipy_agent.core.text import as_on_screen
-from ipy_agent.kernel.outputs import text_of_display, without_blobs
+from ipy_agent.kernel.outputs import PLOTLY_MIME, text_of_display, without_blobs
+from ipy_agent.kernel.widgets import WIDGET_VIEW
 from ipy_agent.notebook.verify.noise import same_but_for_noise, without_noise
 
 _MAX_CELL_CHARACTERS = 1_000_000
 _MAX_TOTAL_CHARACTERS = 30_000_000
 _OUTPUT_COST = 100  # characters counted for each display, so that empty ones cannot pile up either
 _PICTURES = ("image/png", "image/jpeg")
-_PLOTLY = "application/vnd.plotly.v1+json"
 # What a Plotly trace says of the data. Drawing it in a page changes other keys, and the layout, in the stored output.
 _PLOTLY_DATA = re.compile(
     r"type|name|[xyzr]|theta|lat|lon|locations|values?|labels|parents|text|cells|open|close|bdata"
 )
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 @dataclass(frozen=True)
@@ -144,9 +143,9 @@ def _display_id(content: Mapping[str, Any]) -> str:
 
 def _text_of(output: Mapping[str, Any]) -> str:
     data = output.get("data") or {}
-    if _WIDGET in data:
+    if WIDGET_VIEW in data:
         return "[widget]"
-    if isinstance(figure := data.get(_PLOTLY), dict):
+    if isinstance(figure := data.get(PLOTLY_MIME), dict):
         checksum = hashlib.sha256(json.dumps(_plotly_data(_as_saved(figure.get("data")))).encode()).hexdigest()
         return f"[Plotly chart of data {checksum[:8]}]"
     if picture := next((data[kind] for kind in _PICTURES if kind in data), None):
