@@ -253,7 +253,7 @@ def _rerun_above(notebook: KernelNotebook, caller: Caller, attempt: _Attempt, na
 
 
 def _can_rerun(cell: Cell) -> bool:
-    is_skipped = "skip-execution" in cell.metadata.get("tags", ())
+    is_skipped = "skip-execution" in cell.tags
     has_prompt = magic_syntax.is_ours(cell.source) or any(map(magic_syntax.LINE.match, cell.source.splitlines()))
     return cell.cell_type == "code" and bool(cell.source.strip()) and not has_prompt and not is_skipped
 

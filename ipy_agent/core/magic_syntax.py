@@ -9,6 +9,7 @@ MAX_PROMPT = 1_000_000
 ABOVE = r"(?:\s*+#[^\n]*+\n)*+\s*+"  # the comments and blank lines that may stand above a prompt
 CELL = re.compile(rf"{ABOVE}%%agent(?!\S)([^\n]*)\n?(.*)", re.DOTALL)
 LINE = re.compile(r"\s*%agent(?!\S)(.*)", re.DOTALL)
+COMMENTED_LINE = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
 OPTION = re.compile(r"""\s*--([a-z][\w-]*)(?:(?:=|[ \t]+)("[^"]*"|'[^']*'|\S+))?""")
 CELL_MENTION = re.compile(r"(?<!\S)@cell:([\w-]{1,64})")
 # The names in `slash_commands.COMMANDS`, for the layers below that table. Anything else after a slash is a prompt.
@@ -29,6 +30,11 @@ WRAPPER_OPTIONS = re.compile(
 def is_ours(source: str) -> bool:
     """Whether it starts with `%agent` or `%%agent`."""
     return bool(CELL.match(source) or LINE.match(source))
+
+
+def is_or_was_ours(source: str) -> bool:
+    """Like `is_ours`, but also true once a command such as `/undo` has commented itself out."""
+    return is_ours(source.lstrip("# "))
 
 
 def require_short(prompt: str) -> None:

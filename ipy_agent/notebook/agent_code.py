@@ -11,7 +11,6 @@ from ipy_agent.kernel.analysis import NameTracker, indentation, logical_lines, p
 _PACKAGE = "ipy_agent"
 _ANSWER = "answer"  # stands for any value that came from the agent
 _SET_UP = re.compile(r"\s*(%(re|un)?load_ext\s+ipy_agent\b|%config\s+Agent\b|%%?agent\?|!\s*ipy-agent(?!\S))")
-_COMMENTED = re.compile(r"\s*#\s*%agent\s+(.*)", re.DOTALL)
 _CELL_MAGIC = re.compile(r"(\s*%%(\w+)[^\n]*\n?)(.*)", re.DOTALL)
 _TIMED = re.compile(r"\s*%time(?:it)?\s+(.*)")
 _MENTION = re.compile(rf"\b{_PACKAGE}\b|=\s*%agent\b")
@@ -121,7 +120,7 @@ def _prompts_in(line: str, body: str = "") -> list[FoundPrompt]:
 
 def _is_commented_command(line: str) -> bool:
     """A command such as `/undo` comments itself out once it has acted."""
-    commented = _COMMENTED.match(line)
+    commented = magic_syntax.COMMENTED_LINE.match(line)
     return commented is not None and not _prompts_in(commented[1])
 
 

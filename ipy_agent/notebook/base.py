@@ -77,6 +77,11 @@ class Cell:
         return found if isinstance(found, dict) else {}
 
     @property
+    def tags(self) -> list[Any]:
+        found = self.metadata.get("tags")
+        return found if isinstance(found, list) else []
+
+    @property
     def by_agent(self) -> bool:
         return self.agent_metadata.get("author") == "agent"
 

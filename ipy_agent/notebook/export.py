@@ -57,7 +57,7 @@ def _without_agent(notebook: NotebookFile) -> tuple[dict[str, Any], str]:
             cleaned += 1
             if stripped.source:
                 cells.append(stored | {"source": stripped.source.splitlines(True)})
-            elif cell.metadata.get("tags"):  # papermill looks for its `parameters` cell, even an empty one.
+            elif cell.tags:  # papermill looks for its `parameters` cell, even an empty one.
                 cells.append(stored | {"source": [], "outputs": [], "execution_count": None})
     summary = f"{count(prompts, 'prompt')} as Markdown, the agent's code removed from {count(cleaned, 'cell')}."
     if unanswered:

@@ -18,7 +18,7 @@ from ipy_agent.tools.base import Context, Output, Steps, finish
 from ipy_agent.tools.code import run_as_cell
 from ipy_agent.tools.edit_files import nearest_line
 from ipy_agent.tools.jupytext import with_pair_named
-from ipy_agent.tools.read_cells import CellIds, find_cell, notebook_at, short_ids, whole_id
+from ipy_agent.tools.read_cells import CellIds, find_cell, may_share_source, notebook_at, short_ids, whole_id
 from ipy_agent.tools.stale_cells import as_planned, dependencies
 
 STALE = "stale"  # in place of a cell's id
@@ -245,9 +245,7 @@ def failed_cells(context: Context) -> list[Cell]:
     return [
         cell
         for cell in cells
-        if cell.id in failed
-        and cell.source == failed[cell.id].source
-        and "raises-exception" not in cell.metadata.get("tags", ())
+        if cell.id in failed and cell.source == failed[cell.id].source and "raises-exception" not in cell.tags
     ]
 
 
@@ -281,7 +279,7 @@ def _cell_to_change(
     notebook.require_changeable(cell)
     if notebook is context.notebook and cell.id == context.notebook.prompt_id:
         raise ToolError("That cell holds the current prompt, so it stays as it is.")
-    if in_part and not (context.values or cell.cell_type == "code"):
+    if in_part and not may_share_source(context, cell):
         raise ToolError("That cell's text may hold data values, which are not shared. Leave it to the user.")
     if not in_part and seen.get(cell.id) != cell.source:
         raise ToolError(f"Cell {cell_id} changed since you read it. Read it again, and keep those changes.")

@@ -75,14 +75,18 @@ def short_ids(cells: Sequence[Cell]) -> dict[str, str]:
     }
 
 
-def source_for_model(context: Context, cell: Cell) -> str:
+def may_share_source(context: Context, cell: Cell) -> bool:
     """When no values are shared, Markdown is withheld, since it quotes results."""
-    return context.mask(cell.source) if context.values or cell.cell_type == "code" else _WITHHELD_TEXT
+    return context.values or cell.cell_type == "code"
+
+
+def source_for_model(context: Context, cell: Cell) -> str:
+    return context.mask(cell.source) if may_share_source(context, cell) else _WITHHELD_TEXT
 
 
 def mark_as_seen(context: Context, notebook: Notebook, cell: Cell) -> None:
     """Only a cell that the model has seen whole may be replaced or deleted."""
-    if (context.values or cell.cell_type == "code") and without_blobs(cell.source) == cell.source:
+    if may_share_source(context, cell) and without_blobs(cell.source) == cell.source:
         context.seen_cells[notebook.files, cell.id] = cell.source
 
 
@@ -140,8 +144,8 @@ class _Reader:
             facts.append(count(plots, "plot"))
         elif cell.outputs:
             facts.append("has output")
-        if isinstance(tags := cell.metadata.get("tags"), list) and tags:
-            facts.append(f"tagged {shorten(' '.join(map(str, tags)))}")
+        if cell.tags:
+            facts.append(f"tagged {shorten(' '.join(map(str, cell.tags)))}")
         if cell.by_agent:
             facts.append("yours")
         if cell.id == self._prompt_id:
@@ -151,7 +155,7 @@ class _Reader:
     def _last_run(self, cell: Cell) -> str:
         if not cell.execution_count:
             return "not run"
-        if self._have_run is None or cell.id in self._have_run or magic_syntax.is_ours(cell.source.lstrip("# ")):
+        if self._have_run is None or cell.id in self._have_run or magic_syntax.is_or_was_ours(cell.source):
             return f"In[{cell.execution_count}]"
         return "not run in this kernel"
 

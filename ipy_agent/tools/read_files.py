@@ -27,7 +27,7 @@ from ipy_agent.safety.paths import holds_secrets, resolve
 from ipy_agent.safety.secrets import without_private_keys
 from ipy_agent.tools.base import Context, Output, Steps
 from ipy_agent.tools.data_files import is_stored, profile
-from ipy_agent.tools.read_cells import read_notebook
+from ipy_agent.tools.read_cells import may_share_source, read_notebook
 from ipy_agent.tools.text_files import (
     BLOCK,
     MAX_LINE,
@@ -322,7 +322,7 @@ class _Search:
     def _in_notebook(self, file: Path, cells: list[Cell]) -> Iterator[str]:
         values = self._context.values
         for cell in cells:
-            source = cell.source if values or cell.cell_type == "code" else ""
+            source = cell.source if may_share_source(self._context, cell) else ""
             for part, text in (("line", source), ("output line", _output_text(cell) if values else "")):
                 for number, line in self._in_text([without_private_keys(with_lf(text))]):
                     yield f"{shown(file)}: cell {cell.id}, {part} {number}: {line}"

@@ -41,7 +41,7 @@ def counts_in_this_kernel(context: Context, cells: Sequence[Cell]) -> dict[str, 
     counts = {}
     for cell in cells:
         # A command of ours is commented out once it has run, which is no edit to run again.
-        if cell.cell_type != "code" or not cell.source.strip() or magic_syntax.is_ours(cell.source.lstrip("# ")):
+        if cell.cell_type != "code" or not cell.source.strip() or magic_syntax.is_or_was_ours(cell.source):
             continue
         count = cell.execution_count or 0
         if 0 < count < len(history) and (by_count.get(count) == cell.id or _is_version_of(cell.source, history[count])):

@@ -67,7 +67,7 @@ def contents(cells: list[Cell], chat: Sequence[Exchange], *, is_python: bool) ->
     for cell in cells:
         is_code = cell.cell_type == "code"
         stripped = stripper.without_agent(cell.source) if is_code and is_python else StrippedCell(cell.source)
-        if isinstance(tags := cell.metadata.get("tags"), list) and "remove-cell" in tags:
+        if "remove-cell" in cell.tags:
             hidden |= {digest(prompt.text) for prompt in stripped.prompts}
         elif cell.cell_type == "markdown" and cell.source.strip():
             parts.append(

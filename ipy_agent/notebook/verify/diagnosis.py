@@ -84,8 +84,7 @@ class CodeCell:
         return self.stored.execution_count is not None or bool(self.stored.outputs)
 
     def tagged(self, tag: str) -> bool:
-        tags = self.stored.metadata.get("tags")
-        return isinstance(tags, list) and tag in tags
+        return tag in self.stored.tags
 
 
 def code_cells(cells: Sequence[Cell], *, linked: bool = False) -> list[CodeCell]:
