@@ -31,6 +31,5 @@ def built_in_tools() -> dict[str, Tool]:
         *(read_notebook, insert_cell, edit_cell, delete_cell, move_cells, run_cell, verify_notebook),
         *(update_todos, tasks, check_project),
     )
-    return {function.__name__: tool_from(function) for function in functions} | {
-        "run_cell": tool_from(run_cell, cells_to_run)
-    }
+    splitters = {"run_cell": cells_to_run}
+    return {function.__name__: tool_from(function, splitters.get(function.__name__)) for function in functions}

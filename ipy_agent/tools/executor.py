@@ -148,8 +148,6 @@ class Executor:
             raise ToolError(
                 f"{MASK} stands for a value that you cannot see. Have the code read it from where it is kept."
             )
-        if action.effect == "code":
-            action = replace(action, beforehand=_reloads(self.context.pending))
         return steps, self.context.recorder.with_warnings(action, self.policy.paths)
 
     def _permitted(self, batch: _Batch, step: Step, show: Callable[[Action], None]) -> tuple[Steps, Action]:
@@ -178,7 +176,7 @@ class Executor:
     def _ask(self, batch: _Batch, step: Step, action: Action, ask: Ask) -> None:
         """Ask about this call, and about the later ones that have no answer yet."""
         approvals = batch.approvals
-        plans: dict[Step, Plan] = {step: (action, ask)}
+        plans: dict[Step, Plan] = {step: (_naming_reloads(action, self.context.pending), ask)}
 
         def later_steps() -> Iterator[tuple[Step, ToolCall]]:
             yield from batch.parts.items()
@@ -203,6 +201,7 @@ class Executor:
     def _preview(self, call: ToolCall, tools: Mapping[str, Tool], pending: Sequence[Action]) -> Plan:
         try:
             action = replace(self, context=replace(self.context, pending=tuple(pending)))._plan(call, tools)[1]
+            action = _naming_reloads(action, pending)
         except Exception:  # The call is planned again when its turn comes, and fails then if it must.
             return None
         return action, self._decide(action)
@@ -233,14 +232,16 @@ def _perform(context: Context, action: Action, steps: Steps) -> Output:
     return replace(output.noting(" ".join(notes)), findings=(*output.findings, *notes))
 
 
-def _reloads(pending: Sequence[Action]) -> str:
+def _naming_reloads(action: Action, pending: Sequence[Action]) -> Action:
     """Reloading runs a module's code, so the question says so, at the first step that will do it."""
-    since_code = list(itertools.takewhile(lambda action: action.effect != "code", reversed(pending)))
-    changing = {path for action in since_code if action.effect == "edit" for path in action.paths}
+    if action.effect != "code":
+        return action
+    since_code = list(itertools.takewhile(lambda earlier: earlier.effect != "code", reversed(pending)))
+    changing = {path for earlier in since_code if earlier.effect == "edit" for path in earlier.paths}
     if len(since_code) < len(pending) and not changing:
-        return ""
+        return action
     files = [user_modules.watched[name].file.name for name in user_modules.edited(changing)]
-    return f"First reloads {some(files, 10)}, to run the edited code." if files else ""
+    return replace(action, beforehand=f"First reloads {some(files, 10)}, to run the edited code.") if files else action
 
 
 def _joined(call: ToolCall, parts: Mapping[str, FinishedCall], not_run: Sequence[str]) -> FinishedCall:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.kernel.analysis import imports_in, names_in, parse_cell
-from ipy_agent.kernel.cell_history import cell_history
+from ipy_agent.kernel.cell_history import CellRun, cell_history
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.kernel.user_modules import user_modules
 from ipy_agent.notebook.base import Cell
@@ -35,16 +35,24 @@ _named_files: dict[tuple[int, str], tuple[frozenset[str], frozenset[str]]] = {} 
 
 def counts_in_this_kernel(context: Context, cells: Sequence[Cell]) -> dict[str, int]:
     """By id, for the code cells that have run here. A count alone may come from the kernel that saved the notebook."""
-    history = list(context.shell.history_manager.input_hist_raw)
+    return _counts(context, cells, *_history_and_runs(context))
+
+
+def _history_and_runs(context: Context) -> tuple[list[str], dict[int, CellRun]]:
+    """Copies of the sources that ran and of the runs that we watched, both by execution count."""
+    return list(context.shell.history_manager.input_hist_raw), {run.count: run for run in list(cell_history.runs)}
+
+
+def _counts(context: Context, cells: Sequence[Cell], history: list[str], runs: dict[int, CellRun]) -> dict[str, int]:
     by_source = {source.strip(): count for count, source in enumerate(history)}
-    by_count = {run.count: run.cell_id for run in list(cell_history.runs)}
     counts = {}
     for cell in cells:
         # A command of ours is commented out once it has run, which is no edit to run again.
         if cell.cell_type != "code" or not cell.source.strip() or magic_syntax.is_or_was_ours(cell.source):
             continue
         count = cell.execution_count or 0
-        if 0 < count < len(history) and (by_count.get(count) == cell.id or _is_version_of(cell.source, history[count])):
+        ran_in_this_cell = count in runs and runs[count].cell_id == cell.id
+        if 0 < count < len(history) and (ran_in_this_cell or _is_version_of(cell.source, history[count])):
             counts[cell.id] = count
         # Its output may have been cleared. Without a live page, it may have run since the file was saved.
         if cell.source.strip() in by_source and not (cell.id in counts and context.notebook.has_order):
@@ -70,10 +78,10 @@ def dependencies(context: Context, cells: Sequence[Cell]) -> Dependencies:
 class _Evidence:
     def __init__(self, context: Context, cells: Sequence[Cell]) -> None:
         self._shell, self._shares_values = context.shell, context.values
-        self._history = list(self._shell.history_manager.input_hist_raw)
-        self._counts = counts_in_this_kernel(context, cells)
+        self._history, self._runs = _history_and_runs(context)
+        self._first_planned = len(self._history)  # the execution count of the first run that is still to come
+        self._counts = _counts(context, cells, self._history, self._runs)
         self._cells = [cell for cell in as_planned(context, cells) if cell.id in self._counts]
-        self._runs = {run.count: run for run in list(cell_history.runs)}
         is_complete = len(cell_history.runs) != cell_history.runs.maxlen
         self._watched_since = cell_history.started if is_complete else cell_history.runs[0].started
         for action in context.pending:
@@ -90,7 +98,6 @@ class _Evidence:
                 for name in (names := names_in(self._history[count])).defines | names.mutates:
                     self._unclaimed[name].append(count)
         self._about_to_change = {path for action in context.pending if action.effect == "edit" for path in action.paths}
-        self._first_planned = len(self._shell.history_manager.input_hist_raw)
         user_modules.notice_imports()
         edited = set(user_modules.edited(self._about_to_change))
         self._reloaded = {
@@ -112,7 +119,7 @@ class _Evidence:
             outdated = (
                 ("it has been edited" if edited else "")
                 or self._changed_module(reached, count)
-                or self._changed_file(inputs, count, self._cells[position + 1 :])
+                or self._changed_file(inputs, count, position)
                 or (f"it ran on the {min(left)} that its earlier run had changed" if left else "")
                 or self._failed_after_working(cell)
             )
@@ -140,20 +147,21 @@ class _Evidence:
                     return f"{user_modules.watched[name].file.name} has changed"
         return ""
 
-    def _changed_file(self, inputs: frozenset[str], count: int, below: Sequence[Cell]) -> str:
+    def _changed_file(self, inputs: frozenset[str], count: int, position: int) -> str:
         for path in sorted(inputs):
             with suppress(OSError):
                 found = os.stat(path)  # noqa: PTH116
                 changed = math.inf if Path(path) in self._about_to_change else max(found.st_mtime, found.st_ctime)
                 # What a later cell writes, as to a database, comes after this cell in a run from the top too.
-                if changed > self._ended(count) and not any(self._was_running(cell, changed) for cell in below):
+                if changed > self._ended(count) and not self._ran_below(position, changed):
                     # The name may be made of values, as in f"{customer}.csv".
                     return f"{Path(path).name if self._shares_values else 'a file that it reads'} has changed"
         return ""
 
-    def _was_running(self, cell: Cell, moment: float) -> bool:
-        run = self._runs.get(self._counts[cell.id])
-        return bool(run and run.started - _CLOCK_TICK <= moment <= run.started + run.seconds)
+    def _ran_below(self, position: int, moment: float) -> bool:
+        """Whether a cell below the one at `position` was running at that moment."""
+        runs = (self._runs.get(self._counts[cell.id]) for cell in self._cells[position + 1 :])
+        return any(run.started - _CLOCK_TICK <= moment <= run.started + run.seconds for run in runs if run)
 
     def _changes(self, source: str) -> frozenset[str]:
         return changed_by_calls(source, self._mutators)
