@@ -18,7 +18,7 @@ from typing import Any
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.text import shorten, size
-from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, Cell
+from ipy_agent.notebook.base import AGENTS_MARK, OUR_KEY, TOP, Cell
 
 MAX_BYTES = 250_000_000
 _CELL_TYPES = ("code", "markdown", "raw")
@@ -87,9 +87,9 @@ class NotebookFile:
         return str(kernel.get("language") or info.get("name") or "python").lower()
 
     def inserted(self, source: str, cell_type: str, after: str | None) -> tuple[bytes, str]:
-        """The new bytes and the new cell's id. `after` is an id, "top", or None for the end."""
+        """The new bytes and the new cell's id. `after` is an id, TOP, or None for the end."""
         text = self._editable()
-        index = len(self.cells) if after is None else 0 if after == "top" else self._index(after) + 1
+        index = len(self.cells) if after is None else 0 if after == TOP else self._index(after) + 1
         stored = self.document["cells"]
         as_string = stored and all(isinstance(cell.get("source"), str) for cell in stored)
         cell: dict[str, Any] = {"cell_type": cell_type, "metadata": {OUR_KEY: AGENTS_MARK}}
@@ -128,7 +128,7 @@ class NotebookFile:
         text = self._editable()
         moving = [self._index(cell_id) for cell_id in cell_ids]
         staying = sorted(set(range(len(self.cells))).difference(moving))
-        start = 0 if after == "top" else staying.index(self._index(after)) + 1
+        start = 0 if after == TOP else staying.index(self._index(after)) + 1
         text.cells = [text.cells[index] for index in (*staying[:start], *moving, *staying[start:])]
         return text.to_bytes()
 

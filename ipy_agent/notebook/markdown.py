@@ -1,9 +1,11 @@
 """The model's Markdown, made fit to be a cell: it fetches nothing, and its prices are not typeset as maths."""
 
 import re
+from html import escape
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 
 from ipy_agent.core.text import fenced, inline_code
 
@@ -18,11 +20,12 @@ ACTIVE_TEX = re.compile(
     r"[gex]?def|let|(re)?new\w+|csname|Declare\w+)(?![a-zA-Z])|url\s*\(|[;\"'][^}]*:",
     re.IGNORECASE,
 )
+MATHS_CLASS = "tex2jax_process"  # A report finds the maths by it, in a saved panel too.
 # A literal dollar. Jupyter still typesets between two plain \$, but never across an HTML element.
-_DOLLAR = r"<span>\$</span>"
+DOLLAR = r"<span>\$</span>"
 # In this order: what is safe as it is (code, a link, a local image, an escape), maths, a dollar, a tag or an image.
 _PIECE = re.compile(
-    rf"(?P<kept>{re.escape(_DOLLAR)}|(?<!`)(?P<ticks>`{{1,10}})(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`)"
+    rf"(?P<kept>{re.escape(DOLLAR)}|(?<!`)(?P<ticks>`{{1,10}})(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`)"
     r"|<https?://[^\s<>]{1,2000}>|!\[[\w .,-]{0,300}\]\(\w[\w./-]{0,300}\)|\\[^$\[(])"
     rf"|{MATHS.pattern}|(?P<dollar>\\?\$)|(?P<active><(?=[a-zA-Z/!?])|!(?=\[))"
 )
@@ -55,7 +58,20 @@ def inert(markdown: str, users: str = "") -> str:
     return result if _active_parts(result) <= _active_parts(users) else fenced(markdown)
 
 
-def read_maths(state: StateInline, silent: bool) -> bool:
+def parser_with_maths(*, allows_html: bool) -> MarkdownIt:
+    """The parser for what is shown as HTML. It renders maths with `maths_span`."""
+    parser = MarkdownIt("commonmark", {"html": allows_html}).enable(["table", "strikethrough"])
+    parser.inline.ruler.before("escape", "maths", _read_maths)
+    parser.add_render_rule("maths", lambda _renderer, tokens, index, *_: maths_span(tokens[index]))
+    return parser
+
+
+def maths_span(token: Token) -> str:
+    fence = "$$" if token.info.startswith("block") else "$"
+    return f'<span class="mathjax_process {MATHS_CLASS}">{fence}{escape(token.content)}{fence}</span>'
+
+
+def _read_maths(state: StateInline, silent: bool) -> bool:
     """An inline rule for markdown-it, which makes a "maths" token."""
     if not (match := MATHS.match(state.src, state.pos, state.posMax)):
         return False
@@ -72,7 +88,7 @@ def _escaped(text: str, users: str, users_markup: set[str], new_dollars: bool) -
         if found["kept"]:
             return found[0]
         if found["dollar"]:
-            return _DOLLAR if new_dollars else found[0]
+            return DOLLAR if new_dollars else found[0]
         if found["active"]:
             markup = _MARKUP.match(text, found.start())
             if markup and _without_caption(markup) in users_markup:

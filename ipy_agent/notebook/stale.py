@@ -33,7 +33,7 @@ class Dependencies:
         functions: dict[str, frozenset[str]] = {}
         for cell in (cell for cell in cells if cell.id in runs):
             names, run = names_in(cell.source), runs[cell.id]
-            reads = _through_calls(names.uses | names.optional, functions) | run.inputs | run.changes
+            reads = through_calls(names.uses | names.optional, functions) | run.inputs | run.changes
             self._needs[cell.id] = {name: providers[name] for name in reads if name in providers}
             defines = (names.defines | run.outputs) - run.unchanged
             self._writes[cell.id] = defines | names.mutates | names.deletes | run.changes
@@ -140,7 +140,7 @@ def last_needed(cells: Sequence[Cell], anchors: Sequence[str], source: str) -> l
     return found
 
 
-def _through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
+def through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
     """`names`, and the globals that the functions among them read when they are called."""
     reached, waiting = set(), list(names)
     while waiting:

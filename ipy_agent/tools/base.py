@@ -114,6 +114,10 @@ class Output:
             self, text=f"{self.text}\n[{note}]", schema_text=self.schema_text and f"{self.schema_text}\n[{note}]"
         )
 
+    def reporting(self, *notes: str) -> "Output":
+        """Like `noting`, but the user sees the notes too."""
+        return replace(self.noting(" ".join(notes)), findings=(*self.findings, *notes))
+
 
 Steps = Generator[Action, None, Output]
 

@@ -164,7 +164,7 @@ def move_cells(context: Context, /, cell_ids: CellIds, after: str, path: str = "
     output = Output.plain(f"Moved {count(len(moving), 'cell')}, from position {start + 1} of {len(cells)} on.")
     if early := read_too_early([*staying[:start], *moving, *staying[start:]]) - read_too_early(cells):
         warning = f"A run from the top would now use {some(sorted(early), 10)} before the cell that defines it."
-        output = replace(output.noting(warning), findings=(warning,))
+        output = output.reporting(warning)
     return _with_jupytext_note(notebook, output)
 
 

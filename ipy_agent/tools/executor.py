@@ -229,7 +229,7 @@ def _perform(context: Context, action: Action, steps: Steps) -> Output:
             context.recorder.modules.note_imports()
     notes = [f"Reloaded {joined(reloaded)} first, since it had been edited."] if reloaded else []
     notes += [f"{name} would not reload, and still has its old code." for name in broken]
-    return replace(output.noting(" ".join(notes)), findings=(*output.findings, *notes))
+    return output.reporting(*notes)
 
 
 def _naming_reloads(action: Action, pending: Sequence[Action]) -> Action:

@@ -3,7 +3,6 @@
 import re
 import tomllib
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ipy_agent.core.text import joined
@@ -20,11 +19,10 @@ def with_pair_named(output: Output, path: Path) -> Output:
     """`output`, with a remark for the model and the user if Jupytext pairs `path` with another file."""
     if not (others := [shown(other) for other in _other_halves(path)]):
         return output
-    remark = (
+    return output.reporting(
         f"Jupytext pairs {shown(path)} with {joined(others)}, which was not changed. "
         "Running `jupytext --sync` on the changed file updates it."
     )
-    return replace(output.noting(remark), findings=(*output.findings, remark))
 
 
 def _other_halves(path: Path) -> list[Path]:

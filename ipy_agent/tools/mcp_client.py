@@ -14,12 +14,12 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from ipy_agent.core.errors import ToolError, install_hint
-from ipy_agent.core.events import TICK, Action, Frontend, Notice, Waiting
+from ipy_agent.core.events import TICK, Action, Frontend, Notice, T, Waiting
 from ipy_agent.core.model import ToolSpec
 from ipy_agent.core.text import clip, count, shorten, some
 from ipy_agent.kernel.capture import CellOutput
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 START_SECONDS = 30
 CALL_SECONDS = 600
 MAX_DESCRIPTION = 4000  # characters
-
-T = TypeVar("T")
 
 
 class McpServers:

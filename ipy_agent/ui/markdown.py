@@ -13,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from ipy_agent.notebook.markdown import ACTIVE_TEX, read_maths
+from ipy_agent.notebook.markdown import ACTIVE_TEX, maths_span, parser_with_maths
 
 CODE_STYLE = "margin:4px 0;padding:6px 10px;white-space:pre-wrap;word-break:normal"
 # A link to a web page, or to a cell of this notebook in JupyterLab's own form.
@@ -65,9 +65,8 @@ def _formatter() -> Any:
 
 @functools.cache
 def _parser() -> MarkdownIt:
-    markdown = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    markdown = parser_with_maths(allows_html=False)
     markdown.validateLink = lambda url: bool(_LINK.match(url))  # type: ignore[method-assign]
-    markdown.inline.ruler.before("escape", "maths", read_maths)
     for name, rule in {"maths": _maths, "image": _image, "fence": _fence, "link_open": _link}.items():
         markdown.add_render_rule(name, rule)
     return markdown
@@ -77,8 +76,7 @@ def _maths(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     token = tokens[index]
     if ACTIVE_TEX.search(token.content):  # MathJax would make a link of it, or fetch something.
         return f"<code>{escape(token.markup)}</code>"
-    fence = "$$" if token.info.startswith("block") else "$"
-    return f'<span class="mathjax_process tex2jax_process">{fence}{escape(token.content)}{fence}</span>'
+    return maths_span(token)
 
 
 def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:

@@ -47,7 +47,8 @@ def take_answer(message: Json, _client: str = "") -> None:
         return
     left_out = frozenset(message.get("left_out", ()))
     amended = {int(row): str(code) for row, code in message.get("amended", {}).items()}
-    answer.set_result(Answer(choice if question.always else "approve", text * question.secret, left_out, amended))
+    key = text if question.secret else ""
+    answer.set_result(Answer(choice if question.always else "approve", key, left_out, amended))
 
 
 def _row(row: Proposal) -> Json:

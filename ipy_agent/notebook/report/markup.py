@@ -2,20 +2,17 @@
 
 import base64
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from html import escape, unescape
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from bs4 import BeautifulSoup, ParserRejectedMarkup
 from bs4.element import NavigableString, Tag
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
 
 from ipy_agent.core.text import shorten
-from ipy_agent.notebook.markdown import read_maths
+from ipy_agent.notebook.markdown import DOLLAR, MATHS_CLASS, parser_with_maths
 from ipy_agent.notebook.report.maths import maths_html
 
 Mask = Callable[[str], str]
@@ -25,7 +22,6 @@ _MAX_PICTURE_BYTES = 20_000_000
 _SIGNATURES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 _DATA_PICTURE = re.compile(r"data:(image/[\w+]+);base64,(.*)", re.DOTALL)
 _LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
-_MATHS_CLASS = "tex2jax_process"  # as `ui/markdown.py` marks maths, so a saved panel has it too
 # None of these changes how a browser reads what is inside it, so the browser sees the same tags that we do.
 _TAGS = (
     "a abbr b blockquote br caption center code col colgroup dd del details div dl dt em figcaption figure h1 h2 h3 h4 "
@@ -42,15 +38,7 @@ _DECLARATION = re.compile(
 
 def markdown_html(markdown: str, *, allows_html: bool) -> str:
     """The result must still go through `cleaned`."""
-    parser = MarkdownIt("commonmark", {"html": allows_html}).enable(["table", "strikethrough"])
-    parser.inline.ruler.before("escape", "maths", read_maths)
-    parser.add_render_rule("maths", _maths)
-    return str(parser.render(markdown.replace(r"<span>\$</span>", r"\$")))  # how `inert` writes a price
-
-
-def _maths(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    fence = "$$" if tokens[index].info.startswith("block") else "$"
-    return f'<span class="{_MATHS_CLASS}">{fence}{escape(tokens[index].content)}{fence}</span>'
+    return str(parser_with_maths(allows_html=allows_html).render(markdown.replace(DOLLAR, r"\$")))
 
 
 def cleaned(html: str, mask: Mask, picture_at: Callable[[str], str] = lambda _address: "") -> str:
@@ -65,7 +53,7 @@ def cleaned(html: str, mask: Mask, picture_at: Callable[[str], str] = lambda _ad
     formulas = []
     for node in list(soup.descendants):
         if isinstance(node, Tag):
-            if _MATHS_CLASS in node.get_attribute_list("class"):
+            if MATHS_CLASS in node.get_attribute_list("class"):
                 formulas.append(node)
             _clean_tag(node, styles, mask, picture_at)
         elif type(node) is not NavigableString:  # a comment, a declaration or the like
@@ -119,8 +107,12 @@ def picture_url(bundle: object, mask: Mask) -> str:
                 text = "".join(bundle[mime])
                 data = text.encode() if "<" in text else base64.b64decode(text)
                 data = _masked_svg(data.decode(), mask).encode() if mime == "image/svg+xml" else data
-                return f"data:{mime};base64,{base64.b64encode(data).decode()}"
+                return _data_url(mime, data)
     return ""
+
+
+def _data_url(mime: str, data: bytes) -> str:
+    return f"data:{mime};base64,{base64.b64encode(data).decode()}"
 
 
 def _masked_svg(svg: str, mask: Mask) -> str:
@@ -142,5 +134,5 @@ def picture_file_url(folder: Path, address: str) -> str:
             data = file.read_bytes()
             for signature, mime in _SIGNATURES.items():
                 if data.startswith(signature):
-                    return f"data:{mime};base64,{base64.b64encode(data).decode()}"
+                    return _data_url(mime, data)
     return ""

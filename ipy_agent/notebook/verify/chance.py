@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from ipy_agent.kernel.analysis import NameTracker, analyse, imports_in, magic_in, parse_cell, root_of
+from ipy_agent.notebook.stale import through_calls
 
 CHANCE, CLOCK, COMMAND = "chance", "the clock", "a shell command"
 
@@ -41,7 +42,8 @@ class Chance:
         self._siblings: dict[str, set[str]] = {}  # names bound at once, as by `fig, ax = plt.subplots()`
         self._sets: set[str] = set()  # variables
         self._imported: set[str] = set()
-        self._functions: dict[str, tuple[ast.stmt, frozenset[str]]] = {}  # each definition, and the globals it reads
+        self._definitions: dict[str, ast.stmt] = {}  # of functions and classes
+        self._globals_read: dict[str, frozenset[str]] = {}  # by each of those definitions
 
     def follow(self, code: str, moved: Sequence[Collection[str]]) -> set[str]:
         """What the cell's output depends on. `moved` has, for each statement, the global generators that it moved."""
@@ -55,14 +57,15 @@ class Chance:
         shown: set[str] = set()
         for (statement, names), generators in zip(statements, moved, strict=True):
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                self._functions[statement.name] = statement, names.functions[statement.name]
+                self._definitions[statement.name] = statement
+                self._globals_read[statement.name] = names.functions[statement.name]
             elif not isinstance(statement, ast.Import | ast.ImportFrom):
                 shown |= self._follow_statement(statement, names, set(generators))
         return shown
 
     def _follow_statement(self, statement: ast.stmt, names: NameTracker, moved: set[str]) -> set[str]:
-        reads = self._through_calls(names.free | names.later)
-        called = [self._functions[name][0] for name in reads & self._functions.keys()]
+        reads = through_calls(names.free | names.later, self._globals_read)
+        called = [self._definitions[name] for name in reads & self._definitions.keys()]
         nodes = [node for tree in (statement, *called) for node in _walk(tree)]
         if any(isinstance(node, ast.Call) and _SEED.fullmatch(_name(node)) and _has_value(node) for node in nodes):
             self._seeded |= dict.fromkeys(moved, reads)
@@ -85,14 +88,6 @@ class Chance:
             self._siblings |= dict.fromkeys(names.bound, names.bound)
             self._sets = self._sets | names.bound if self._is_set(statement.value) else self._sets - names.bound
         return causes - {CLOCK} if is_assignment and not called else causes  # `start = time.time()` shows nothing.
-
-    def _through_calls(self, names: set[str]) -> set[str]:
-        reached, waiting = set(), list(names)
-        while waiting:
-            if (name := waiting.pop()) not in reached:
-                reached.add(name)
-                waiting += self._functions[name][1] if name in self._functions else ()
-        return reached
 
     def _source(self, node: ast.AST, used_a_global_generator: bool) -> str:
         """CHANCE, CLOCK or COMMAND, if this piece of code brings it in."""

@@ -29,7 +29,8 @@ _MAX_TEXT = 1_000_000
 _MAX_DEPTH = 20
 _CHUNK = 250_000
 _NAME, _MODULE = (vars(type)[name].__get__ for name in ("__qualname__", "__module__"))
-_TOLD_BY_REPR = {
+_FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"))
+_COMPARED_BY_REPR = {
     "builtins": {"NoneType", "bool", "range"},
     "datetime": {"date", "timedelta"},
     "decimal": {"Decimal"},
@@ -66,7 +67,7 @@ def _same(one: Part, other: Part) -> bool:
 
 
 def _fingerprint(value: object) -> Fingerprint | None:
-    if _kind(value) in (("pandas", "DataFrame"), ("polars", "DataFrame")):
+    if _kind(value) in _FRAMES:
         return {label: _Tally().of(column, share) for label, column, share in _columns(value)}
     tally = _Tally()
     try:
@@ -171,11 +172,11 @@ class _Tally:
 
     def _add_from_library(self, value: Any, place: int, depth: int, share: int) -> bool:
         package, name = kind = _kind(value)
-        if name in _TOLD_BY_REPR.get(package, ()):
+        if name in _COMPARED_BY_REPR.get(package, ()):
             self._mark(place, repr(value))
         elif kind == ("numpy", "ndarray") or (package == "numpy" and isinstance(value, sys.modules["numpy"].generic)):
             self._add_array(sys.modules["numpy"].asarray(value), place, depth, share)
-        elif kind in (("pandas", "DataFrame"), ("polars", "DataFrame")):
+        elif kind in _FRAMES:
             for label, column, parts in _columns(value):
                 self._add(column, self._mark(place, label), depth + 1, parts * 10)
         elif package in ("pandas", "polars") and (name == "Series" or name.endswith("Index")):
