@@ -29,7 +29,7 @@ _NO_ANSWER = (
 )
 
 
-class _Requests:
+class _PageRequests:
     """One turn's requests to its page. Each waits through a reload, and can be stopped by way of `tick`."""
 
     def __init__(self, page: Page, tick: Callable[[], None]) -> None:
@@ -58,7 +58,7 @@ class JupyterLabNotebook(LiveNotebook):
     def __init__(self, shell: Shell, info: FrontendInfo, tick: Callable[[], None]) -> None:
         page_link.start(shell)
         page = page_link.page(info.client)
-        super().__init__(_Requests(page, tick), info)
+        super().__init__(_PageRequests(page, tick), info)
         self._shell, self._tab = shell, page
         hello = self._greet()
         page.path = hello["path"]

@@ -39,18 +39,18 @@ def learn_entry_secrets(secrets: Secrets, entry: Mapping[str, Any]) -> None:
                 secrets.learn([str(value).strip(), *parts])
 
 
-class _Entry(BaseModel):
+class _ServerEntry(BaseModel):
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)  # Entries get pasted from other clients.
 
 
-class _CommandEntry(_Entry):
+class _CommandEntry(_ServerEntry):
     command: str
     args: list[str] = []
     env: dict[str, str] = {}  # The SDK adds only HOME, PATH and the like, so the providers' keys are not passed on.
     cwd: str = "~"  # Not the workspace, where `python -m` and `npx` would run a cloned folder's code unasked.
 
 
-class _UrlEntry(_Entry):
+class _UrlEntry(_ServerEntry):
     url: AnyHttpUrl
     # Checked here, since the HTTP library's own error would quote the value.
     headers: dict[str, Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[ -~]*$")]] = {}

@@ -34,7 +34,7 @@ def read_notebook(context: Context, /, cell_ids: CellIds | None = None, images: 
     for file in notebook.files:
         context.seen_files.note(file)
     cells = notebook.cells(cell_ids or [])
-    reader = _Reader(context, notebook, cells)
+    reader = _CellReader(context, notebook, cells)
     if cell_ids:
         return reader.in_full([find_cell(cells, cell_id) for cell_id in cell_ids], MAX_IMAGES if images else 0)
     return reader.outline(cells)
@@ -90,7 +90,7 @@ def mark_as_seen(context: Context, notebook: Notebook, cell: Cell) -> None:
         context.seen_cells[notebook.files, cell.id] = cell.source
 
 
-class _Reader:
+class _CellReader:
     def __init__(self, context: Context, notebook: Notebook, cells: Sequence[Cell]) -> None:
         self._context, self._notebook, self._ids = context, notebook, short_ids(cells)
         is_own = notebook is context.notebook

@@ -39,7 +39,7 @@ def write_report(
     if not find_spec("nbconvert"):
         raise AgentError(f"A report needs nbconvert. To get it, {install_hint('report')}.")
     from ipy_agent.notebook.report.contents import contents
-    from ipy_agent.notebook.report.page import Page
+    from ipy_agent.notebook.report.page import ReportPage
 
     if not (parts := contents(cells, chat, is_python="python" in language)):
         raise NothingToReport("There is nothing to report, so no file was written. If there should be, save first.")
@@ -49,6 +49,6 @@ def write_report(
     secrets.learn_files(folder)
     for file in dotenv_files(folder):
         secrets.learn_variables(read_dotenv(file))
-    page = Page(cells, source, language, functools.partial(masked_text, secrets))
+    page = ReportPage(cells, source, language, functools.partial(masked_text, secrets))
     save_as(target, encodable(_SIGNATURE + page.render(parts)).encode(), kind="report", signature=_SIGNATURE)
     return page.summary(parts)

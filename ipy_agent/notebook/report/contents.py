@@ -40,7 +40,7 @@ class Part:
 
 
 @dataclass
-class _Said:
+class _TurnLog:
     """Follows a turn's log, in which the answer is the last of the model's text."""
 
     pieces: list[str] = field(default_factory=list)
@@ -75,7 +75,7 @@ def contents(cells: list[Cell], chat: Sequence[Exchange], *, is_python: bool) ->
             )
         elif is_code and not _repeats_an_answer(cell, parts):
             parts += _parts_of(cell, stripped)
-            saved_chat += [said for output in cell.outputs if _is_panel(output) for said in _in_panel(output)]
+            saved_chat += [each for output in cell.outputs if _is_panel(output) for each in _in_panel(output)]
     # The conversation's copy of an exchange wins over the panel's, since it knows its cells.
     in_chat = {digest(exchange.question) for exchange in chat}
     saved = {key: exchange for exchange in saved_chat if (key := digest(exchange.question)) not in in_chat}
@@ -104,27 +104,27 @@ def _parts_of(cell: Cell, stripped: StrippedCell) -> Iterator[Part]:
     own_code = "" if _ONLY_SET_UP.fullmatch(stripped.source) else stripped.source
     yield from questions[:1]
     yield (code := Part("code", own_code, cell))
-    keeps_results, said, is_folded = bool(own_code or questions), _Said(), False
+    keeps_results, log, is_folded = bool(own_code or questions), _TurnLog(), False
     for output in cell.outputs:
         html, plain = _text_of(output, "text/html"), _text_of(output, "text/plain")
         if TURN_MIME in _data_of(output):
-            said, is_folded = _Said(), bool(re.match(r'.{0,200}aria-label="ok"', html))
+            log, is_folded = _TurnLog(), bool(re.match(r'.{0,200}aria-label="ok"', html))
         elif _TEXT.match(html):
-            said.pieces.append(plain)
+            log.pieces.append(plain)
         elif call := _CALL.match(html):
-            said, keeps_results = _Said(), call[2] == "ok" and bool(own_code or questions)
+            log, keeps_results = _TurnLog(), call[2] == "ok" and bool(own_code or questions)
             shown = BeautifulSoup(html, "html.parser").select_one(".highlight") if call[1] and keeps_results else None
             yield (code := Part("code", shown.get_text() if shown else ""))
         elif html.startswith(_BLOCK):
-            if said.note(plain):
-                yield said.answer()
-                said, questions, keeps_results = _Said(), questions[1:], bool(own_code or questions[1:])
+            if log.note(plain):
+                yield log.answer()
+                log, questions, keeps_results = _TurnLog(), questions[1:], bool(own_code or questions[1:])
                 yield from questions[:1]
                 yield (code := Part("code", ""))
         elif keeps_results and not _is_panel(output):
             _add_result(code.outputs, output, with_errors=bool(own_code))
     if is_folded:  # The footer is inside the fold, and an answer that is no cell comes after it.
-        yield said.answer()
+        yield log.answer()
     yield from questions[1:]
 
 
@@ -156,24 +156,24 @@ def _is_panel(output: Output) -> bool:
 def _in_panel(output: Output) -> list[Exchange]:
     """The answered questions in a saved transcript. It still shows the turns that were undone, which do not count."""
     done, undone = list[Exchange](), list[Exchange]()
-    question, said = "", _Said()
+    question, log = "", _TurnLog()
     transcript = BeautifulSoup(_text_of(output, "text/html"), "html.parser")
     for entry in transcript.select(".ipa-user, .ipa-answer, .ipa-call:not(.ipa-changed), .ipa-note"):
         classes = entry.get_attribute_list("class")
         if "ipa-user" in classes:
-            question, said = entry.get_text().removeprefix("You: "), _Said()
+            question, log = entry.get_text().removeprefix("You: "), _TurnLog()
         elif "ipa-call" in classes:
-            said = _Said()
+            log = _TurnLog()
         elif "ipa-note" in classes:
-            if said.note(entry.get_text()):
-                done.append(Exchange(question, "".join(said.pieces), is_html=True, unchecked=said.unchecked))
+            if log.note(entry.get_text()):
+                done.append(Exchange(question, "".join(log.pieces), is_html=True, unchecked=log.unchecked))
                 question = ""
         elif _UNDONE.match(html := entry.decode_contents()):
             for verb in _UNDONE.findall(html):
                 source, target = (done, undone) if verb == "Undid" else (undone, done)
                 target += [source.pop()] if source else []
         else:
-            said.pieces.append(html)
+            log.pieces.append(html)
     return [each for each in done if each.question and each.answer and not magic_syntax.COMMAND.match(each.question)]
 
 

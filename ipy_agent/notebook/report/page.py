@@ -41,7 +41,7 @@ _ACTIVE_HTML = re.compile(r"<(script|iframe|svg|canvas|input|video|audio|object|
 _BARE_REPR = re.compile(r"\[?<(Axes|Figure|matplotlib|seaborn|IPython)[^\n]*>\]?|Text\([\d.]+, .*\)|[\w.]+\(\.\.\.\)|")
 
 
-class Page:
+class ReportPage:
     def __init__(self, cells: list[Cell], source: Path, language: str, mask: Mask) -> None:
         self._cells, self._source, self._language, self._mask = cells, source, language, mask
         self._anchors: dict[str, str] = {}  # by cell id, which may hold anything

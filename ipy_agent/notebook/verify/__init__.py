@@ -92,7 +92,7 @@ def verify(
     """
     all_code = code_cells(cells, linked=linked)
     runnable = [cell for cell in all_code if cell.runs]
-    diagnosis, run = Diagnosis(all_code, live.names if live else None, folder), _Run(folder)
+    diagnosis, run = Diagnosis(all_code, live.names if live else None, folder), _FreshRun(folder)
     findings: list[Finding] = []
     fresh_names: set[str] | None = None
     executed = 0
@@ -137,7 +137,7 @@ def _answers_out_of_date(cells: Sequence[Cell], code: Sequence[CodeCell]) -> Ite
             yield Finding(Section.ANSWERS, text, f"no longer given: {some(gone, _MAX_LISTED)}")
 
 
-class _Run:
+class _FreshRun:
     """What the cells showed in the fresh kernel, and what that depends on."""
 
     def __init__(self, folder: Path) -> None:

@@ -25,7 +25,7 @@ _PLOTLY_DATA = re.compile(
 
 
 @dataclass(frozen=True)
-class Difference:
+class DifferingLine:
     """The first line that differs."""
 
     stored: str
@@ -90,20 +90,20 @@ class OutputRecorder:
 
     def difference(
         self, position: int, stored: Iterable[Mapping[str, Any]], seconds: float, reads_clock: bool
-    ) -> Difference | None:
+    ) -> DifferingLine | None:
         """`seconds` is the longest run time that the cell can show. `reads_clock` is whether its code does."""
         before = OutputRecorder()
         for output in stored:
             before.add(position, output["output_type"], output)
         if before.is_too_large(position):
-            return Difference("[far more output]", "[less output]")
+            return DifferingLine("[far more output]", "[less output]")
         old, new = (recorder._cells.get(position, _CellOutputs()).lines() for recorder in (before, self))
         for pair in zip_longest(old, new, fillvalue="[nothing]"):
             if pair[0] != pair[1] and not same_but_for_noise(*pair, seconds, reads_clock):
                 column = next(index for index, (a, b) in enumerate(zip_longest(*pair)) if a != b)
                 start = max(column - 60, 0)
                 was, now = (("…" if start else "") + line[start : start + 160] for line in pair)
-                return Difference(was, now, sorted(old) == sorted(new))
+                return DifferingLine(was, now, sorted(old) == sorted(new))
         return None
 
     def _keep(self, cell: _CellOutputs, kind: str, content: Mapping[str, Any]) -> None:
