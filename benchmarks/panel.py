@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from playwright.sync_api import sync_playwright
-
 from benchmarks.harness import Row
 from tests.support.chat import Chat
-from tests.support.lab import Jupyter, Tab, launch_chromium, write_notebook
+from tests.support.lab import Jupyter, Tab, browser_profile, write_notebook
 from tests.support.model_server import ModelServer, calls, says
 
 MESSAGES = 500
@@ -45,8 +43,8 @@ def panel() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, ModelServer() as server:
         file = jupyter.new_folder() / "chat.ipynb"
         write_notebook(file, ["%agent /panel"])
-        with sync_playwright() as playwright:
-            tab = Tab(launch_chromium(playwright).new_context(), jupyter, file)
+        with browser_profile(1280, 720) as browser:
+            tab = Tab(browser, jupyter, file)
             tab.use_model(server)
             tab.js(COUNT_BYTES)
             tab.run("c0")

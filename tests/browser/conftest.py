@@ -1,7 +1,6 @@
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.support.lab import Jupyter, Tab, launch_chromium, write_notebook
+from tests.support.lab import Jupyter, Tab, browser_profile, write_notebook
 
 
 @pytest.fixture(scope="package")
@@ -13,10 +12,8 @@ def jupyter(tmp_path_factory):
 @pytest.fixture(scope="package")
 def browser():
     """One profile for all tabs, so that JupyterLab's files are fetched and compiled once."""
-    with sync_playwright() as playwright:
-        chromium = launch_chromium(playwright)
-        yield chromium.new_context(viewport={"width": 1280, "height": 800})
-        chromium.close()
+    with browser_profile(1280, 800) as profile:
+        yield profile
 
 
 @pytest.fixture

@@ -4,11 +4,10 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from playwright.sync_api import sync_playwright
 
 from tests.examples.examples import EXAMPLES
 from tests.support.chat import Chat
-from tests.support.lab import Jupyter, Tab, launch_chromium, write_notebook
+from tests.support.lab import Jupyter, Tab, browser_profile, write_notebook
 from tests.support.model_server import ModelServer, calls
 
 ROOT = Path(__file__).parents[2]
@@ -62,8 +61,7 @@ def record_notebook(name, example, jupyter, browser):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, sync_playwright() as playwright:
-        browser = launch_chromium(playwright).new_context(viewport={"width": 1000, "height": 1000})
+    with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, browser_profile(1000, 1000) as browser:
         tabs = {name: record_notebook(name, example, jupyter, browser) for name, example in EXAMPLES.items()}
         tab = tabs["penguins"]
         tab.command("application:toggle-left-area")

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 from jupyter_client import BlockingKernelClient
-from playwright.sync_api import sync_playwright
 
 from tests.support.addresses import refusing_url
-from tests.support.lab import launch_chromium
+from tests.support.lab import browser_profile
 from tests.support.model_server import ModelServer, calls, reply, says
 from tests.support.page import WIDGET
 from tests.support.vscode import CodeServer, Window
@@ -47,10 +46,8 @@ def code_server(tmp_path_factory, model):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        chromium = launch_chromium(playwright)
-        yield chromium.new_context(viewport={"width": 1400, "height": 1000})
-        chromium.close()
+    with browser_profile(1400, 1000) as profile:
+        yield profile
 
 
 @pytest.fixture(scope="module")

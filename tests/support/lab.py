@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
@@ -37,9 +38,16 @@ def until(condition, what="the condition", pause=time.sleep):
     return found
 
 
-def launch_chromium(playwright):
+@contextmanager
+def browser_profile(width, height):
+    """One profile of a new Chromium, with windows of this size."""
+    from playwright.sync_api import sync_playwright
+
     system = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    return playwright.chromium.launch(executable_path=system, args=_CHROMIUM_FLAGS)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=system, args=_CHROMIUM_FLAGS)
+        yield chromium.new_context(viewport={"width": width, "height": height})
+        chromium.close()
 
 
 class Jupyter:
