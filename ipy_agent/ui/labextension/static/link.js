@@ -1,9 +1,8 @@
 // The page's end of the link to one kernel. The other end is notebook/page_link.py.
 
-import { CHANNEL, sendToKernel } from "./chat/control.js";
+import { CHANNEL, KERNEL_GONE, sendToKernel } from "./chat/control.js";
 
 export const PROTOCOL = 2;
-const KERNEL_GONE = ["restarting", "autorestarting", "dead"];
 const KERNELS = "ipy-agent:kernels";
 const REMEMBERED = 30; // kernels, closed pages for each, and replies
 

@@ -3,7 +3,7 @@
 
 import { button, make } from "./chat/dom.js";
 
-export const TURN_MIME = "application/vnd.ipy-agent.turn+json";
+const TURN_MIME = "application/vnd.ipy-agent.turn+json";
 const CALLS_THE_AGENT = /^[ \t]*%%?agent(?!\S)/m;
 const KERNEL_DIED = "The kernel stopped in the middle of this turn, and its variables are gone.";
 const SAVED_EARLY = "This turn had not ended when the notebook was saved.";

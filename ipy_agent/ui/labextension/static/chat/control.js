@@ -1,6 +1,7 @@
 // Sending a message to notebook/page_link.py. A kernel reads its control channel even while a cell runs.
 
 export const CHANNEL = "ipy_agent";
+export const KERNEL_GONE = ["restarting", "autorestarting", "dead"]; // statuses in which its state is lost
 const PIECE = 1_000_000; // characters in one message, because Jupyter's server drops a socket that carries over 10 MB
 
 /** `message.to` names the listener in the kernel. */

@@ -1,10 +1,8 @@
 // The chat as an anywidget (ui/panel/widget.py), for pages that lack our extension.
 
-import { sendToKernel } from "./control.js";
+import { KERNEL_GONE, sendToKernel } from "./control.js";
 import { createChat } from "./main.js";
 import { createPlacement } from "./placement.js";
-
-const KERNEL_ENDED = ["restarting", "autorestarting", "dead"];
 
 function connectWidget(model, chat) {
   const kernel = globalThis._JUPYTERLAB && model.widget_manager?.kernel;
@@ -23,7 +21,7 @@ function connectWidget(model, chat) {
   listen(kernel.iopubMessage, ({ content }) => {
     if (content.data?.method === "custom" && content.data.content.chat === id) deliver(content.data.content);
   });
-  listen(kernel.statusChanged, (status) => KERNEL_ENDED.includes(status) && deliver({ kind: "closed" }));
+  listen(kernel.statusChanged, (status) => KERNEL_GONE.includes(status) && deliver({ kind: "closed" }));
   listen(kernel.disposed, () => deliver({ kind: "closed" }));
   listen(kernel.connectionStatusChanged, (status) => status === "connected" && deliver({ kind: "reconnected" }));
   chat.attach((content) => sendToKernel(kernel, { to: id, ...content })); // Stop must not wait behind a cell.
