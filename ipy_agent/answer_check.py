@@ -23,13 +23,17 @@ from ipy_agent.tools.cells import failed_cells
 _MAX_NAMED = 20
 _UNCHECKED = re.compile(r"[Nn]o output gives .*")  # as in an objection, or under an earlier answer
 _CELL_NAMES = re.compile(r"\b(?:[Cc]ell|id) (?=\d*[a-f]|\d{8}\b)[\da-f-]{8,}|at position \d+ of \d+|\bIn ?\[\d+\]")
-_MAX_CELLS_READ = 200  # whose outputs are searched: those that the turn ran, and then the nearest
-_MAX_CALLS_READ = 50  # the latest, whose code is searched for settings
+_MAX_CELLS_READ = 200  # cells whose outputs are searched: those that the turn ran, and then the nearest
+_MAX_CALLS_READ = 50  # the latest calls, whose code is searched for settings
 _ONLY_SHOW = {"print", "display", "format", "round", "dict", "DataFrame", "Series", "array", "Markdown", "write"}
 
 
 class AnswerCheck:
-    """`subagents` gains the history of each subagent that the turn starts. `outdated` figures need a cell."""
+    """Checks one turn's answers.
+
+    `subagents` gains the history of each subagent that the turn starts. `outdated` are the figures of an answer that is
+    being given again: only a cell's present output counts as their source.
+    """
 
     def __init__(
         self, context: Context, history: History, subagents: Sequence[History], outdated: Collection[str] = ()
@@ -61,7 +65,7 @@ class AnswerCheck:
         return " ".join(["Your answer was not accepted.", *faults, "Then give your whole answer again."])
 
     def bring_back(self) -> str:
-        """Show the answer that was sent back, as no other has come. Returns it, or "" if there is none."""
+        """Show the rejected answer again, for a turn that gave no other. Returns it, or "" if there is none."""
         if self._sent_back:
             self._context.frontend.show(TextDelta(self._sent_back))
         return self._sent_back
@@ -92,7 +96,8 @@ class AnswerCheck:
 
         def checked(figure: Figure) -> CheckedFigure:
             for cell_id, numbers in outputs if figure.text not in given else ():
-                # Under `schema`, sending back only what the outputs lack would let the model guess at values.
+                # Under `schema`, an output that the model has not seen is no source. Otherwise the model could test
+                # guesses at values, by seeing which answers are accepted.
                 may_be_unseen = values and (numbers.rules_out_chance(figure) or figure.text in self._outdated)
                 if (figure.text in seen or may_be_unseen) and (found := numbers.giving(figure)):
                     return CheckedFigure(figure.text, "cell", cell_id, *found)

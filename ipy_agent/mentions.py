@@ -17,7 +17,7 @@ from ipy_agent.tools.executor import Executor
 
 MAX_ATTACHMENTS = 10
 _MAX_MENTIONS = 1000
-_MAX_NAMED_FILES = 50  # that are looked for
+_MAX_NAMED_FILES = 50  # names of data files that are looked up on the disk
 _LONGEST_NAME = 300
 _MAX_SEARCHED = 10_000  # characters, for the names of other files
 # Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around an @name.

@@ -152,7 +152,7 @@ class TurnRunner:
         except AgentError:
             if sent_back := check.bring_back():
                 check.report(sent_back)
-            executor.require_questions_answered()  # If one was not, that is the cause, and this error its effect.
+            executor.require_questions_answered()  # An unanswered question is the real cause of this error.
             raise
         if not (text.strip() or (text := check.bring_back())):
             frontend.show(Notice("The model ended its turn without an answer."))

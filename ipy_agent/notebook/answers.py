@@ -35,7 +35,7 @@ def is_answer(cell: Cell) -> bool:
 
 
 def may_be_a_source(cell: Cell) -> bool:
-    """A prompt's output is the agent's log, which repeats its answers."""
+    """Whether a figure may come from this cell. A prompt's output is the agent's log, which repeats its answers."""
     return cell.cell_type == "code" and not magic_syntax.is_ours(cell.source)
 
 
@@ -65,7 +65,7 @@ def as_cell(answer: str, figures: Sequence[CheckedFigure]) -> Cell:
 
 
 def figures_of(answer: Cell) -> list[CheckedFigure]:
-    """Those that the answer still states. Metadata of another version, or that is damaged, gives none."""
+    """The figures that the answer still states. Metadata of another version, or that is damaged, gives none."""
     stored = answer.agent_metadata.get("figures")
     if not isinstance(stored, dict) or stored.get("version") != VERSION:
         return []

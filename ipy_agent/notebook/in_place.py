@@ -46,7 +46,7 @@ def changed_by_calls(source: str, mutators: Mapping[str, Mutator]) -> frozenset[
 
 
 def _calls(tree: ast.AST | None) -> Iterator[ast.Call]:
-    """Those that run with the cell, so none in a function's body."""
+    """The calls that run with the cell, so none in a function's body."""
     waiting = [tree] if tree else []
     while waiting:
         node = waiting.pop()

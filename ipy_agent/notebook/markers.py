@@ -16,7 +16,7 @@ _ONLY_A_PROMPT = re.compile(rf"({magic_syntax.ABOVE}(?:%%agent|%agent(?=[^\n]*(?
 
 
 def digest(text: str) -> str:
-    """Version 1 of the marker. Editors and git change line ends and trailing spaces, so those do not count."""
+    """Version 1 of the `--answered` hash. It ignores line ends and trailing spaces, which editors and git change."""
     plain = "\n".join(line.rstrip() for line in text.strip().splitlines())
     return hashlib.sha256(plain.encode("utf-8", "replace")).hexdigest()[:8]
 

@@ -17,11 +17,11 @@ class LastRun:
     inputs: frozenset[str] = frozenset()
     outputs: frozenset[str] = frozenset()
     unchanged: frozenset[str] = frozenset()  # names that running it again would bind to the same things: its imports
-    changes: frozenset[str] = frozenset()  # in place, by the functions that it calls or by an earlier version of it
+    changes: frozenset[str] = frozenset()  # names changed in place by its calls, or by an earlier version of it
 
 
 class Dependencies:
-    """Among the cells that have run, as they would be in a run from the top."""
+    """The dependencies among the cells that have run, as they would be in a run from the top."""
 
     def __init__(self, cells: Sequence[Cell], runs: Mapping[str, LastRun]) -> None:
         self._runs = runs

@@ -121,7 +121,7 @@ def edit_cell(
 
 
 def _replaced(context: Context, cell: Cell, old: str, new: str) -> str:
-    """It is matched against the masked source, so that a guess at a secret learns nothing."""
+    """The source with `new` in place of `old`. The masked source is searched, so guessing a secret reveals nothing."""
     source, old = context.mask(cell.source).replace("\r\n", "\n"), old.replace("\r\n", "\n")
     if old not in source:
         raise ToolError(f"old_str was not found in that cell.{nearest_line(old, source, context.mask)}")

@@ -23,7 +23,7 @@ from ipy_agent.tools.text_files import SeenFiles
 
 _MAX_RESULT = 2_100_000  # characters that are kept, and searched for secrets. A command's output and its notes fit.
 _MAX_SEARCHED_FOR_PATHS = 100_000  # characters
-_LEAST_FOR_A_PART = 600  # characters of the result of one among the cells that a call runs
+_LEAST_FOR_A_PART = 600  # characters for each cell's result, when one call runs several cells
 _PATH_OF_A_MATCH = re.compile(r"^([^\s:]{4,500}):", re.MULTILINE)
 _AFTER_A_FAILURE = "Not run: an earlier call in this reply failed. Mend that, and send this again if it still fits."
 

@@ -92,7 +92,7 @@ class _McpServer:
         self._mask = mask
         self._tools: list[Tool] = []
         self._starting: Future[list[types.Tool]] | None = None  # set from `start` until its outcome is known
-        self._notices: list[Notice] = []  # on the last start. The next one shows only those that differ.
+        self._notices: list[Notice] = []  # shown at the last start, and so not repeated at the next
         self._closing = ExitStack()
 
     def start(self) -> None:

@@ -26,7 +26,7 @@ from ipy_agent.notebook.stale import Dependencies, LastRun
 from ipy_agent.tools.base import Context
 from ipy_agent.undo.files.named_paths import files_named
 
-_ALIKE = 0.6  # of their words, from which two sources count as versions of one cell
+_ALIKE = 0.6  # Two sources that share this much of their words count as versions of one cell.
 _MAX_COMPARED = 400  # words
 _MAX_REMEMBERED = 5000
 _CLOCK_TICK = 0.02  # seconds by which a file's time may lag behind the clock
@@ -34,7 +34,10 @@ _named_files: dict[tuple[int, str], tuple[frozenset[str], frozenset[str]]] = {} 
 
 
 def counts_in_this_kernel(context: Context, cells: Sequence[Cell]) -> dict[str, int]:
-    """By id, for the code cells that have run here. A count alone may come from the kernel that saved the notebook."""
+    """The execution count of each code cell that has run in this kernel, by id.
+
+    A cell's own count is checked against the history, since it may come from the kernel that saved the notebook.
+    """
     return _counts(context, cells, *_history_and_runs(context))
 
 
@@ -71,11 +74,13 @@ def as_planned(context: Context, cells: Sequence[Cell]) -> list[Cell]:
 
 
 def dependencies(context: Context, cells: Sequence[Cell]) -> Dependencies:
-    """As they will be after the calls that come first in this reply."""
+    """The cells' dependencies as they will be after the calls that come first in this reply."""
     return context.frontend.on_main(lambda: _Evidence(context, cells).dependencies())
 
 
 class _Evidence:
+    """Works out each cell's `LastRun` from the history, the modules and the files. Use it on the main thread."""
+
     def __init__(self, context: Context, cells: Sequence[Cell]) -> None:
         self._shell, self._shares_values = context.shell, context.values
         self._history, self._runs = _history_and_runs(context)
@@ -90,7 +95,7 @@ class _Evidence:
                 self._history.append(action.code)
         self._mutators: dict[str, Mutator] = {}  # of the cells above the one that is being judged
         self._superseded: dict[str, list[int]] = defaultdict(list)  # earlier counts, by cell id
-        self._unclaimed: dict[str, list[int]] = defaultdict(list)  # those of no known cell, by the names they wrote
+        self._unclaimed: dict[str, list[int]] = defaultdict(list)  # counts of no known cell, by each name written
         for count in set(range(1, len(self._history))) - set(self._counts.values()):
             if count in self._runs and self._runs[count].cell_id in self._counts:
                 self._superseded[self._runs[count].cell_id].append(count)
@@ -221,7 +226,7 @@ class _Evidence:
 
 
 def _mutators_of(module: str) -> dict[str, Mutator]:
-    """In a module of the user's. Its globals are not the notebook's."""
+    """The mutators in one of the user's modules. Their globals are left out, since those are not the notebook's."""
     with suppress(KeyError, OSError):
         source = user_modules.watched[module].file.read_text("utf-8", "replace")
         return {name: replace(found, globals=frozenset()) for name, found in mutators_in(source).items()}

@@ -14,7 +14,7 @@ class Exchange:
     question: str
     answer: str = ""
     is_html: bool = False  # A saved panel keeps its answers only as HTML. Otherwise they are Markdown.
-    unchecked: str = ""  # Of the figures, it keeps only these words, which name the unchecked ones.
+    unchecked: str = ""  # the words that name the unchecked figures: all that a saved panel keeps of the check
     figures: Sequence[CheckedFigure] = ()
     cell_ids: set[str] = field(default_factory=set)  # the cells that the turn ran
     loose_cells: dict[str, Cell] = field(default_factory=dict)  # those of them that no notebook holds, with their plots
@@ -31,7 +31,7 @@ def exchanges_in(messages: Sequence[Message], loose_cells: Sequence[Cell]) -> li
                 exchanges[-1].question += f"\n\n{text}"
             case Prompt(text) if text:
                 exchanges.append(Exchange(text))
-            case Reply(text, calls, stop) if exchanges:  # It replaces an earlier answer, which was sent back.
+            case Reply(text, calls, stop) if exchanges:  # A later reply replaces an answer that was sent back.
                 start = f"{exchanges[-1].answer}\n\n" if was_cut_off else ""
                 exchanges[-1].answer, was_cut_off = "" if calls else start + text, stop == "cut_off"
             case ToolResult(cell_id=cell_id, images=images) if exchanges and cell_id:
@@ -44,7 +44,7 @@ def exchanges_in(messages: Sequence[Message], loose_cells: Sequence[Cell]) -> li
 
 
 def with_refreshed(exchanges: Sequence[Exchange], task: str, cells: Sequence[Cell]) -> Iterator[Exchange]:
-    """A turn whose prompt is `task` gave an answer again. It is no question, and its answer may be a cell by now."""
+    """Retitle each /refresh turn, whose prompt starts with `task`. Drop it if its answer is a cell by now."""
     in_cells = {answer_text(cell) for cell in cells if is_answer(cell)}
     for exchange in exchanges:
         if not exchange.question.startswith(task):

@@ -44,7 +44,7 @@ _BARE_REPR = re.compile(r"\[?<(Axes|Figure|matplotlib|seaborn|IPython)[^\n]*>\]?
 class ReportPage:
     def __init__(self, cells: list[Cell], source: Path, language: str, mask: Mask) -> None:
         self._cells, self._source, self._language, self._mask = cells, source, language, mask
-        self._anchors: dict[str, str] = {}  # by cell id, which may hold anything
+        self._anchors: dict[str, str] = {}  # by cell id. The ids are not used as anchors, as they may hold any text.
         self._plotly = ""  # the library, once a chart needs it
         self._left_out = self._out_of_date = 0
         self._has_links = False

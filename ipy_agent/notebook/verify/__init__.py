@@ -39,7 +39,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        """Whether it also gave the stored outputs and the live variables. Either can betray hidden state."""
+        """Whether the run also reproduced the stored outputs and the live variables. If not, state is hidden."""
         return self.ran and not self.differs(Section.DIFFERENCES) and not self.differs(Section.VARIABLES)
 
     def differs(self, section: Section) -> bool:

@@ -33,14 +33,14 @@ _ONLY_SHOWS = {"print", "display"}
 
 
 class Chance:
-    """Give it each cell that has run, in order."""
+    """Tracks which variables depend on chance, the clock or a command. Pass each cell to `follow`, in order."""
 
     def __init__(self) -> None:
         self.of_names: dict[str, set[str]] = {}  # what each variable or named file depends on, such as CHANCE
         self.inputs: dict[str, set[str]] = {}  # the variables that each was made from, itself included
         self._seeded: dict[str, set[str]] = {}  # for each seeded global generator, the names that seeding it read
         self._siblings: dict[str, set[str]] = {}  # names bound at once, as by `fig, ax = plt.subplots()`
-        self._sets: set[str] = set()  # variables
+        self._sets: set[str] = set()  # the variables that hold a set
         self._imported: set[str] = set()
         self._definitions: dict[str, ast.stmt] = {}  # of functions and classes
         self._globals_read: dict[str, frozenset[str]] = {}  # by each of those definitions

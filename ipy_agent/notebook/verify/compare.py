@@ -26,7 +26,7 @@ _PLOTLY_DATA = re.compile(
 
 @dataclass(frozen=True)
 class DifferingLine:
-    """The first line that differs."""
+    """The first line in which a cell's new output differs from its stored one."""
 
     stored: str
     now: str
@@ -36,7 +36,7 @@ class DifferingLine:
 @dataclass
 class _Display:
     text: str
-    cell: "_CellOutputs"  # whose size limit it counts against
+    cell: "_CellOutputs"  # the cell whose size limit this display counts against
 
 
 @dataclass

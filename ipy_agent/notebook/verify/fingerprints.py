@@ -20,7 +20,7 @@ Part = tuple[str, list[float]]  # what must be equal, and the sums of its floats
 Fingerprint = dict[str, Part]  # a table has a part for each column, and anything else has just one
 
 _SECONDS = 20  # for all variables
-# For each variable. A larger one is sampled at even steps.
+# Limits for each variable. A larger one is sampled at even steps.
 _MAX_NUMBERS = 10_000_000
 _MAX_OBJECTS = 100_000
 _MAX_ITEMS = 10_000  # of one container
@@ -41,7 +41,7 @@ _COMPARED_BY_REPR = {
 
 
 def fingerprints(namespace: Mapping[str, object], names: Iterable[str]) -> dict[str, Fingerprint | None]:
-    """An empty fingerprint is for what is no plain data. None is for what is too large, or found no time."""
+    """A fingerprint is empty if the value is not plain data, and None if it is too large or time ran out."""
     found: dict[str, Fingerprint | None] = {}
     deadline = time.monotonic() + _SECONDS
     with warnings.catch_warnings():

@@ -69,7 +69,7 @@ def same_but_for_noise(stored: str, now: str, seconds: float, reads_clock: bool)
 
 
 def _longest_duration(line: str) -> float:
-    """In seconds, at the least that could have been rounded to what the line says."""
+    """The longest duration in the line, in seconds, taking each as the least value that rounds to it."""
     found = [
         (60 if minutes else 0) + _unrounded(number) * _FRACTIONS.get(unit[0], 1)
         for minutes, number, unit in _DURATION.findall(line)

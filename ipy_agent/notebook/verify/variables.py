@@ -27,7 +27,7 @@ class LiveKernel:
 
     @classmethod
     def read(cls, variables: Mapping[str, object], history: Sequence[str], cells: Sequence[CodeCell]) -> "LiveKernel":
-        """Call it on the main thread, while none of the user's code runs."""
+        """Fingerprint the variables. Call it on the main thread, while none of the user's code runs."""
         sources = [source.strip() for source in history[-_MAX_HISTORY:]]
         return cls(list(variables), fingerprints(variables, _worth_comparing(cells)), sources)
 

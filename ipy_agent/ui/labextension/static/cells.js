@@ -141,7 +141,7 @@ export function operations(tracker, own, serverRoot) {
         try {
           offered.put({ ...change, again: true });
         } catch {
-          // It was saved, or the user has changed the cell since.
+          // The change was saved already, or the user has changed the cell since.
         }
       }
       running.forEach((run) => prompts.follow(run));

@@ -126,7 +126,7 @@ function keepUnsaved(notebook) {
         JSON.stringify({ saved: contentsModel.last_modified, kept, active }),
       );
     } catch {
-      // It is too large, and the next is smaller.
+      // This copy is too large for the storage. The next one is smaller.
     }
   }
 }

@@ -100,7 +100,7 @@ export function placeQuestions(app, notebooks, dock, Widget, shortcut) {
   };
 }
 
-/** It takes its room from the notebook, and so covers no cell. */
+/** The sheet takes its room from the notebook, and so covers no cell. */
 function createSheet(view, Widget) {
   const [waiting, holder] = [make(""), make(".holder")];
   // JupyterLab would give the keyboard back to the notebook after a click.

@@ -1,7 +1,7 @@
 // Scrolling to the agent's cells as it works, unless the user is typing or scrolling, and keeping new cells drawn.
 
 const QUIET_MS = 5000; // how long the notebook stays put after the user has typed or scrolled
-const lastTouched = new WeakMap(); // that time, by notebook panel
+const lastTouched = new WeakMap(); // when the user last typed or scrolled, by notebook panel
 const entered = new WeakSet(); // the panels in whose cells the user has clicked or typed
 
 /** Whether the user has typed or scrolled in the notebook in the last few seconds. */
@@ -52,7 +52,7 @@ function keepDrawn(notebook, cell) {
   cell.inViewportChanged.connect(redraw);
 }
 
-/** With `insist`, the user has asked for it. */
+/** Scroll to a cell, unless the user is busy. `insist` scrolls anyway, for when the user has asked. */
 export function scrollToCell(panel, id, { insist = false, align = "auto" } = {}) {
   requestAnimationFrame(() => {
     const inChat = panel.node.querySelector(".ipa-chat:focus-within"); // one that is not docked
