@@ -43,7 +43,8 @@ def counts_in_this_kernel(context: Context, cells: Sequence[Cell]) -> dict[str, 
 
 def _history_and_runs(context: Context) -> tuple[list[str], dict[int, CellRun]]:
     """Copies of the sources that ran and of the runs that we watched, both by execution count."""
-    return list(context.shell.history_manager.input_hist_raw), {run.count: run for run in list(cell_history.runs)}
+    runs = {run.count: run for run in list(cell_history.runs) if run.count is not None}
+    return list(context.shell.history_manager.input_hist_raw), runs
 
 
 def _counts(context: Context, cells: Sequence[Cell], history: list[str], runs: dict[int, CellRun]) -> dict[str, int]:
