@@ -23,6 +23,7 @@ from typing import Any
 import IPython
 from IPython.core import async_helpers
 
+from ipy_agent.core.introspection import collector_paused
 from ipy_agent.kernel.shell import Shell, in_kernel, patched
 
 ShowTraceback = Callable[[type[BaseException], BaseException, list[str]], None]
@@ -275,7 +276,8 @@ def output_route(shell: Shell) -> Callable[[], AbstractContextManager[None]]:
 
 def _other_threads() -> dict[int, FrameType]:
     """The innermost frame of each other thread. Our own frame would form a cycle that keeps the user's data alive."""
-    frames = sys._current_frames()
+    with collector_paused():  # Python 3.11 deadlocks if it collects a `threading.local` during this call.
+        frames = sys._current_frames()
     del frames[threading.get_ident()]
     return frames
 
