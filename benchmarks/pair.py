@@ -5,11 +5,9 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from playwright.sync_api import sync_playwright
-
 from benchmarks.harness import Row
 from tests.support.chat import Chat
-from tests.support.lab import Jupyter, Tab, launch_chromium, text_of, write_notebook
+from tests.support.lab import Jupyter, Tab, browser_profile, text_of, write_notebook
 from tests.support.model_server import ModelServer, reply, says
 from tests.support.outside_agent import OutsideAgent, server_command
 
@@ -41,8 +39,8 @@ def _from_outside(outside: OutsideAgent, tool: str) -> float:
 def pair() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as home, Jupyter(home) as jupyter, ModelServer() as server:
         write_notebook(file := jupyter.new_folder() / "pair.ipynb", ["sizes = [1, 2]", "%agent /pair"])
-        with sync_playwright() as playwright:
-            tab = Tab(launch_chromium(playwright).new_context(), jupyter, file)
+        with browser_profile(1280, 720) as browser:
+            tab = Tab(browser, jupyter, file)
             tab.use_model(server)
             with OutsideAgent(server_command(text_of(tab.run("c0", "c1")))) as outside:
                 chat = Chat(tab, server).open()
