@@ -17,11 +17,11 @@ class LastRun:
     inputs: frozenset[str] = frozenset()
     outputs: frozenset[str] = frozenset()
     unchanged: frozenset[str] = frozenset()  # names that running it again would bind to the same things: its imports
-    changes: frozenset[str] = frozenset()  # in place, by the functions that it calls or by an earlier version of it
+    changes: frozenset[str] = frozenset()  # names changed in place by its calls, or by an earlier version of it
 
 
 class Dependencies:
-    """Among the cells that have run, as they would be in a run from the top."""
+    """The dependencies among the cells that have run, as they would be in a run from the top."""
 
     def __init__(self, cells: Sequence[Cell], runs: Mapping[str, LastRun]) -> None:
         self._runs = runs
@@ -33,7 +33,7 @@ class Dependencies:
         functions: dict[str, frozenset[str]] = {}
         for cell in (cell for cell in cells if cell.id in runs):
             names, run = names_in(cell.source), runs[cell.id]
-            reads = _through_calls(names.uses | names.optional, functions) | run.inputs | run.changes
+            reads = through_calls(names.uses | names.optional, functions) | run.inputs | run.changes
             self._needs[cell.id] = {name: providers[name] for name in reads if name in providers}
             defines = (names.defines | run.outputs) - run.unchanged
             self._writes[cell.id] = defines | names.mutates | names.deletes | run.changes
@@ -140,7 +140,7 @@ def last_needed(cells: Sequence[Cell], anchors: Sequence[str], source: str) -> l
     return found
 
 
-def _through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
+def through_calls(names: Iterable[str], functions: Mapping[str, frozenset[str]]) -> set[str]:
     """`names`, and the globals that the functions among them read when they are called."""
     reached, waiting = set(), list(names)
     while waiting:

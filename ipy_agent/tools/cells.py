@@ -18,7 +18,7 @@ from ipy_agent.tools.base import Context, Output, Steps, finish
 from ipy_agent.tools.code import run_as_cell
 from ipy_agent.tools.edit_files import nearest_line
 from ipy_agent.tools.jupytext import with_pair_named
-from ipy_agent.tools.read_cells import CellIds, find_cell, notebook_at, short_ids, whole_id
+from ipy_agent.tools.read_cells import CellIds, find_cell, may_share_source, notebook_at, short_ids, whole_id
 from ipy_agent.tools.stale_cells import as_planned, dependencies
 
 STALE = "stale"  # in place of a cell's id
@@ -121,7 +121,7 @@ def edit_cell(
 
 
 def _replaced(context: Context, cell: Cell, old: str, new: str) -> str:
-    """It is matched against the masked source, so that a guess at a secret learns nothing."""
+    """The source with `new` in place of `old`. The masked source is searched, so guessing a secret reveals nothing."""
     source, old = context.mask(cell.source).replace("\r\n", "\n"), old.replace("\r\n", "\n")
     if old not in source:
         raise ToolError(f"old_str was not found in that cell.{nearest_line(old, source, context.mask)}")
@@ -164,7 +164,7 @@ def move_cells(context: Context, /, cell_ids: CellIds, after: str, path: str = "
     output = Output.plain(f"Moved {count(len(moving), 'cell')}, from position {start + 1} of {len(cells)} on.")
     if early := read_too_early([*staying[:start], *moving, *staying[start:]]) - read_too_early(cells):
         warning = f"A run from the top would now use {some(sorted(early), 10)} before the cell that defines it."
-        output = replace(output.noting(warning), findings=(warning,))
+        output = output.reporting(warning)
     return _with_jupytext_note(notebook, output)
 
 
@@ -245,9 +245,7 @@ def failed_cells(context: Context) -> list[Cell]:
     return [
         cell
         for cell in cells
-        if cell.id in failed
-        and cell.source == failed[cell.id].source
-        and "raises-exception" not in cell.metadata.get("tags", ())
+        if cell.id in failed and cell.source == failed[cell.id].source and "raises-exception" not in cell.tags
     ]
 
 
@@ -281,7 +279,7 @@ def _cell_to_change(
     notebook.require_changeable(cell)
     if notebook is context.notebook and cell.id == context.notebook.prompt_id:
         raise ToolError("That cell holds the current prompt, so it stays as it is.")
-    if in_part and not (context.values or cell.cell_type == "code"):
+    if in_part and not may_share_source(context, cell):
         raise ToolError("That cell's text may hold data values, which are not shared. Leave it to the user.")
     if not in_part and seen.get(cell.id) != cell.source:
         raise ToolError(f"Cell {cell_id} changed since you read it. Read it again, and keep those changes.")

@@ -14,12 +14,12 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from ipy_agent.core.errors import ToolError, install_hint
-from ipy_agent.core.events import TICK, Action, Frontend, Notice, Waiting
+from ipy_agent.core.events import TICK, Action, Frontend, Notice, T, Waiting
 from ipy_agent.core.model import ToolSpec
 from ipy_agent.core.text import clip, count, shorten, some
 from ipy_agent.kernel.capture import CellOutput
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 START_SECONDS = 30
 CALL_SECONDS = 600
 MAX_DESCRIPTION = 4000  # characters
-
-T = TypeVar("T")
 
 
 class McpServers:
@@ -94,7 +92,7 @@ class _McpServer:
         self._mask = mask
         self._tools: list[Tool] = []
         self._starting: Future[list[types.Tool]] | None = None  # set from `start` until its outcome is known
-        self._notices: list[Notice] = []  # on the last start. The next one shows only those that differ.
+        self._notices: list[Notice] = []  # shown at the last start, and so not repeated at the next
         self._closing = ExitStack()
 
     def start(self) -> None:

@@ -10,24 +10,23 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ipy_agent.core.text import as_on_screen
-from ipy_agent.kernel.outputs import text_of_display, without_blobs
+from ipy_agent.kernel.outputs import PLOTLY_MIME, text_of_display, without_blobs
+from ipy_agent.kernel.widgets import WIDGET_VIEW
 from ipy_agent.notebook.verify.noise import same_but_for_noise, without_noise
 
 _MAX_CELL_CHARACTERS = 1_000_000
 _MAX_TOTAL_CHARACTERS = 30_000_000
 _OUTPUT_COST = 100  # characters counted for each display, so that empty ones cannot pile up either
 _PICTURES = ("image/png", "image/jpeg")
-_PLOTLY = "application/vnd.plotly.v1+json"
 # What a Plotly trace says of the data. Drawing it in a page changes other keys, and the layout, in the stored output.
 _PLOTLY_DATA = re.compile(
     r"type|name|[xyzr]|theta|lat|lon|locations|values?|labels|parents|text|cells|open|close|bdata"
 )
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 @dataclass(frozen=True)
-class Difference:
-    """The first line that differs."""
+class DifferingLine:
+    """The first line in which a cell's new output differs from its stored one."""
 
     stored: str
     now: str
@@ -37,7 +36,7 @@ class Difference:
 @dataclass
 class _Display:
     text: str
-    cell: "_CellOutputs"  # whose size limit it counts against
+    cell: "_CellOutputs"  # the cell whose size limit this display counts against
 
 
 @dataclass
@@ -91,20 +90,20 @@ class OutputRecorder:
 
     def difference(
         self, position: int, stored: Iterable[Mapping[str, Any]], seconds: float, reads_clock: bool
-    ) -> Difference | None:
+    ) -> DifferingLine | None:
         """`seconds` is the longest run time that the cell can show. `reads_clock` is whether its code does."""
         before = OutputRecorder()
         for output in stored:
             before.add(position, output["output_type"], output)
         if before.is_too_large(position):
-            return Difference("[far more output]", "[less output]")
+            return DifferingLine("[far more output]", "[less output]")
         old, new = (recorder._cells.get(position, _CellOutputs()).lines() for recorder in (before, self))
         for pair in zip_longest(old, new, fillvalue="[nothing]"):
             if pair[0] != pair[1] and not same_but_for_noise(*pair, seconds, reads_clock):
                 column = next(index for index, (a, b) in enumerate(zip_longest(*pair)) if a != b)
                 start = max(column - 60, 0)
                 was, now = (("…" if start else "") + line[start : start + 160] for line in pair)
-                return Difference(was, now, sorted(old) == sorted(new))
+                return DifferingLine(was, now, sorted(old) == sorted(new))
         return None
 
     def _keep(self, cell: _CellOutputs, kind: str, content: Mapping[str, Any]) -> None:
@@ -144,9 +143,9 @@ def _display_id(content: Mapping[str, Any]) -> str:
 
 def _text_of(output: Mapping[str, Any]) -> str:
     data = output.get("data") or {}
-    if _WIDGET in data:
+    if WIDGET_VIEW in data:
         return "[widget]"
-    if isinstance(figure := data.get(_PLOTLY), dict):
+    if isinstance(figure := data.get(PLOTLY_MIME), dict):
         checksum = hashlib.sha256(json.dumps(_plotly_data(_as_saved(figure.get("data")))).encode()).hexdigest()
         return f"[Plotly chart of data {checksum[:8]}]"
     if picture := next((data[kind] for kind in _PICTURES if kind in data), None):
