@@ -34,7 +34,8 @@ def is_ours(source: str) -> bool:
 
 def is_or_was_ours(source: str) -> bool:
     """Like `is_ours`, but also true once a command such as `/undo` has commented itself out."""
-    return is_ours(source.lstrip("# "))
+    only_comments = all(line.lstrip().startswith("#") for line in source.split("\n") if line.strip())
+    return is_ours(source) or (only_comments and is_ours(source.lstrip("# ")))
 
 
 def require_short(prompt: str) -> None:

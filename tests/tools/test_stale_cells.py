@@ -191,3 +191,10 @@ def test_a_modules_function_that_changes_its_argument_gets_a_fresh_one(notebook,
     book = notebook(imports, "k = 2", LOAD, call, "out = df.paid.sum()")
     book.edit(1, "k = 3")
     assert (book.run_stale(), book.shell.user_ns["out"]) == ([1, 2, 3, 4], 9)
+
+
+def test_code_below_a_command_that_has_commented_itself_out_can_be_stale(notebook):
+    book = notebook("size = 1", "# %agent /undo\ntotal = size + 1")
+    book.edit(0, "size = 2")
+    book.run(0)
+    assert book.run_stale() == [1]

@@ -18,6 +18,8 @@ from ipy_agent.core.magic_syntax import MAX_PROMPT
 from ipy_agent.core.text import dollars, shorten, visible
 from ipy_agent.data import suggestions, summarize_variables
 from ipy_agent.kernel import compat
+from ipy_agent.kernel.outputs import PANEL_MIME
+from ipy_agent.kernel.widgets import WIDGET_VIEW
 from ipy_agent.mentions import MAX_ATTACHMENTS
 from ipy_agent.message_queue import MessageQueue
 from ipy_agent.notebook.base import FrontendInfo
@@ -37,8 +39,6 @@ from ipy_agent.ui.view import Note, UserMessage, respell_commands
 if TYPE_CHECKING:
     from ipy_agent.ui.panel.widget import ChatWidget
 
-_PANEL_MIME = "application/vnd.ipy-agent.panel+json"  # drawn by labextension/static/dock.js
-_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _MAX_IN_OUTPUT = 60_000  # characters of the transcript that the kernel puts in a cell's output
 _OUTSIDE_PATIENCE = 30.0  # seconds that an outside agent's question waits for a page that was closed
 _PLACEHOLDER = "The agent's chat panel. Run this cell in a notebook to use it."
@@ -93,10 +93,10 @@ class Panel:
         html = self._transcript.latest(_MAX_IN_OUTPUT) if info.has_page_link else ""
         bundle: Json = {"text/html": html or f"<p>{_PLACEHOLDER}</p>", "text/plain": _PLACEHOLDER}
         if info.has_page_link:
-            self._shell.display_pub.publish(bundle | {_PANEL_MIME: {"version": 1, "id": self.id}})
+            self._shell.display_pub.publish(bundle | {PANEL_MIME: {"version": 1, "id": self.id}})
             return
         widget = self._open_widget()
-        bundle[_WIDGET_MIME] = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+        bundle[WIDGET_VIEW] = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
         self._shell.display_pub.publish(bundle, widget._repr_mimebundle_()[1])  # type: ignore[index]
         self._copy_display = secrets.token_hex(8)
         self._publish_copy(update=False)
