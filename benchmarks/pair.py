@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.harness import Row
+from ipy_agent.pair.pairing import BURST_SECONDS
 from tests.support.chat import Chat
 from tests.support.lab import Jupyter, Tab, browser_profile, text_of, write_notebook
 from tests.support.model_server import ModelServer, reply, says
@@ -29,11 +30,17 @@ def _in_our_turn(chat: Chat, tool: str) -> float:
     return (times[1] - times[0]) / CALLS_IN_A_ROUND
 
 
-def _from_outside(outside: OutsideAgent, tool: str) -> float:
+def _from_outside(outside: OutsideAgent, tool: str, calls: int = CALLS_IN_A_ROUND, pause: float = 0) -> float:
+    time.sleep(pause)
     started = time.perf_counter()
-    for _ in range(CALLS_IN_A_ROUND):
+    for _ in range(calls):
         assert not outside.call(tool, **CALLS[tool]).failed
-    return (time.perf_counter() - started) / CALLS_IN_A_ROUND
+    return (time.perf_counter() - started) / calls
+
+
+def _row(what: str, theirs: float, ours: float) -> Row:
+    detail = f"{theirs * 1000:.0f} ms / {ours * 1000:.0f} ms = {theirs / ours:.2f}×"
+    return Row(what, (theirs - ours) * 1000, "{:.0f} ms", detail, at_most=50)
 
 
 def pair() -> Iterator[Row]:
@@ -46,6 +53,7 @@ def pair() -> Iterator[Row]:
                 chat = Chat(tab, server).open()
                 for tool in CALLS:
                     rounds = [(_in_our_turn(chat, tool), _from_outside(outside, tool)) for _ in range(1 + ROUNDS)]
-                    ours, theirs = (median(each) * 1000 for each in zip(*rounds[1:], strict=True))
-                    detail = f"{theirs:.0f} ms / {ours:.0f} ms = {theirs / ours:.2f}×"
-                    yield Row(f"{tool} from outside, more than our own", theirs - ours, "{:.0f} ms", detail, 50)
+                    ours, theirs = map(median, zip(*rounds[1:], strict=True))
+                    yield _row(f"{tool} from outside, beyond our own", theirs, ours)
+                    alone = median(_from_outside(outside, tool, 1, BURST_SECONDS + 0.2) for _ in range(ROUNDS))
+                    yield _row("  one call, after a pause", alone, ours)

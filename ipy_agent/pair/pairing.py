@@ -5,6 +5,7 @@ Calls are grouped into pieces of work, each of which is one step of undo. Betwee
 
 import secrets
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,6 +40,7 @@ from ipy_agent.undo.journal import Entry, Record
 
 IDLE_SECONDS = 120.0  # After this long with no call, a piece of work has ended.
 PAGE_SECONDS = 5.0  # how long a call waits to learn whether the notebook's page is still open
+BURST_SECONDS = 1.0
 _MAX_CLIENTS = 8  # that are remembered
 _NO_PAGE = "The notebook is not open in a browser. Ask the user to open it, or if it is, to run `%agent /pair` again."
 _NO_CHAT = "The notebook's chat is not open. Ask the user to run `%agent /panel` in it, and try again."
@@ -86,6 +88,7 @@ class Pairing:
         self._timer: threading.Timer | None = None
         self._timing = threading.Lock()
         self._stops = 0
+        self._page_answered = 0.0  # by `time.monotonic`, or 0 if it did not
 
     def start(self, caller: Caller) -> str:
         """Returns the report. A second call only moves the pairing to the caller's page."""
@@ -117,8 +120,9 @@ class Pairing:
 
     def _handle(self, call: OutsideCall, is_abandoned: Callable[[], bool]) -> OutsideResult:
         stops, info = self._stops, self._info
-        if info.has_page_link and not page_link.page(info.client).is_there(PAGE_SECONDS):
-            if call.tool in (*CELL_TOOLS, "undo"):  # Undo would take back the variables, and leave the cells.
+        needs_page = call.tool in (*CELL_TOOLS, "undo")  # Undo would take back the variables, and leave the cells.
+        if info.has_page_link and not self._is_page_there(surely=needs_page or call.tool == BEGIN_WORK.name):
+            if needs_page:
                 return OutsideResult(f"Not run. {_NO_PAGE}", failed=True)
             info = FrontendInfo("no page")
         self._chat.answer_in(info)
@@ -150,6 +154,13 @@ class Pairing:
             return OutsideResult(f"This is a fault in ipy_agent: {type(error).__name__} in {place.name}.", failed=True)
         finally:
             self._end_work_later()
+
+    def _is_page_there(self, *, surely: bool) -> bool:
+        """In a burst of calls the page is not asked each time, since it is slow to answer while it draws the last."""
+        if surely or not self._work or time.monotonic() - self._page_answered > BURST_SECONDS:
+            is_there = page_link.page(self._info.client).is_there(PAGE_SECONDS)
+            self._page_answered = time.monotonic() if is_there else 0
+        return bool(self._page_answered)
 
     def _run(self, call: OutsideCall, caller: Caller) -> OutsideResult:
         session, tools = self._session, offered_tools()
