@@ -147,7 +147,8 @@ def test_an_analysis_with_no_cell_that_ran_or_with_another_output_does_not_run_a
     write_questions(data, {"id": 1}, {"id": 2})
     server.script(calls("insert_cell", source="The total is 417.", cell_type="markdown"))
     server.script(calls("insert_cell", source="print(417)", run=False), says("@total[417]"))
-    server.script(calls("insert_cell", source="import os\nprint(os.getpid())"), says("@total[417]"))
+    grows = "print(1, file=open('runs', 'a'), flush=True)\nprint(len(open('runs').read()))"
+    server.script(calls("insert_cell", source=grows), says("@total[417]"))
 
     assert evaluate()["Runs again"] == ["0 of 2 (0%)"]
     assert [result["replay"] for result in stored(out)] == ["no cell", "differs"]

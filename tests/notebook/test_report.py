@@ -46,7 +46,7 @@ def test_the_layers_below_the_commands_know_their_names():
 
 
 @pytest.mark.parametrize(
-    ("name", "questions", "answers", "charts"), [("penguins", 1, 1, 1), ("diabetes", 2, 2, 0), ("tour", 3, 0, 0)]
+    ("name", "questions", "answers", "charts"), [("penguins", 1, 1, 1), ("diabetes", 2, 2, 0), ("tour", 4, 0, 0)]
 )
 def test_the_worked_examples(tmp_path, capsys, name, questions, answers, charts):
     assert main(["report", str(NOTEBOOKS / f"{name}.ipynb"), str(tmp_path / "a.html")]) == 0

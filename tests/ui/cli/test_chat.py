@@ -59,7 +59,7 @@ def test_a_chat_without_colour_asks_survives_ctrl_c_and_keeps_no_key(server, tmp
 
 
 def test_a_long_answer_is_one_box_and_an_error_spells_its_command_for_the_chat(server, tmp_path):
-    answer = "".join(f"Paragraph {number} 表 {'word ' * 20}\n\n" for number in range(30))
+    answer = "".join(f"Paragraph #{number} 表 {'word ' * 20}\n\n" for number in range(30))
     server.script(says(answer, delay=0.005), fails(401, "bad key"))
     with spawn(PROGRAM, server, tmp_path, TERM="dumb") as terminal:  # A dumb one never erases what it printed.
         terminal.sendline("Go.")
