@@ -207,3 +207,23 @@ def test_run_all_skips_an_edit_that_was_not_to_run(old_notebook, model):
     old_notebook.do("run", start=start)
     *_, edited, last = old_notebook.saved()
     assert (edited.source, edited.outputs, text_of(last)) == ("print('new')", [], "last\n")
+
+
+def test_an_answer_is_marked_while_its_cell_gives_another_figure_and_is_still_undone(window, model):
+    book = window.new_notebook("months.ipynb", f"{LOAD}\nmonth = 3", "%agent --mode auto How did we do?")
+    model.script(calls("insert_cell", source="print(month * 1001)"), says("It took 3,003."))
+    book.do("run", start=0)
+
+    def answer_in(month):
+        book.enter(f"month = {month}")()
+        book.do("run", start=2, end=3)
+        window.until(lambda: ("Out of date" in book.saved()[3].source) == (month != 3))
+        return book.saved()[3]
+
+    marked = answer_in(4)
+    assert marked.source == "> ⚠ **Out of date:** the cells no longer give 3,003.\n\nIt took 3,003."
+    assert marked.metadata.ipy_agent.figures.out_of_date == ["3,003"]
+    assert answer_in(3).source == "It took 3,003."
+    answer_in(5)
+    book.enter("%agent /undo")()
+    assert "It took" not in str(sources(book.saved()))

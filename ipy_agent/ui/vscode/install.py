@@ -16,10 +16,12 @@ _INSTALL_SECONDS = 300
 _EXTENSION = Path(__file__).with_name("extension")
 _CHAT = Path(__file__).parents[1] / "labextension" / "static" / "chat"
 _CARD = ("question.js", "dom.js", "base.css", "question.css")  # JupyterLab's card, which the extension shows too
+_FIGURES = {"figures.mjs": _CHAT.parent / "figures.js"}  # Node takes only that suffix for an ES module here.
 _CONTENT_TYPES = """<?xml version="1.0" encoding="utf-8"?>
 <Types xmlns="http://schemas.openxmlformats.org/package/2006/content-types">
   <Default Extension=".css" ContentType="text/css"/>
   <Default Extension=".js" ContentType="application/javascript"/>
+  <Default Extension=".mjs" ContentType="application/javascript"/>
   <Default Extension=".json" ContentType="application/json"/>
   <Default Extension=".vsixmanifest" ContentType="text/xml"/>
 </Types>
@@ -41,7 +43,7 @@ def install_in_editors() -> str:
     file = state_folder() / f"ipy-agent-{metadata.version('ipy-agent')}.vsix"
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        pack(_EXTENSION, file, {f"chat/{name}": _CHAT / name for name in _CARD})
+        pack(_EXTENSION, file, {f"chat/{name}": _CHAT / name for name in _CARD} | _FIGURES)
     except OSError as error:
         raise AgentError(f"{file} cannot be written ({error}). Set XDG_STATE_HOME to a folder of yours.") from None
     by_hand = f"In the editor, run the command “Extensions: Install from VSIX…” and choose {file}"

@@ -2,35 +2,14 @@
 // It needs no kernel, so it also works where the agent has not been loaded. notebook/answers.py has the metadata.
 
 import { make } from "./chat/dom.js";
-import { numbersIn, outOfDate, shownText } from "./figures.js";
+import { figuresIn, nextMark, numbersIn, outOfDate, shownText, withoutMark, writtenAs } from "./figures.js";
 
-const VERSION = 1;
-const MAX_FIGURES = 500;
-const MAX_NAMED = 10;
 const PAUSE_MS = 300; // between a change and the check
-const MARK = /^(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+/;
-const INSIDE_A_FIGURE = /[*`]|<\/?span>|\\(?=[$%])|(?<!\w)_+|_+(?!\w)/g; // as in **1.2** million
 const NOT_PROSE = "a, pre, mjx-container, .ipa-figure";
 
-/** The mark is ours, so an answer that gains or loses it has not been edited. */
-export const withoutMark = (source) => source.replace(MARK, "");
-export const isMarked = (cell) => cell.type === "markdown" && MARK.test(cell.sharedModel.getSource());
-
-/** Finds any of these texts, but not as a part of a longer number. */
-function writtenAs(texts) {
-  const choices = texts.toSorted((one, other) => other.length - one.length);
-  const escaped = choices.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-  return new RegExp(`(?<![\\dA-Za-z])(?<!\\d[.,])(${escaped.join("|")})(?![.,]?\\d)`);
-}
-
-/** The figures that an answer's cell still states. */
-function figuresOf(cell) {
-  const { version, items } = cell.type === "markdown" && cell.getMetadata("ipy_agent")?.figures || {};
-  if (version !== VERSION || !Array.isArray(items)) return [];
-  const source = withoutMark(cell.sharedModel.getSource()).replaceAll("{,}", ",").replace(INSIDE_A_FIGURE, "");
-  const isStated = (figure) => typeof figure?.text === "string" && figure.text && writtenAs([figure.text]).test(source);
-  return items.slice(0, MAX_FIGURES).filter(isStated);
-}
+const markdownOf = (cell) => (cell.type === "markdown" ? cell.sharedModel.getSource() : "");
+const figuresOf = (cell) => figuresIn(cell.getMetadata("ipy_agent"), markdownOf(cell));
+export const isMarked = (cell) => withoutMark(markdownOf(cell)) !== markdownOf(cell);
 
 /** Draw an answer's figures as links, now and whenever JupyterLab renders the cell again. */
 export function linkFigures(cell) {
@@ -97,18 +76,12 @@ export function watchAnswers(view, checkChats) {
   });
 }
 
-/** The mark is a line of the Markdown, so that it shows wherever the saved file is read. The user may delete it. */
 function mark(cell, check) {
-  const ours = cell.getMetadata("ipy_agent");
-  const before = Array.isArray(ours.figures.out_of_date) ? ours.figures.out_of_date : [];
-  const gone = check(figuresOf(cell).filter((figure) => figure.source === "cell"), before);
-  const present = cell.sharedModel.getSource().match(MARK)?.[0] ?? "";
-  const more = gone.length > MAX_NAMED ? ` and ${gone.length - MAX_NAMED} more` : "";
-  const named = gone.slice(0, MAX_NAMED).join(", ").replace(/[^\p{L}\p{N}.,%'’×^+−-]+/gu, " ");
-  const line = gone.length ? `> ⚠ **Out of date:** the cells no longer give ${named}${more}.\n\n` : "";
-  if (String(gone) !== String(before)) {
-    const { out_of_date: _, ...figures } = ours.figures;
-    cell.setMetadata("ipy_agent", { ...ours, figures: gone.length ? { ...figures, out_of_date: gone } : figures });
+  const next = cell.type === "markdown" && nextMark(cell.getMetadata("ipy_agent"), markdownOf(cell), check);
+  if (!next) return;
+  const { present, line, ours } = next;
+  if (ours) {
+    cell.setMetadata("ipy_agent", ours);
     cell.sharedModel.updateSource(0, present.length, line);
   } else if (present.startsWith(line) && present !== line) { // Two people's pages have both written it.
     cell.sharedModel.updateSource(line.length, present.length, "");

@@ -1,6 +1,6 @@
 // Reading, changing and running a notebook's cells, as the kernel asks. `panel` is always JupyterLab's NotebookPanel.
 
-import { withoutMark } from "./answers.js";
+import { withoutMark } from "./figures.js";
 import { setRunning } from "./prompts.js";
 import { hasChosenACell, insertCell, scrollToCell } from "./scrolling.js";
 

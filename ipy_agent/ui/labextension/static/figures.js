@@ -1,6 +1,11 @@
 // Whether cells still give an answer's figures. core/figures.py and notebook/answers.py read outputs in the same way, and
-// a test holds the two together.
+// a test holds the two together. The VS Code extension uses this file too, so it imports nothing.
 
+const VERSION = 1;
+const MAX_FIGURES = 500;
+const MAX_NAMED = 10;
+const MARK = /^(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+/;
+const INSIDE_A_FIGURE = /[*`]|<\/?span>|\\(?=[$%])|(?<!\w)_+|_+(?!\w)/g; // as in **1.2** million
 const MAX_OUTPUT = 200_000; // characters at each end of a cell's outputs
 const SHOWN_TYPES = ["text/plain", "text/markdown", "text/latex", "text/html"];
 const MARKUP = /<(style|script|svg)\b.*?(?:<\/\1>|$)|<[^<>]*>|&#?\w+;/gis;
@@ -53,4 +58,40 @@ export function outOfDate(figures, numbersOf, before) {
     if (shown.some((number) => low <= number && number <= high)) return false;
     return numbersOf(cell_id) ? true : before.includes(text);
   }).map((figure) => figure.text);
+}
+
+/** The mark is ours, so an answer that gains or loses it has not been edited. */
+export const withoutMark = (source) => source.replace(MARK, "");
+
+/** Finds any of these texts, but not as a part of a longer number. */
+export function writtenAs(texts) {
+  const choices = texts.toSorted((one, other) => other.length - one.length);
+  const escaped = choices.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return new RegExp(`(?<![\\dA-Za-z])(?<!\\d[.,])(${escaped.join("|")})(?![.,]?\\d)`);
+}
+
+/** The figures that an answer still states. `ours` is our part of its cell's metadata. */
+export function figuresIn(ours, source) {
+  const { version, items } = ours?.figures ?? {};
+  if (version !== VERSION || !Array.isArray(items)) return [];
+  const read = withoutMark(source).replaceAll("{,}", ",").replace(INSIDE_A_FIGURE, "");
+  const isStated = (figure) => typeof figure?.text === "string" && figure.text && writtenAs([figure.text]).test(read);
+  return items.slice(0, MAX_FIGURES).filter(isStated);
+}
+
+/**
+ * The mark that is `present` at the top of an answer, and the `line` that belongs there. It is part of the Markdown, so
+ * that it shows wherever the saved file is read. `ours` is the new metadata, and is absent if the same figures are out
+ * of date as before: the user may then have deleted the line. Null for a cell that is no answer.
+ */
+export function nextMark(ours, source, check) {
+  if (ours?.figures?.version !== VERSION) return null;
+  const { out_of_date: stored, ...figures } = ours.figures;
+  const before = Array.isArray(stored) ? stored : [];
+  const gone = check(figuresIn(ours, source).filter((figure) => figure.source === "cell"), before);
+  const more = gone.length > MAX_NAMED ? ` and ${gone.length - MAX_NAMED} more` : "";
+  const named = gone.slice(0, MAX_NAMED).join(", ").replace(/[^\p{L}\p{N}.,%'’×^+−-]+/gu, " ");
+  const line = gone.length ? `> ⚠ **Out of date:** the cells no longer give ${named}${more}.\n\n` : "";
+  const next = { ...ours, figures: gone.length ? { ...figures, out_of_date: gone } : figures };
+  return { present: source.match(MARK)?.[0] ?? "", line, ours: String(gone) === String(before) ? null : next };
 }

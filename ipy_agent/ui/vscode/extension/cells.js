@@ -38,6 +38,8 @@ function idsOf(notebook) {
   });
 }
 
+Object.assign(exports, { agentsMark, idsOf, sourceOf });
+
 /** Where this window has the `cell` with that URI, or else the `notebook`. It `matches` with that `source` or `id`. */
 exports.find = ({ cell: uri, source, notebook, id }) => {
   if (!uri) return withUri(notebook) && { matches: !id || idsOf(withUri(notebook)).includes(id) };
@@ -82,12 +84,15 @@ exports.read = (request) => {
  */
 exports.put = async (request) => {
   const { id, expected, cell, above, move, show, may_run, is_run } = request;
+  const { withoutMark } = await import("./figures.mjs");
   const notebook = notebookFor(request);
   const all = idsOf(notebook);
   const index = all.indexOf(id);
   const present = index < 0 ? null : notebook.cellAt(index);
   if (!present && expected !== null) throw new Error(`Cell ${id} has been deleted.`);
-  if (present && sourceOf(present) !== expected) throw new Error(`Cell ${id} has been changed.`);
+  if (present && (expected === null || withoutMark(sourceOf(present)) !== withoutMark(expected))) {
+    throw new Error(`Cell ${id} has been changed.`);
+  }
   const guard = cell ? "editable" : "deletable";
   if (!move && !is_run && present?.metadata.metadata?.[guard] === false) {
     throw new Error(`The user has marked cell ${id} as not ${guard}.`);

@@ -1,6 +1,7 @@
-// The extension's entry point. It serves the requests of notebook/vscode.py, and does nothing of its own accord.
+// The extension's entry point. It serves the requests of notebook/vscode.py, and marks answers that are out of date.
 
 const vscode = require("vscode");
+const { endsARun, markAnswers } = require("./answers.js");
 const cells = require("./cells.js");
 const { listen } = require("./link.js");
 const { ask, input } = require("./questions.js");
@@ -18,6 +19,9 @@ exports.activate = async (context) => {
 
   context.subscriptions.push(
     vscode.window.onDidChangeWindowState((state) => state.focused && (focused = Date.now())),
+    vscode.workspace.onDidChangeNotebookDocument((change) => {
+      if (endsARun(change)) inOrder(markAnswers)(change.notebook, { aborted: false }).catch(console.error);
+    }),
     await listen({
       find(request) {
         const place = cells.find(request);
