@@ -22,7 +22,7 @@ COMMAND = re.compile(rf"\s*/({'|'.join(COMMAND_NAMES)})(?!\S)")
 # The magics whose line, after any options, is Python, as is the body of their cell.
 WRAPPERS = ("time", "timeit", "prun", "capture", "debug", "memit", "lprun")
 # An option's value may hold no bracket. Otherwise `os.system(...)` could pass for a value, and escape the check.
-WRAPPER_OPTIONS = re.compile(
+_WRAPPER_OPTIONS = re.compile(
     r"[ \t]*(?:(?:-[nrpti][ \t]*[\d.${][^\s(]*|-[slTDfb][ \t]*[^\s(]+|--?[a-zA-Z][\w-]*)(?:[ \t]+|$))*", re.MULTILINE
 )
 
@@ -36,6 +36,11 @@ def is_or_was_ours(source: str) -> bool:
     """Like `is_ours`, but also true once a command such as `/undo` has commented itself out."""
     only_comments = all(line.lstrip().startswith("#") for line in source.split("\n") if line.strip())
     return is_ours(source) or (only_comments and is_ours(source.lstrip("# ")))
+
+
+def wrapped_code(line: str) -> str:
+    """The Python on the line of one of the `WRAPPERS`."""
+    return _WRAPPER_OPTIONS.sub("", line, count=1)
 
 
 def require_short(prompt: str) -> None:
