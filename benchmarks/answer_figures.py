@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Row
-from ipy_agent.answer_check import without_source
 from ipy_agent.core.messages import Prompt, Reply, ToolCall, ToolResult
+from ipy_agent.figure_sources import without_source
 
 FOLDER = Path(__file__).with_name("answers")
 

@@ -1,18 +1,22 @@
 """Sending a turn's requests to the model: stopping at `max_cost`, and compacting when the context window fills."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ipy_agent.compaction import compacted, size_of
+from ipy_agent.compaction import compacted, is_summary, size_of
 from ipy_agent.conversation import Conversation, SentToModel
 from ipy_agent.core.errors import AgentError, ContextOverflow, PlanLimit, Refusal
 from ipy_agent.core.events import Event, Forwarding, Frontend, Notice, TextDelta, ThinkingDelta, Waiting
-from ipy_agent.core.messages import Prompt, Reply, Usage
+from ipy_agent.core.messages import Message, Prompt, Reply, Usage
 from ipy_agent.core.model import Model, Request
+from ipy_agent.core.text import some
+from ipy_agent.figure_sources import without_source
 from ipy_agent.loop import History
 
 _FULL = 0.8  # Compact at this share of the context window. The rest is for the reply.
 _LEAST_ROOM = 1000
 _MAX_COMPACTIONS = 8  # for one request
+_MAX_NAMED = 30
 _SUMMARY_PROMPT = (
     "Summarise this transcript so that the agent can carry on from the summary alone. Keep the user's goals, "
     "constraints and refusals, decisions, exact names of files, variables and cells, figures found, what failed, "
@@ -87,6 +91,7 @@ class ModelRequests:
         shorter = compacted(
             history.messages, room, lambda text, most: self._summary(text, most, focus, frontend), todos
         )
+        shorter[:1] = [_with_unchecked_named(first, history.messages) for first in shorter[:1]]
         if size_of(shorter) >= before:
             return False
         history.replace(shorter)
@@ -130,6 +135,15 @@ class ModelRequests:
             self._warned = True
             frontend.show(Notice("This model's price is unknown, so max_cost cannot count its requests.", "warning"))
         return reply
+
+
+def _with_unchecked_named(first: Message, messages: Sequence[Message]) -> Message:
+    """A summary counts as a source of figures, so it must say which of its own had none in `messages`."""
+    if not (isinstance(first, Prompt) and is_summary(first)) or first in messages:
+        return first
+    unchecked = some(without_source(first.context, messages), _MAX_NAMED)
+    line = f"\nNo output gives {unchecked}. Compute any of them before you state it." if unchecked else ""
+    return replace(first, context=first.context + line)
 
 
 class _Muted(Forwarding):

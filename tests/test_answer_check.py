@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from ipy_agent.answer_check import without_source
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Prompt, ToolResult
+from ipy_agent.figure_sources import without_source
 from ipy_agent.notebook.answers import as_cell
 from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.settings import Options
@@ -75,6 +75,30 @@ def test_a_typed_number_is_no_source_when_the_next_turns_note_or_the_notebook_re
     server.script(calls("insert_cell", source="mean = 48213.7"), says("Set."), calls("read_notebook"), GUESS, GUESS)
     say(agent, "Set it")
     assert UNCHECKED in say(agent, "What is @mean?").text
+
+
+@pytest.mark.parametrize("look", [calls("run_python", code="mean"), calls("inspect_variable", name="mean")])
+def test_a_typed_number_is_no_source_when_a_later_turn_reads_its_variable(agent, server, look):
+    server.script(calls("insert_cell", source="mean = 48213.7"), says("Set."), look, GUESS, GUESS)
+    say(agent, "Set it")
+    assert UNCHECKED in say(agent, "What is the mean?").text
+
+
+def test_a_variable_that_held_a_guess_is_a_source_once_it_is_computed(agent, server):
+    guess, computed = (calls("insert_cell", source=f"mean = {code}") for code in ("71357.1", "round(499500 / 7, 1)"))
+    server.script(guess, computed, says("Set."), calls("run_python", code="mean"), says("It is 71,357.1."))
+    say(agent, "Set it")
+    assert "goes back" not in say(agent, "What is the mean?").text
+
+
+def test_a_summary_is_a_source_only_of_the_figures_that_had_one(agent, server):
+    both = says("It is 71,357.1, or else 48,213.7.")
+    server.script(MEAN, both, both, says("Fine."))
+    say(agent, "What is the mean? " + "Please. " * 2000)
+    say(agent, "Thanks")
+    server.always(both)
+    assert "Compacted" in say(agent, "/compact").text
+    assert UNCHECKED in say(agent, "Once more?").text
 
 
 def test_an_unchecked_figure_in_a_saved_answer_is_no_source(agent, server, tmp_path):

@@ -12,7 +12,6 @@ from unittest import mock
 from pydantic import BaseModel
 
 from ipy_agent import AgentError, current, providers
-from ipy_agent.answer_check import without_source
 from ipy_agent.core.errors import ContextOverflow
 from ipy_agent.core.events import Answer, Event, Frontend, Notice, Question
 from ipy_agent.core.figures import figures_in
@@ -20,6 +19,7 @@ from ipy_agent.core.fileio import write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall, ToolResult, Usage
 from ipy_agent.core.model import Model, Request, ToolSpec
 from ipy_agent.core.text import clip
+from ipy_agent.figure_sources import without_source
 from ipy_agent.kernel.execute import Execution
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.detached import DetachedNotebook

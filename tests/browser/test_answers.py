@@ -62,6 +62,16 @@ def test_a_figure_leads_to_its_cell_and_its_answer_goes_out_of_date_and_is_refre
 
 
 @pytest.mark.slow
+def test_a_number_typed_in_one_cell_and_printed_by_the_next_is_unchecked(open_notebook, server):
+    tab = open_notebook("%%agent\nHow did we do?", mode="auto")
+    cells = (calls("insert_cell", source=source) for source in ("total = 6407.1", "print(total)"))
+    server.script(*cells, says("It took 6,407.1."))
+    tab.run("c0")
+    tab.answered("c0")
+    assert tab.sources()[3].endswith("no output gives 6,407.1.")
+
+
+@pytest.mark.slow
 def test_an_unchecked_figure_is_marked_and_a_marked_answer_is_still_undone(open_notebook, server):
     tab, source, answer = ask_about_march(open_notebook, server, *["It took 6,407, up 12.5%."] * 2)
     expect(tab.node(answer).get_by_title("No output gives this figure").first).to_have_text("12.5%")
