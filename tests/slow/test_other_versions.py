@@ -34,7 +34,7 @@ TESTS = [
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_older_versions_pass_the_kernel_and_browser_tests(tmp_path):
-    python = environment(tmp_path / "older", "--compile-bytecode", CHECKOUT, *OLDER, *FOR_TESTS)
+    python = environment(tmp_path / "older", "--compile-bytecode", CHECKOUT, *OLDER, *FOR_TESTS, "plotly")
     run_tests(python, *EVERY_TEST_ON_TWO_CORES, *IN_THE_PAGE, *TESTS)
 
 
