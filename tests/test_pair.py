@@ -185,6 +185,20 @@ def test_giving_up_a_call_ends_what_was_allowed_for_the_rest_of_the_turn(outside
     running.cancel()
 
 
+def test_what_was_allowed_for_the_rest_of_the_turn_lapses_though_the_agent_keeps_calling(outside, kernel):
+    page, limit = Page(kernel), "__import__('sys').modules['ipy_agent.pair.pairing'].APPROVAL_SECONDS"
+    running, seconds = outside.start("run_python", code="1"), kernel.value(limit)
+    page.send("answer", id=page.question()["id"], choice="turn")
+    assert not running.result(60).failed
+    assert not outside.call("run_python", code="2").failed
+    kernel.run(f"{limit} = 0")
+    running = outside.start("run_python", code="3")
+    page.until(lambda: running.done() or "Python: 3" in str(page.state["question"]))
+    kernel.run(f"{limit} = {seconds}")
+    assert not running.done()
+    running.cancel()
+
+
 def test_calls_that_are_sent_together_run_in_order_and_stop_ends_them_all(outside, kernel, tmp_path):
     kernel.run("%config Agent.mode = 'auto'\nimport time; seen = []")
     together = [outside.start("run_python", code=f"time.sleep(0.05); seen.append({n})") for n in range(8)]

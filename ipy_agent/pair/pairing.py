@@ -39,6 +39,7 @@ from ipy_agent.tools.text_files import SeenFiles
 from ipy_agent.undo.journal import Entry, Record
 
 IDLE_SECONDS = 120.0  # After this long with no call, a piece of work has ended.
+APPROVAL_SECONDS = 600.0  # The agent decides how long a piece is, so "the rest of this turn" needs its own end.
 PAGE_SECONDS = 5.0  # how long a call waits to learn whether the notebook's page is still open
 BURST_SECONDS = 1.0
 _MAX_CLIENTS = 8  # that are remembered
@@ -76,6 +77,7 @@ class _Work:
     executor: Executor
     entry: Entry
     is_in_journal: bool = False
+    last_asked: float = 0.0  # by `time.monotonic`: the last call that began with nothing allowed for the turn
 
 
 class Pairing:
@@ -182,6 +184,10 @@ class Pairing:
             news = session.mask(kernel_note(context, client.sent, context.notebook.live_cells()))
         if call.tool == BEGIN_WORK.name:
             return OutsideResult("Begun.", news=news)
+        if time.monotonic() - work.last_asked > APPROVAL_SECONDS:
+            work.executor.allowed_this_turn.clear()
+        if not work.executor.allowed_this_turn:
+            work.last_asked = time.monotonic()
         asked = len(work.executor.unanswered)
         try:
             result = work.executor.run(ToolCall(secrets.token_hex(4), call.tool, call.arguments), tools).result
