@@ -3,13 +3,13 @@
 Each fault goes back to the model once. What remains is named to the user.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice, TextDelta
-from ipy_agent.core.figures import CheckedFigure, Figure, Numbers, figures_in, numbers_in
-from ipy_agent.core.messages import ToolResult
+from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
+from ipy_agent.core.messages import Reply, ToolResult
 from ipy_agent.core.text import shorten, some
 from ipy_agent.figure_sources import TypedNumbers, in_prompts, seen_by_model, settings_among
 from ipy_agent.loop import History
@@ -25,14 +25,21 @@ _MAX_CELLS_READ = 200  # cells whose outputs are searched: those that the turn r
 class AnswerCheck:
     """Checks one turn's answers.
 
-    `subagents` gains the history of each subagent that the turn starts. `outdated` are the figures of an answer that is
-    being given again: only a cell's present output counts as their source.
+    `subagents` gains the history of each subagent that the turn starts. `earlier` has the figures of each earlier
+    answer. `outdated` are those of an answer that is being given again: only a cell's present output is their source.
     """
 
     def __init__(
-        self, context: Context, history: History, subagents: Sequence[History], outdated: Collection[str] = ()
+        self,
+        context: Context,
+        history: History,
+        subagents: Sequence[History],
+        earlier: Mapping[str, Sequence[CheckedFigure]],
+        outdated: Collection[str] = (),
     ) -> None:
         self._context, self._history, self._subagents, self._outdated = context, history, subagents, outdated
+        replies = (message.text for message in history.messages if isinstance(message, Reply))
+        self._linked = [figure for text in replies for figure in earlier.get(text, ()) if figure.source == "cell"]
         self._objected_to: set[str] = set()
         self._sent_back = ""
         self._latest: tuple[tuple[str, int], list[CheckedFigure]] | None = None
@@ -84,18 +91,22 @@ class AnswerCheck:
 
     def _check(self, figures: list[Figure]) -> list[CheckedFigure]:
         messages, values = self._history.messages, self._context.values
+        outputs = self._outputs(figures)
         given = in_prompts(figures, messages) - set(self._outdated)
         seen = seen_by_model(figures, [messages, *(each.messages for each in self._subagents)]) - set(self._outdated)
-        outputs = self._outputs(figures)
+        # If an earlier answer took a figure from a cell, the result that the model saw then may no longer hold.
+        linked = Numbers((each.low + each.high) / 2 for each in self._linked if outputs)
+        repeated = {figure.text for figure in figures if figure.digits > ROUND and linked.giving(figure)}
 
         def checked(figure: Figure) -> CheckedFigure:
-            for cell_id, numbers in outputs if figure.text not in given else ():
+            is_users_setting = figure.text in given and figure.digits <= ROUND  # An output has it only by chance.
+            for cell_id, numbers in () if is_users_setting else outputs:
                 # Under `schema`, an output that the model has not seen is no source. Otherwise the model could test
                 # guesses at values, by seeing which answers are accepted.
                 may_be_unseen = values and (numbers.rules_out_chance(figure) or figure.text in self._outdated)
                 if (figure.text in seen or may_be_unseen) and (found := numbers.giving(figure)):
                     return CheckedFigure(figure.text, "cell", cell_id, *found)
-            return CheckedFigure(figure.text, "other" if figure.text in given | seen else "none")
+            return CheckedFigure(figure.text, "other" if figure.text in given | (seen - repeated) else "none")
 
         found = list(map(checked, figures))
         rest = [figure for figure, each in zip(figures, found, strict=True) if each.source == "none"]

@@ -13,6 +13,7 @@ from ipy_agent.kernel.analysis import names_in, parse_cell
 
 _UNCHECKED = re.compile(r"[Nn]o output gives .*")  # as in an objection, or under an earlier answer
 _CELL_NAMES = re.compile(r"\b(?:[Cc]ell|id) (?=\d*[a-f]|\d{8}\b)[\da-f-]{8,}|at position \d+ of \d+|\bIn ?\[\d+\]")
+_DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[ T][\d:]+)?")  # Code that names 02-29 may well count 29 days.
 _MAX_CALLS_READ = 50  # the latest calls, whose code is searched for settings and typed numbers
 _ONLY_SHOW = {"print", "display", "format", "round", "dict", "DataFrame", "Series", "array", "Markdown", "write"}
 
@@ -29,7 +30,8 @@ class TypedNumbers:
 
     def behind(self, code: str) -> set[float]:
         """Those in `code`, and those in the variables that it names."""
-        return numbers_in(code).union(*(self._held.get(name, ()) for name in set(re.findall(r"\w+", code))))
+        typed = numbers_in(_DATE.sub("", code))
+        return typed.union(*(self._held.get(name, ()) for name in set(re.findall(r"\w+", code))))
 
 
 def without_source(answer: str, messages: Sequence[Message]) -> list[str]:

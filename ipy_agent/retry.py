@@ -32,6 +32,7 @@ REFRESH_TASK = (
     "Cells have run again since your answer, and no longer give its figures. Give the whole answer again, from "
     "their outputs as they are now, and change no cell. If they now cover something else, say what."
 )
+REFRESH_IN_CHAT = f"{REFRESH_TASK} The old answer is earlier in this conversation."
 _MAX_NAMED = 12
 _MAX_SHOWN = 1_500  # characters of the cells to rerun, which the user has on the screen anyway
 _OR_GO_ON = "To go on from the state as it is, write a new prompt."
@@ -78,19 +79,19 @@ def refresh(session: Session, arguments: str, caller: Caller) -> Turn:
         is_in_chat = not any(answers.is_answer(cell) and cell.id.startswith(named or "") for cell in cells)
         if (old := _out_of_date(notebook, named)) and old.cell:
             ids = {old.cell.id, *(figure.cell_id for figure in answers.figures_of(old.cell))}
-            attached = [f"@cell:{cell.id}" for cell in cells if cell.id in ids]
+            task = REFRESH_TASK
         elif is_in_chat and named and (listed := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
-            old, attached = OldAnswer(listed.split(", ")), [f"@cell:{cell_id}" for cell_id in named]
+            old, ids, task = OldAnswer(listed.split(", ")), set(named), REFRESH_IN_CHAT
         else:
             raise AgentError("No answer is out of date. For a new one, ask the question again.")
-        return take_turn(session, " ".join([REFRESH_TASK, *attached]), caller, refreshes=old)
+        attached = [f"@cell:{cell.id}" for cell in cells if cell.id in ids]
+        return take_turn(session, " ".join([task, *attached]), caller, refreshes=old)
 
 
 def _out_of_date(notebook: KernelNotebook, named: tuple[str, ...]) -> OldAnswer | None:
     """The last answer that is out of date, among the `named` cells or else among all."""
     given = [cell for cell in notebook.live_cells() if answers.is_answer(cell) and cell.id.startswith(named or "")]
-    sources = {figure.cell_id for cell in given for figure in answers.figures_of(cell) if figure.cell_id}
-    cells = notebook.cells(outputs=sources) if given else []
+    cells = notebook.cells(outputs=True) if given else []
     return next((OldAnswer(gone, cell) for cell in reversed(given) if (gone := answers.out_of_date(cell, cells))), None)
 
 

@@ -39,10 +39,10 @@ from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.notebook.report import NothingToReport, write_report
-from ipy_agent.notebook.report.chat import exchanges_in, with_refreshed
+from ipy_agent.notebook.report.chat import exchanges_in
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
-from ipy_agent.retry import REFRESH_TASK, refresh, retry
+from ipy_agent.retry import REFRESH_IN_CHAT, REFRESH_TASK, refresh, retry
 from ipy_agent.safety.modes import MODES
 from ipy_agent.safety.paths import resolve
 from ipy_agent.safety.saved_choices import read_allowed, save_allowed, save_sharing
@@ -58,6 +58,7 @@ from ipy_agent.turn import TurnRunner, require_sendable, take_turn
 from ipy_agent.undo.journal import Entry
 
 _HISTORY_HEADING = "# A conversation with ipy_agent"
+_REFRESHED = "The answer again, from the new outputs"  # the question of a /refresh, in a report
 _FIX_TASK = re.compile(r"Cell \S+ failed\. Read it, |My last cell failed\. Find the cause, ")  # as `_fix` words it
 _SHARING_LEVELS = {
     "samples": "the model gets outputs, plots and samples of your data",
@@ -214,12 +215,12 @@ def _report(session: Session, name: str, caller: Caller) -> str:
         cells = [cell for cell in notebook.cells(outputs=True) if cell.id not in conversation.loose_cells]
         # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
         in_cells = {session.mask(entry.prompt) for entry in session.undo_history.journal.done if entry.cell_id}
-        chat = [
-            replace(exchange, figures=conversation.figures.get(exchange.answer, ()))
-            for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values()))
-            if not (notebook.has_order and exchange.question in in_cells) and not _FIX_TASK.match(exchange.question)
-        ]
-        chat = list(with_refreshed(chat, REFRESH_TASK, cells))
+        chat = []
+        for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values())):
+            asked = _REFRESHED if exchange.question.startswith(REFRESH_IN_CHAT) else exchange.question
+            is_in_cells = (notebook.has_order and asked in in_cells) or asked.startswith(REFRESH_TASK)
+            if not is_in_cells and not _FIX_TASK.match(asked):
+                chat.append(replace(exchange, question=asked, figures=conversation.figures.get(exchange.answer, ())))
     source = min(notebook.own_files, default=session.workspace / (notebook.name if notebook.has_order else "report"))
     file = _typed_path(name) if name else source.with_suffix(".html")
     try:

@@ -126,13 +126,14 @@ class TurnRunner:
             ]
             self._conversation.history.add(self._build_prompt(prompt, self.executor, notes))
             outdated = refreshes.figures if refreshes else ()
-            check = AnswerCheck(self.executor.context, self._conversation.history, self._subagents, outdated)
+            history, figures = self._conversation.history, self._conversation.figures
+            check = AnswerCheck(self.executor.context, history, self._subagents, figures, outdated)
             text = self._loop(check)
             if answers_cell:
                 markers.mark(notebook, prompt, answers.as_cell(text, check.figures(text)), earlier, frontend)
             elif refreshes and refreshes.cell:
                 markers.replace_answer(notebook, refreshes.cell, answers.as_cell(text, check.figures(text)), frontend)
-            self._conversation.figures[text] = check.figures(text)
+            figures[text] = check.figures(text)
             check.report(text)
             return text
 

@@ -84,6 +84,12 @@ def test_a_typed_number_is_no_source_when_a_later_turn_reads_its_variable(agent,
     assert UNCHECKED in say(agent, "What is the mean?").text
 
 
+def test_a_date_in_the_code_does_not_make_its_day_a_typed_number(agent, server):
+    days = "import pandas as pd\nprint(len(pd.date_range('2024-02-01', '2024-02-29')))"
+    server.script(calls("insert_cell", source=days), says("February had sales on 29 days."))
+    assert "goes back" not in say(agent, "On how many days?").text
+
+
 def test_a_variable_that_held_a_guess_is_a_source_once_it_is_computed(agent, server):
     guess, computed = (calls("insert_cell", source=f"mean = {code}") for code in ("71357.1", "round(499500 / 7, 1)"))
     server.script(guess, computed, says("Set."), calls("run_python", code="mean"), says("It is 71,357.1."))

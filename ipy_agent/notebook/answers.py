@@ -3,6 +3,7 @@
 In JupyterLab, `labextension/static/answers.js` draws the links, and writes the out-of-date mark as cells run.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.figures import MAX_FIGURES, CheckedFigure, Numbers, as_read, numbers_in, written_as
 from ipy_agent.core.text import some
-from ipy_agent.kernel.outputs import is_our_display
+from ipy_agent.kernel.outputs import error_name, is_our_display
 from ipy_agent.notebook.base import OUR_KEY, Cell
 from ipy_agent.notebook.markdown import inert
 
@@ -26,6 +27,7 @@ _OUT_OF_DATE = re.compile(r"\A(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+")
 _UNCHECKED = re.compile(r"\n\n> ⚠ \*\*Unchecked:\*\* [^\n]*\Z")
 _SHOWN_TYPES = ("text/plain", "text/markdown", "text/latex", "text/html")
 _MARKUP = re.compile(r"<(style|script|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>|&#?\w+;", re.DOTALL | re.IGNORECASE)
+_CODE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)  # a line that is no comment
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OBJECT = re.compile(r"<[^\n]*>")  # as in <Figure size 640x480 with 1 Axes>
 
@@ -78,17 +80,32 @@ def figures_of(answer: Cell) -> list[CheckedFigure]:
 
 
 def out_of_date(answer: Cell, cells: Sequence[Cell]) -> list[str]:
-    """The figures that none of the answer's source cells gives any more.
+    """The figures that none of the answer's source cells gives any more. `figures.js` does the same.
 
-    A cell that has been cleared or deleted tells nothing, so its figures stay as the page last marked them.
+    A cell that has not run to its end tells nothing, so its figures stay as the page last marked them.
     """
     figures = [figure for figure in figures_of(answer) if figure.source == "cell"]
-    sources = {figure.cell_id for figure in figures}
-    ran = {cell.id: cell for cell in cells if cell.id in sources and (cell.execution_count or cell.outputs)}
-    shown = Numbers(number for cell in ran.values() for number in numbers_in(shown_text(cell.outputs)))
+    sources = {cell_id: _standing_for(cell_id, answer, cells) for cell_id in {figure.cell_id for figure in figures}}
+    read = {cell.id: cell for found in sources.values() for cell in found}
+    shown = Numbers(number for cell in read.values() for number in numbers_in(shown_text(cell.outputs)))
     marked = answer.agent_metadata["figures"].get("out_of_date") if figures else None
-    doubted = [each for each in figures if each.cell_id in ran or (isinstance(marked, list) and each.text in marked)]
-    return [figure.text for figure in doubted if not shown.has(figure.low, figure.high)]
+    return [
+        figure.text
+        for figure in figures
+        if not shown.has(figure.low, figure.high)
+        and (all(map(_has_run, sources[figure.cell_id])) or (isinstance(marked, list) and figure.text in marked))
+    ]
+
+
+def _standing_for(cell_id: str, answer: Cell, cells: Sequence[Cell]) -> list[Cell]:
+    """A source cell with its copies and the parts split off it. If it is gone, any cell above may have its code."""
+    own = [cell for cell in cells if cell_id in (cell.id, cell.agent_metadata.get("id"))]
+    above = itertools.takewhile(lambda cell: cell.id != answer.id, cells)
+    return [cell for cell in own or above if may_be_a_source(cell) and _CODE.search(cell.source)]
+
+
+def _has_run(cell: Cell) -> bool:
+    return bool(cell.execution_count or cell.outputs) and not error_name(cell.outputs)
 
 
 def shown_text(outputs: Iterable[Mapping[str, Any]]) -> str:

@@ -202,8 +202,8 @@ class KernelNotebook(Notebook):
         """Add the closing answer as a Markdown cell. False if there is no place for one."""
         return False
 
-    def replace_answer(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
-        """For a notebook that has `live_cells`. Refuses if the old answer has been edited meanwhile."""
+    def insert_answer_below(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
+        """For a notebook that has `live_cells`."""
         raise NotImplementedError
 
     def mark_answered(self, marked_source: str, old_answers: Sequence[Cell]) -> None:

@@ -166,9 +166,8 @@ class LiveNotebook(OpenNotebook, KernelNotebook):
         self._insert(source, "markdown", None, metadata, is_marker=True)
         return True
 
-    def replace_answer(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
+    def insert_answer_below(self, old: Cell, source: str, metadata: Mapping[str, Any]) -> None:
         self._insert(source, "markdown", old.id, metadata)
-        self.delete(old)
 
     def mark_answered(self, marked_source: str, old_answers: Sequence[Cell]) -> None:
         for cell in old_answers:

@@ -76,12 +76,15 @@ def mark(notebook: KernelNotebook, prompt: str, answer: Cell, earlier: list[Cell
 
 
 def replace_answer(notebook: KernelNotebook, old: Cell, new: Cell, frontend: Frontend) -> None:
-    """The new answer takes the old one's place, and belongs to the same prompt."""
+    """The new answer belongs to the same prompt. It takes the old one's place, unless the user has edited that."""
     try:
         if new.source:
             metadata = _answer_metadata(new) | {"prompt": old.agent_metadata.get("prompt", "")}
-            notebook.replace_answer(old, new.source, metadata)
+            notebook.insert_answer_below(old, new.source, metadata)
             frontend.show(AnswerMoved())
+            if not _is_unedited_answer(old):
+                raise ToolError("You have edited it, so the new one is below it.")
+            notebook.delete(old)
     except ToolError as error:
         frontend.show(Notice(f"The old answer was left in the notebook. {error}", "warning"))
 

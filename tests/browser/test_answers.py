@@ -15,9 +15,9 @@ def active(tab):
     return tab.js("return panel.content.activeCell.model.id")
 
 
-def set_month(tab, month, source):
+def set_month(tab, month, *cells):
     tab.set_source("c0", f"month = {month}")
-    tab.run("c0", source)
+    tab.run("c0", *cells)
 
 
 def ask_about_march(open_notebook, server, *answers):
@@ -59,6 +59,64 @@ def test_a_figure_leads_to_its_cell_and_its_answer_goes_out_of_date_and_is_refre
     set_month(tab, 3, source)
     tab.until(lambda: tab.sources()[3:] == [clean])
     expect(tab.node(answer).get_by_role("button", name="Refresh answer")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_an_answer_follows_its_cell_through_a_split_and_is_marked_once_that_is_replaced(open_notebook, server):
+    tab, source, answer = ask_about_march(open_notebook, server, MARCH)
+    tab.set_source(source, f"{TOTAL}\nprint('done')")
+    tab.js("panel.content.activeCellIndex = 2; panel.content.mode = 'edit'; await panel.content.activeCell.ready")
+    tab.js("panel.content.activeCell.editor.setCursorPosition({ line: 1, column: 0 })")
+    tab.command("notebook:split-cell-at-cursor")
+    parts = [cell["id"] for cell in tab.cells()[2:4]]
+    set_month(tab, 4, *parts)
+    expect(tab.node(answer)).to_contain_text("Out of date")
+    set_month(tab, 3, *parts)
+    expect(tab.node(answer)).not_to_contain_text("Out of date")
+
+    april = calls("insert_cell", source=TOTAL.replace("month", "4"), after=parts[1])
+    server.script(april, *(calls("delete_cell", cell_id=part) for part in parts), says(APRIL))
+    tab.run(tab.append("%agent --mode auto Redo it for April"))
+    expect(tab.node(answer)).to_contain_text("Out of date: the cells no longer give 6,407")
+
+
+@pytest.mark.slow
+def test_a_later_answer_cannot_repeat_a_figure_that_its_cell_has_stopped_giving(open_notebook, server):
+    tab, source, _ = ask_about_march(open_notebook, server, MARCH)
+    set_month(tab, 4, source)
+    server.script(says("It is 6,407."), says(APRIL))
+    tab.run(tab.append("%agent What is it now?"))
+    assert "No output gives 6,407" in server.requests[-1].prompts[-1]
+
+
+@pytest.mark.slow
+def test_a_figure_that_the_user_typed_too_is_linked_to_its_cell(open_notebook, server):
+    tab, _, _ = ask_about_march(open_notebook, server, "See above.")
+    server.script(says("Yes, 6,407."))
+    tab.run(tab.append("%agent Finance has 6,407. Do we agree?"))
+    expect(tab.page.get_by_role("link", name="6,407")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_refresh_keeps_an_answer_that_the_user_edited_and_a_report_has_no_replaced_one(open_notebook, server):
+    tab, source, answer = ask_about_march(open_notebook, server, MARCH)
+
+    def refresh(month, text):
+        set_month(tab, month, source)
+        server.script(says(text))
+        tab.run(tab.append("%agent /refresh"))
+        return [cell["source"] for cell in tab.cells() if cell["cell_type"] == "markdown"]
+
+    assert refresh(4, APRIL) == [APRIL]
+    assert refresh(3, "It took 6,407.") == ["It took 6,407."]
+    tab.run(tab.append("%agent /report"))
+    report = tab.file.with_suffix(".html").read_text()
+    assert ("It took" in report, "11.4k" in report) == (True, False)
+
+    answer = tab.cells()[3]["id"]
+    tab.set_source(answer, "It took 6,407. Ask the north shop.")
+    old, new = refresh(4, APRIL)
+    assert (old.endswith("Ask the north shop."), new) == (True, APRIL)
 
 
 @pytest.mark.slow

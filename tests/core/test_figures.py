@@ -16,6 +16,15 @@ from ipy_agent.notebook.answers import shown_text
 SCRIPT = Path(__file__).parents[2] / "ipy_agent/ui/labextension/static/figures.js"
 
 
+def with_figures_js(names, program):
+    """The JSON that the program prints."""
+    command = [Path(sys.executable).with_name("deno"), "run", "--allow-read", "-"]
+    program = f'import {{ {names} }} from "{SCRIPT.as_uri()}";\n{program}'
+    printed = subprocess.run(command, input=program, capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    return json.loads(printed.stdout)
+
+
 def unchecked(answer, output):
     numbers = Numbers(numbers_in(output))
     return [figure.text for figure in figures_in(answer) if not numbers.giving(figure)]
@@ -126,12 +135,8 @@ def test_the_page_reads_the_same_numbers_from_outputs_as_the_kernel():
         [{"data": {"text/html": html, "text/plain": ["<Figure size 640x480", " with 1 Axes>"]}}],
         [{"name": "stderr", "text": "55"}, {"data": {"application/vnd.ipy-agent.turn+json": {}, "text/plain": "66"}}],
     ]
-    program = f"""import {{ numbersIn, shownText }} from "{SCRIPT.as_uri()}";
-        const all = {json.dumps(outputs)};
+    program = f"""const all = {json.dumps(outputs)};
         console.log(JSON.stringify(all.map((each) => numbersIn(shownText(each)).map(String))));"""
-    deno = Path(sys.executable).with_name("deno")
-    printed = subprocess.run([deno, "run", "--allow-read", "-"], input=program, capture_output=True, text=True)
-    assert printed.returncode == 0, printed.stderr
-    theirs = [set(map(float, numbers)) for numbers in json.loads(printed.stdout)]
+    theirs = [set(map(float, numbers)) for numbers in with_figures_js("numbersIn, shownText", program)]
     assert theirs == [numbers_in(shown_text(each)) for each in outputs]
     assert theirs[-2:] == [{12.5, 3}, set()]

@@ -46,6 +46,28 @@ def test_a_cell_that_was_run_twice_names_its_variable(agent, verify, share):
     assert not re.search("Zanzibar|987", report)
 
 
+@pytest.mark.parametrize(
+    ("step", "adds_up"),
+    [
+        ("df['Fare'] *= 1.2", True),
+        ("df.Fare = 1 + df.Fare", True),
+        ("df['Fare'] = df['Fare'].round(2)", False),
+        ("df['later'] = df['now'] + 1", False),
+        ("df['sum'] = 0\ndf['sum'] += df['now']", False),
+    ],
+)
+def test_a_column_from_the_clock_does_not_excuse_arithmetic_that_ran_twice(verify, step, adds_up):
+    cells = [LOAD, "import time\ndf['now'] = time.time_ns() % 10**9", step]
+    report = verify(cells, [*cells, step])
+    assert ("A cell that changes it ran 2 times" in report) == adds_up != report.startswith(PASSES)
+
+
+@pytest.mark.parametrize(("ending", "passes"), [("", True), (".sort('k')", False)])
+def test_polars_may_give_groups_in_any_order_unless_they_are_sorted(verify, ending, passes):
+    source = f"import polars as pl\nprint(pl.DataFrame({{'k': range(90), 'v': 1}}).group_by('k').sum(){ending})"
+    assert verify([code(source, 1, "other rows\n")], []).startswith(PASSES) == passes
+
+
 # How each variable is made, and code in no cell that changes it.
 CHANGED = {
     "number": ("1", "number = 2"),

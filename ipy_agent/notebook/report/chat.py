@@ -1,11 +1,10 @@
 """The questions and answers of a conversation, for a report. Those of the chat are in no cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
-from ipy_agent.notebook.answers import answer_text, as_cell, is_answer
 from ipy_agent.notebook.base import Cell
 
 
@@ -41,13 +40,3 @@ def exchanges_in(messages: Sequence[Message], loose_cells: Sequence[Cell]) -> li
                     exchanges[-1].loose_cells[cell_id] = replace(loose[cell_id], outputs=plots)
         was_working = isinstance(message, ToolResult) and message.status == "ok"
     return [exchange for exchange in exchanges if exchange.answer.strip()]
-
-
-def with_refreshed(exchanges: Sequence[Exchange], task: str, cells: Sequence[Cell]) -> Iterator[Exchange]:
-    """Retitle each /refresh turn, whose prompt starts with `task`. Drop it if its answer is a cell by now."""
-    in_cells = {answer_text(cell) for cell in cells if is_answer(cell)}
-    for exchange in exchanges:
-        if not exchange.question.startswith(task):
-            yield exchange
-        elif as_cell(exchange.answer, ()).source not in in_cells:
-            yield replace(exchange, question="The answer again, from the new outputs")

@@ -132,8 +132,9 @@ def _answers_out_of_date(cells: Sequence[Cell], code: Sequence[CodeCell]) -> Ite
     for position, answer in enumerate(cells, 1):
         if gone := answers.out_of_date(answer, cells):
             ids = {figure.cell_id for figure in answers.figures_of(answer) if figure.text in gone}
-            sources = some([cell for cell in code if cell.stored.id in ids], 5) or "a cell that is now deleted"
-            text = f"The answer in cell {position} is out of date, since {sources} ran again. `/refresh` rewrites it."
+            sources = some([cell for cell in code if cell.stored.id in ids], 5)
+            cause = f"{sources} ran again" if sources else "the cell that it rests on is gone"
+            text = f"The answer in cell {position} is out of date, since {cause}. `/refresh` rewrites it."
             yield Finding(Section.ANSWERS, text, f"no longer given: {some(gone, _MAX_LISTED)}")
 
 

@@ -12,6 +12,7 @@ from ipy_agent.kernel.analysis import NameTracker, analyse, imports_in, magic_in
 from ipy_agent.notebook.stale import through_calls
 
 CHANCE, CLOCK, COMMAND = "chance", "the clock", "a shell command"
+ORDER = "the order in which Polars gives groups"
 
 _CLOCK_CALL = re.compile(
     r"(time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|today|default_timer|timeit|(asc|c|local|gm)time"
@@ -26,6 +27,7 @@ _CHANCE_TEXT = re.compile(r"(?i)\b(rand|random|uuid)\(\)|\b(using |table)sample\
 _GENERATOR = re.compile(r"default_rng|RandomState|Random|SeedSequence|PCG64|MT19937|Faker")
 _SEED = re.compile(r"\w*seed\w*|random_state|set_?state")
 _KEEPS_ORDER = {"list", "tuple", "enumerate", "zip", "iter", "map", "join", "array", "Series", "DataFrame", "fromkeys"}
+_UNORDERED = {"group_by", "unique", "value_counts"}  # in Polars, unless it is told to `maintain_order` or to `sort`
 _COMMANDS = {"system", "sx", "pip", "conda", "uv", "bash", "sh", "script", "ls", "ll"}  # magics
 _FILE_NAME = re.compile(r"[\w./\\-]{1,200}\.[a-z]\w{1,7}")
 _SAVES = re.compile(r"shuffle|(to_|save|dump|write)\w*")  # methods that change what their arguments hold or name
@@ -42,6 +44,7 @@ class Chance:
         self._siblings: dict[str, set[str]] = {}  # names bound at once, as by `fig, ax = plt.subplots()`
         self._sets: set[str] = set()  # the variables that hold a set
         self._imported: set[str] = set()
+        self._has_polars = False
         self._definitions: dict[str, ast.stmt] = {}  # of functions and classes
         self._globals_read: dict[str, frozenset[str]] = {}  # by each of those definitions
 
@@ -54,6 +57,7 @@ class Chance:
         if len(moved) != len(statements):
             moved = [{generator for each in moved for generator in each}] * len(statements)
         self._imported |= imports_in(code).keys()
+        self._has_polars |= any(module == "polars" for module, _ in imports_in(code).values())
         shown: set[str] = set()
         for (statement, names), generators in zip(statements, moved, strict=True):
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
@@ -74,6 +78,10 @@ class Chance:
         texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
         files = set(filter(_FILE_NAME.fullmatch, texts))
         causes = causes.union(*(self.of_names.get(name, ()) for name in reads | files))
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        words = {word for call in calls for word in (_name(call), *(keyword.arg for keyword in call.keywords))}
+        causes |= {ORDER} if self._has_polars and words & _UNORDERED else set()
+        causes -= {ORDER} if words & {"sort", "sorted", "maintain_order"} else set()
         inputs = (reads - self._imported).union(*(self.inputs.get(name, ()) for name in reads))
         inputs = inputs.union(*(self._seeded.get(generator, ()) for generator in moved))
 

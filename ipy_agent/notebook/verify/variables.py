@@ -2,13 +2,14 @@
 
 import ast
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ipy_agent.core.text import inline_code, joined, shorten, some
-from ipy_agent.kernel.analysis import names_in, parse_cell
-from ipy_agent.notebook.verify.chance import Chance
+from ipy_agent.kernel.analysis import names_in, parse_cell, root_of
+from ipy_agent.notebook.verify.chance import ORDER, Chance
 from ipy_agent.notebook.verify.diagnosis import CodeCell, Finding, Section
 from ipy_agent.notebook.verify.fingerprints import Fingerprint, differing_parts, fingerprints
 from ipy_agent.notebook.verify.fresh_kernel import FreshKernel
@@ -45,7 +46,7 @@ def compare_variables(
             notes.setdefault("There was too much data to compare these variables", []).append(name)
         elif not (parts := differing_parts(here, there)):
             continue
-        elif causes := chance.of_names.get(name):
+        elif (causes := chance.of_names.get(name, set()) - {ORDER}) and not _adds_up(name, parts, live.history, cells):
             notes.setdefault(f"Values that depend on {joined(sorted(causes))}", []).append(name)
         elif excuse := _excuse(live.history, cells, chance.inputs.get(name, {name})):
             notes.setdefault(excuse, []).append(name)
@@ -91,6 +92,32 @@ def _excuse(history: Sequence[str], cells: Sequence[CodeCell], inputs: set[str])
     if all(source in remaining for source in ran):
         return "Some of their cells have not run in this kernel, so these variables differ from a fresh run's"
     return ""
+
+
+def _adds_up(name: str, parts: list[str], history: Sequence[str], cells: Sequence[CodeCell]) -> bool:
+    """Whether a differing part took a step such as `df["a"] *= 2` too often. Chance is no excuse for that."""
+    extra = _steps_on(name, history) - _steps_on(name, [cell.stored.source for cell in cells])
+    columns = [part.removeprefix("column ").strip("'") for part in parts]
+    return any(target == name or column in target.removeprefix(name) for target in extra for column in columns)
+
+
+def _steps_on(name: str, sources: Sequence[str]) -> Counter[str]:
+    """For the variable and each of its items, how often arithmetic has built on its value since it was last set."""
+    steps = Counter[str]()
+    trees = filter(None, (parse_cell(source) for source in sources if name in source))
+    for statement in (each for tree in trees for each in tree.body if isinstance(each, ast.Assign | ast.AugAssign)):
+        target, value = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target, statement.value
+        if root_of(target) != name:
+            continue
+        written = ast.unparse(target)
+        operands = map(ast.unparse, (value.left, value.right) if isinstance(value, ast.BinOp) else ())
+        if isinstance(statement, ast.AugAssign) or written in operands:
+            steps[written] += 1
+        elif written != name:
+            del steps[written]
+        elif not any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(value)):
+            steps.clear()
+    return steps
 
 
 def _difference(name: str, parts: list[str], history: Sequence[str], cells: Sequence[CodeCell]) -> Finding:

@@ -2,7 +2,7 @@
 // It needs no kernel, so it also works where the agent has not been loaded. notebook/answers.py has the metadata.
 
 import { make } from "./chat/dom.js";
-import { figuresIn, nextMark, numbersIn, outOfDate, shownText, withoutMark, writtenAs } from "./figures.js";
+import { figuresIn, nextMark, outOfDate, readOutputs, withoutMark, writtenAs } from "./figures.js";
 
 const PAUSE_MS = 300; // between a change and the check
 const NOT_PROSE = "a, pre, mjx-container, .ipa-figure";
@@ -44,22 +44,30 @@ function textNodes(root) {
 
 /** Mark the view's answers as cells run. `checkChats` gets the same check, for the answers that are in a chat. */
 export function watchAnswers(view, checkChats) {
-  const known = new WeakMap(); // for each cell's model, the numbers that it shows, or null once it has changed
+  const known = new WeakMap(); // for each cell's model, what it shows, or null once it has changed
   let timer = null;
 
-  function numbersShownBy(cell) {
-    const isRunning = cell?.executionState === "running";
-    if (!cell?.outputs || isRunning || cell.executionCount === null) return null;
+  /** What `outOfDate` needs of a cell's model. Only a source cell's outputs are read. */
+  const toCheck = (cell) => ({
+    id: cell.id,
+    ours: cell.sharedModel.getMetadata("ipy_agent"),
+    code: () => (cell.type === "code" ? cell.sharedModel.getSource() : ""),
+    numbers: () => (cell.executionState === "running" ? [] : shownBy(cell).numbers),
+    hasRun: () => cell.executionState !== "running" && cell.executionCount !== null && !shownBy(cell).hasFailed,
+  });
+
+  function shownBy(cell) {
     if (!known.has(cell)) cell.sharedModel.changed.connect(() => known.set(cell, null));
-    if (!known.get(cell)) known.set(cell, numbersIn(shownText(cell.outputs.toJSON())));
+    if (!known.get(cell)) known.set(cell, readOutputs(cell.outputs.toJSON()));
     return known.get(cell);
   }
 
   function checkAll() {
     timer = null;
     if (view.isDisposed) return;
-    const cells = new Map([...view.model.cells].map((cell) => [cell.id, cell]));
-    const check = (figures, before) => outOfDate(figures, (id) => numbersShownBy(cells.get(id)), before);
+    let cells = null;
+    const check = (figures, before, answerId) =>
+      outOfDate(figures, cells ??= [...view.model.cells].map(toCheck), before, answerId);
     for (const cell of view.content.widgets) {
       const isBeingEdited = !cell.rendered && cell === view.content.activeCell;
       if (cell.model.getMetadata("ipy_agent")?.figures && !isBeingEdited) mark(cell.model, check);
@@ -77,7 +85,8 @@ export function watchAnswers(view, checkChats) {
 }
 
 function mark(cell, check) {
-  const next = cell.type === "markdown" && nextMark(cell.getMetadata("ipy_agent"), markdownOf(cell), check);
+  const checkIt = (figures, before) => check(figures, before, cell.id);
+  const next = cell.type === "markdown" && nextMark(cell.getMetadata("ipy_agent"), markdownOf(cell), checkIt);
   if (!next) return;
   const { present, line, ours } = next;
   if (ours) {

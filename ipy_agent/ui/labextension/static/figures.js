@@ -48,15 +48,33 @@ export function numbersIn(text) {
   return [...found];
 }
 
+export const readOutputs = (outputs) => ({
+  numbers: numbersIn(shownText(outputs)),
+  hasFailed: outputs.some((output) => output.output_type === "error"),
+});
+
+/** A source cell with its copies and the parts split off it. If it is gone, any cell above may have its code. */
+function standingFor(id, answerId, cells) {
+  const own = cells.filter((cell) => cell.id === id || cell.ours?.id === id);
+  const end = cells.findIndex((cell) => cell.id === answerId);
+  return (own.length ? own : cells.slice(0, end < 0 ? undefined : end)).filter((cell) => {
+    const first = cell.code().match(/^[ \t]*[^#\s].*/m)?.[0];
+    return first && !/^\s*%%?agent(?!\S)/.test(first);
+  });
+}
+
 /**
- * The texts of the figures that none of their cells gives any more. `numbersOf(id)` is null for a cell that tells
- * nothing, as it has not run or is running. Its figures are then out of date only if they were `before`.
+ * The texts of the figures that none of their cells gives any more. Each of the notebook's `cells` has an `id`, `ours`
+ * from its metadata, and the functions `code`, `numbers` and `hasRun`. One that has not run to its end tells nothing,
+ * so its figures are out of date only if they were `before`.
  */
-export function outOfDate(figures, numbersOf, before) {
-  const shown = [...new Set(figures.map((figure) => figure.cell_id))].flatMap((id) => numbersOf(id) ?? []);
+export function outOfDate(figures, cells, before, answerId) {
+  const ids = [...new Set(figures.map((figure) => figure.cell_id))];
+  const sources = new Map(ids.map((id) => [id, standingFor(id, answerId, cells)]));
+  const shown = [...new Set([...sources.values()].flat())].flatMap((cell) => cell.numbers());
   return figures.filter(({ text, cell_id, low = 0, high = 0 }) => {
     if (shown.some((number) => low <= number && number <= high)) return false;
-    return numbersOf(cell_id) ? true : before.includes(text);
+    return before.includes(text) || sources.get(cell_id).every((cell) => cell.hasRun());
   }).map((figure) => figure.text);
 }
 

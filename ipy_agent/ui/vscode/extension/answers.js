@@ -4,26 +4,34 @@ const vscode = require("vscode");
 const { agentsMark, idsOf, sourceOf } = require("./cells.js");
 const { toJson } = require("./outputs.js");
 
-/** Whether a change to a notebook ends a run. The agent's runs and undo arrive as replaced cells. */
-exports.endsARun = ({ cellChanges, contentChanges }) =>
+const hasNumber = (cell) => cell.executionSummary?.executionOrder;
+
+/** Whether a change to a notebook ends a run, or removes a cell. The agent's runs arrive as replaced cells. */
+exports.changesOutputs = ({ cellChanges, contentChanges }) =>
   cellChanges.some((change) => change.executionSummary?.success !== undefined) ||
-  contentChanges.some((change) => change.addedCells.some((cell) => cell.executionSummary?.executionOrder));
+  contentChanges.some((change) => [...change.addedCells, ...change.removedCells].some(hasNumber));
 
 exports.markAnswers = async (notebook) => {
-  const { nextMark, numbersIn, outOfDate, shownText } = await import("./figures.mjs");
-  const [cells, ids, known] = [notebook.getCells(), idsOf(notebook), new Map()];
-
-  function numbersOf(id) {
-    const cell = cells[ids.indexOf(id)];
-    // A cell that has just started has its number, and no outputs yet.
-    if (!cell?.executionSummary?.executionOrder || !(cell.outputs.length || cell.executionSummary.success)) return null;
-    if (!known.has(id)) known.set(id, numbersIn(shownText(cell.outputs.map((output) => toJson(output, true)))));
-    return known.get(id);
-  }
+  const { nextMark, outOfDate, readOutputs } = await import("./figures.mjs");
+  const [cells, ids] = [notebook.getCells(), idsOf(notebook)];
+  const toCheck = cells.map((cell, index) => {
+    let known = null;
+    const shown = () => known ??= readOutputs(cell.outputs.map((output) => toJson(output, true)));
+    const { executionOrder, success } = cell.executionSummary ?? {};
+    return {
+      id: ids[index],
+      ours: agentsMark(cell),
+      code: () => (cell.kind === vscode.NotebookCellKind.Code ? sourceOf(cell) : ""),
+      numbers: () => shown().numbers,
+      // A cell that has just started has its number, and no outputs yet.
+      hasRun: () => executionOrder && (cell.outputs.length || success) && !shown().hasFailed,
+    };
+  });
 
   const edit = new vscode.WorkspaceEdit();
   for (const cell of cells.filter((cell) => cell.kind === vscode.NotebookCellKind.Markup)) {
-    const next = nextMark(agentsMark(cell), sourceOf(cell), (figures, before) => outOfDate(figures, numbersOf, before));
+    const check = (figures, before) => outOfDate(figures, toCheck, before, ids[cell.index]);
+    const next = nextMark(agentsMark(cell), sourceOf(cell), check);
     if (!next?.ours) continue;
     const lines = next.present.split("\n").length - 1;
     const metadata = { ...cell.metadata, metadata: { ...cell.metadata.metadata, ipy_agent: next.ours } };

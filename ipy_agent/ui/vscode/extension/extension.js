@@ -1,7 +1,7 @@
 // The extension's entry point. It serves the requests of notebook/vscode.py, and marks answers that are out of date.
 
 const vscode = require("vscode");
-const { endsARun, markAnswers } = require("./answers.js");
+const { changesOutputs, markAnswers } = require("./answers.js");
 const cells = require("./cells.js");
 const { listen } = require("./link.js");
 const { ask, input } = require("./questions.js");
@@ -20,7 +20,7 @@ exports.activate = async (context) => {
   context.subscriptions.push(
     vscode.window.onDidChangeWindowState((state) => state.focused && (focused = Date.now())),
     vscode.workspace.onDidChangeNotebookDocument((change) => {
-      if (endsARun(change)) inOrder(markAnswers)(change.notebook, { aborted: false }).catch(console.error);
+      if (changesOutputs(change)) inOrder(markAnswers)(change.notebook, { aborted: false }).catch(console.error);
     }),
     await listen({
       find(request) {
