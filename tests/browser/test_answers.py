@@ -75,7 +75,8 @@ def test_an_answer_follows_its_cell_through_a_split_and_is_marked_once_that_is_r
     expect(tab.node(answer)).not_to_contain_text("Out of date")
 
     april = calls("insert_cell", source=TOTAL.replace("month", "4"), after=parts[1])
-    server.script(april, *(calls("delete_cell", cell_id=part) for part in parts), says(APRIL))
+    server.script(april, calls("read_notebook", cell_ids=parts))
+    server.script(*(calls("delete_cell", cell_id=part) for part in parts), says(APRIL))
     tab.run(tab.append("%agent --mode auto Redo it for April"))
     expect(tab.node(answer)).to_contain_text("Out of date: the cells no longer give 6,407")
 
