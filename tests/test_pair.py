@@ -177,7 +177,11 @@ def test_giving_up_a_call_ends_what_was_allowed_for_the_rest_of_the_turn(outside
     running = outside.start("run_python", code=SLEEP)
     page.send("answer", id=page.question()["id"], choice="turn")
     assert eventually((tmp_path / "began").exists, 60)
-    page.send("stop") if ending == "stopped" else running.cancel()
+    if ending == "stopped":
+        page.send("stop")
+        running.result(60)  # A call that is sent before this result counts as waiting behind it, and is stopped too.
+    else:
+        running.cancel()
     page.rest()
     running = outside.start("run_python", code="1")
     page.until(lambda: running.done() or "Python: 1" in str(page.state["question"]))
