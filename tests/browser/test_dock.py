@@ -242,6 +242,7 @@ def test_small_things_in_the_chat_are_as_users_expect(open_notebook, server):
     tab.set_source("c0", "x = 'saved from the chat'")
     chat.box.press("Control+s")
     tab.until(lambda: "saved from the chat" in tab.file.read_text())
+    expect(chat.box).to_be_focused()
     chat.box.press("Escape")
     tab.until(lambda: tab.js("return panel.content.node.contains(document.activeElement)"))
 

@@ -72,7 +72,7 @@ class User:
 
     def double_run(self):
         if self.prompt_id:
-            self.tab.start(self.prompt_id)
+            self._run_prompt()
 
     def switch_tabs(self):
         self.tab.switch_to("other.ipynb")
@@ -100,10 +100,15 @@ class User:
         if self.random.random() < 0.7:
             self.prompts.append(prompt)
             self.prompt_id = self.tab.append(f"%%agent\n{prompt}")
-            self.tab.start(self.prompt_id)
+            self._run_prompt()
         else:
             self.chat.open().say(prompt)
         self.tab.until(lambda: len(self.server.requests) > sent)
+
+    def _run_prompt(self):
+        """With a click first. If a script runs a cell that is not drawn yet, JupyterLab misdirects later keys."""
+        self.tab.node(self.prompt_id).locator(".cm-content").click()
+        self.tab.start(self.prompt_id)
 
     def _await_question(self, labels):
         expect(self.tab.card.locator("pre")).to_have_text([code(label) for label in labels])

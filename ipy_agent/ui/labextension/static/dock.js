@@ -169,7 +169,7 @@ class HostedChat {
       toggleDock: () => setDocked(!this.isDocked),
       typeset: (node) => dock.rendermime.latexTypesetter?.typeset(node),
       insertCell: (source) => addCodeCell(notebook.view, source),
-      save: () => dock.app.commands.execute("docmanager:save").then(() => this.chat.focus()),
+      save: () => dock.app.commands.execute("docmanager:save"),
       leave: () => dock.app.shell.activateById(notebook.view.id),
       entryChanged: () => this.placement.isInline() && (notebook.context.model.dirty = true),
     });
