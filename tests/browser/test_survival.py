@@ -189,3 +189,19 @@ def test_closing_the_first_of_two_views_ends_neither_the_chat_nor_the_turn(open_
     saved = tab.save().cells
     assert [text_of(cell) for cell in saved[1:]] == ["42", "", "'from the chat'"]
     assert len(saved[0].outputs) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_typing", [True, False])
+def test_a_reload_selects_the_same_cell_again_but_never_takes_the_keyboard(open_notebook, server, is_typing):
+    tab = open_notebook("# notes", *["pass"] * 200, "%%agent\nHello", mode="ask")
+    server.script(says("Hello."))
+    tab.node("c201")
+    tab.run("c201")
+    tab.answered("c201")
+    tab.reload()
+    if is_typing:
+        tab.node("c0").locator(".cm-content").click()
+    tab.js("await panel.content.widgets[201].ready; await new Promise(requestAnimationFrame)")
+    state = tab.js("return [panel.content.activeCellIndex, panel.content.mode]")
+    assert state == ([0, "edit"] if is_typing else [201, "command"])

@@ -3,6 +3,7 @@
 import { operations } from "./cells.js";
 import { Link } from "./link.js";
 import { Prompts } from "./prompts.js";
+import { hasChosenACell } from "./scrolling.js";
 
 /** One document, however many views show it. */
 class Notebook {
@@ -156,8 +157,17 @@ function restoreUnsaved(notebook) {
   });
   shared.deleteCellRange(cells.length, shared.cells.length);
   shared.clearUndoHistory();
-  if (notebook.view) notebook.view.content.activeCellIndex = active;
+  if (notebook.view) selectOnceDrawn(notebook.view, active);
   model.dirty = notebook.hasUnsavedTurn = true;
+}
+
+/** If the selected cell is not drawn yet, JupyterLab takes the keyboard when it is, wherever the user is typing by then. */
+async function selectOnceDrawn(view, index) {
+  const cell = view.content.widgets[index];
+  await cell?.ready;
+  if (cell && !cell.isDisposed && !hasChosenACell(view)) {
+    view.content.activeCellIndex = view.content.widgets.indexOf(cell);
+  }
 }
 
 function refill(model, cell) {
