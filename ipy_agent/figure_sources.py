@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ipy_agent.core.figures import ROUND, Figure, Numbers, figures_in, numbers_in
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
-from ipy_agent.kernel.analysis import names_in, parse_cell
+from ipy_agent.kernel.analysis import arguments_of, names_in, parse_cell
 
 _UNCHECKED = re.compile(r"[Nn]o output gives .*")  # as in an objection, or under an earlier answer
 _CELL_NAMES = re.compile(r"\b(?:[Cc]ell|id) (?=\d*[a-f]|\d{8}\b)[\da-f-]{8,}|at position \d+ of \d+|\bIn ?\[\d+\]")
@@ -60,8 +60,8 @@ def _settings_in(code: str) -> Iterator[float]:
     named = {name.id: node.value for node in assignments for name in node.targets if isinstance(name, ast.Name)}
     for node in nodes:
         match node:
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments, keywords) if name not in _ONLY_SHOW:
-                operands = [*arguments, *(keyword.value for keyword in keywords)]
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name not in _ONLY_SHOW:
+                operands = arguments_of(node)
             case ast.Compare(left, _, rest):
                 operands = [left, *rest]
             case ast.BinOp(left, _, right):

@@ -8,7 +8,16 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from ipy_agent.kernel.analysis import NameTracker, analyse, imports_in, magic_in, parse_cell, root_of
+from ipy_agent.kernel.analysis import (
+    NameTracker,
+    analyse,
+    arguments_of,
+    called_name,
+    imports_in,
+    magic_in,
+    parse_cell,
+    root_of,
+)
 from ipy_agent.notebook.stale import through_calls
 
 CHANCE, CLOCK, COMMAND = "chance", "the clock", "a shell command"
@@ -71,15 +80,15 @@ class Chance:
         reads = through_calls(names.free | names.later, self._globals_read)
         called = [self._definitions[name] for name in reads & self._definitions.keys()]
         nodes = [node for tree in (statement, *called) for node in _walk(tree)]
-        if any(isinstance(node, ast.Call) and _SEED.fullmatch(_name(node)) and _has_value(node) for node in nodes):
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        if any(_SEED.fullmatch(called_name(call)) and _has_value(call) for call in calls):
             self._seeded |= dict.fromkeys(moved, reads)
         causes = {CHANCE} if moved - self._seeded.keys() else set()
         causes |= {cause for node in nodes if (cause := self._source(node, bool(moved)))}
         texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
         files = set(filter(_FILE_NAME.fullmatch, texts))
         causes = causes.union(*(self.of_names.get(name, ()) for name in reads | files))
-        calls = [node for node in nodes if isinstance(node, ast.Call)]
-        words = {word for call in calls for word in (_name(call), *(keyword.arg for keyword in call.keywords))}
+        words = {word for call in calls for word in (called_name(call), *(keyword.arg for keyword in call.keywords))}
         causes |= {ORDER} if self._has_polars and words & _UNORDERED else set()
         causes -= {ORDER} if words & {"sort", "sorted", "maintain_order"} else set()
         inputs = (reads - self._imported).union(*(self.inputs.get(name, ()) for name in reads))
@@ -107,7 +116,7 @@ class Chance:
             case ast.For(iter=items) | ast.comprehension(iter=items) if self._is_set(items):
                 return CHANCE  # Each kernel hashes strings in its own way.
             case ast.Call(args=arguments, keywords=keywords):
-                name, magic = _name(node), magic_in(node)
+                name, magic = called_name(node), magic_in(node)
                 reads_clock = _CLOCK_CALL.fullmatch(name) and not (name == "time" and arguments)  # unlike `time(9, 30)`
                 if reads_clock or (magic[:1] == ["timeit"] and "-o" in magic[1].split()):
                     return CLOCK
@@ -130,8 +139,9 @@ class Chance:
             case ast.Name(name):
                 return name in self._sets
             case ast.Call():
-                return _name(node) in ("set", "frozenset", "intersection", "symmetric_difference") or (
-                    _name(node) in ("union", "difference") and root_of(node, through_calls=True) in {"set", *self._sets}
+                return called_name(node) in ("set", "frozenset", "intersection", "symmetric_difference") or (
+                    called_name(node) in ("union", "difference")
+                    and root_of(node, through_calls=True) in {"set", *self._sets}
                 )
         return isinstance(node, ast.Set | ast.SetComp)
 
@@ -166,10 +176,5 @@ def _maybe_changed(node: ast.AST) -> Iterator[str]:
                 yield from (root_of(each.value) or "" for each in keywords if each.arg in ("ax", "out"))
 
 
-def _name(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
-
-
 def _has_value(call: ast.Call) -> bool:
-    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-    return any(not (isinstance(argument, ast.Constant) and argument.value is None) for argument in arguments)
+    return any(not (isinstance(argument, ast.Constant) and argument.value is None) for argument in arguments_of(call))
