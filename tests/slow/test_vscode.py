@@ -172,6 +172,18 @@ def test_fix_rerun_move_delete_and_the_panel_change_real_cells(window, model, re
     window.until(lambda: book.saved() == before, "the notebook as it was")
 
 
+def test_a_new_cell_is_known_by_the_id_that_vs_code_saves(window, model):
+    book = window.new_notebook("ids.ipynb", LOAD, "a = 1")
+    book.do("runAll")
+    # Removing a cell that has run makes the extension read all cells at once, before the new one has its id.
+    book.do("type", index=1, text="a = 2", replaces=1)
+    model.script(calls("read_notebook"), says("Read."))
+    book.enter("%agent Read it.")()
+    _, new, prompt, answer = book.saved()
+    assert re.findall(r"--- cell (\w+)", model.requests[-1].results[-1].text) == ["c0", new.id, prompt.id]
+    assert answer.metadata.ipy_agent.prompt == prompt.id
+
+
 def test_two_notebooks_at_once_each_get_their_own_cells_also_if_two_windows_show_one(
     window, old_notebook, model, tmp_path
 ):

@@ -70,10 +70,10 @@ const actions = {
     return vscode.commands.executeCommand("notebook.cell.execute", { ranges, document: notebook.uri });
   },
   runAll: (notebook) => vscode.commands.executeCommand("notebook.execute", notebook.uri),
-  type(notebook, { index, text }) {
+  type(notebook, { index = notebook.cellCount, text, replaces = 0 }) {
     const edit = new vscode.WorkspaceEdit();
     const cell = new vscode.NotebookCellData(vscode.NotebookCellKind.Code, text, "python");
-    edit.set(notebook.uri, [vscode.NotebookEdit.insertCells(index ?? notebook.cellCount, [cell])]);
+    edit.set(notebook.uri, [vscode.NotebookEdit.replaceCells(new vscode.NotebookRange(index, index + replaces), [cell])]);
     return vscode.workspace.applyEdit(edit);
   },
   async save(notebook) {

@@ -13,7 +13,8 @@ exports.changesOutputs = ({ cellChanges, contentChanges }) =>
 
 exports.markAnswers = async (notebook) => {
   const { nextMark, outOfDate, readOutputs } = await import("./figures.mjs");
-  const [cells, ids] = [notebook.getCells(), idsOf(notebook)];
+  const ids = await idsOf(notebook);
+  const cells = notebook.getCells();
   const toCheck = cells.map((cell, index) => {
     let known = null;
     const shown = () => known ??= readOutputs(cell.outputs.map((output) => toJson(output, true)));

@@ -1,11 +1,13 @@
 // Reading and changing a notebook's cells, as the kernel asks. `read` and `put` mean what they do in JupyterLab's cells.js.
 
 const crypto = require("node:crypto");
+const { setTimeout: sleep } = require("node:timers/promises");
 const vscode = require("vscode");
 const { toEditor, toJson } = require("./outputs.js");
 
 const { NotebookCellKind: Kind, NotebookEdit, NotebookRange } = vscode;
 const MAX_IDS_ABOVE = 20;
+const ID_WAIT_MS = 3000; // less than GLANCE_SECONDS in notebook/vscode.py
 const SHOWS_THE_CHAT = /^\s*%agent\s+\/panel\s*$|\.panel\(\)\s*$/m;
 
 const ids = new WeakMap(); // by cell
@@ -13,6 +15,7 @@ const ids = new WeakMap(); // by cell
 const jupyterNotebooks = () => vscode.workspace.notebookDocuments.filter((n) => n.notebookType === "jupyter-notebook");
 const withUri = (uri) => jupyterNotebooks().find((notebook) => notebook.uri.toString() === uri);
 const isSaved = (notebook) => ["file", "vscode-remote"].includes(notebook.uri.scheme);
+const savesIds = ({ metadata }) => metadata.nbformat > 4 || metadata.nbformat_minor >= 5;
 const editorOf = (notebook) => vscode.window.visibleNotebookEditors.find((editor) => editor.notebook === notebook);
 const sourceOf = (cell) => cell.document.getText().replaceAll("\r\n", "\n");
 const agentsMark = (cell) => cell?.metadata.metadata?.ipy_agent;
@@ -25,7 +28,12 @@ function notebookFor({ notebook, path }) {
 }
 
 /** The id of each cell. A pasted copy, or a cell of a notebook older than format 4.5, gets one that is not saved. */
-function idsOf(notebook) {
+async function idsOf(notebook) {
+  // VS Code gives a cell its id a moment after adding it. Links to an id made up meanwhile would break on reopening.
+  const awaitsId = (cell) => !ids.has(cell) && cell.metadata.id === undefined;
+  const end = Date.now() + ID_WAIT_MS;
+  while (savesIds(notebook) && notebook.getCells().some(awaitsId) && Date.now() < end) await sleep(10);
+
   const cells = notebook.getCells();
   const taken = new Set(cells.map((cell) => ids.get(cell)));
   return cells.map((cell) => {
@@ -41,20 +49,21 @@ function idsOf(notebook) {
 Object.assign(exports, { agentsMark, idsOf, sourceOf });
 
 /** Where this window has the `cell` with that URI, or else the `notebook`. It `matches` with that `source` or `id`. */
-exports.find = ({ cell: uri, source, notebook, id }) => {
-  if (!uri) return withUri(notebook) && { matches: !id || idsOf(withUri(notebook)).includes(id) };
+exports.find = async ({ cell: uri, source, notebook, id }) => {
+  if (!uri) return withUri(notebook) && { matches: !id || (await idsOf(withUri(notebook))).includes(id) };
   const cell = jupyterNotebooks().flatMap((open) => open.getCells()).find((c) => c.document.uri.toString() === uri);
   return cell && {
     notebook: cell.notebook.uri.toString(),
-    id: idsOf(cell.notebook)[cell.index],
+    id: (await idsOf(cell.notebook))[cell.index],
     matches: sourceOf(cell).trim() === source.trim(),
   };
 };
 
 /** Describe the window as a turn begins. A turn from the chat adds its cells below the `active` one. */
-exports.hello = (request) => {
+exports.hello = async (request) => {
   const notebook = notebookFor(request);
-  const [cells, all] = [notebook.getCells(), idsOf(notebook)];
+  const all = await idsOf(notebook);
+  const cells = notebook.getCells();
   const selected = (editorOf(notebook)?.selections ?? []).flatMap((range) => notebook.getCells(range))
     .filter((cell) => !SHOWS_THE_CHAT.test(sourceOf(cell)));
   let active = (selected.at(-1) ?? cells.findLast((cell) => sourceOf(cell).trim()))?.index;
@@ -70,9 +79,9 @@ exports.hello = (request) => {
 };
 
 /** All cells. `outputs` is true, or lists the cells whose outputs are wanted whole. The rest are outlined. */
-exports.read = (request) => {
+exports.read = async (request) => {
   const notebook = notebookFor(request);
-  return idsOf(notebook).map((id, index) => {
+  return (await idsOf(notebook)).map((id, index) => {
     const isWanted = request.outputs === true || request.outputs.some((start) => id.startsWith(start));
     return { ...cellJson(notebook.cellAt(index), isWanted), id, attachments: undefined };
   });
@@ -86,7 +95,7 @@ exports.put = async (request) => {
   const { id, expected, cell, above, move, show, may_run, is_run } = request;
   const { withoutMark } = await import("./figures.mjs");
   const notebook = notebookFor(request);
-  const all = idsOf(notebook);
+  const all = await idsOf(notebook);
   const index = all.indexOf(id);
   const present = index < 0 ? null : notebook.cellAt(index);
   if (!present && expected !== null) throw new Error(`Cell ${id} has been deleted.`);
@@ -169,8 +178,8 @@ function cellData(notebook, id, json, present) {
   const language = present?.document.languageId ?? json.languageId ?? json.cell_type.replace("code", "python");
   const data = new vscode.NotebookCellData(kind, json.source, language);
   const { trusted: _, ...metadata } = json.metadata ?? {}; // JupyterLab's mark, which it never saves
-  const savesIds = notebook.metadata.nbformat > 4 || notebook.metadata.nbformat_minor >= 5;
-  data.metadata = { ...(present?.metadata ?? { metadata, attachments: json.attachments }), ...(savesIds && { id }) };
+  data.metadata = { ...(present?.metadata ?? { metadata, attachments: json.attachments }) };
+  if (savesIds(notebook)) data.metadata.id = id;
   if (kind === Kind.Markup) return data;
   if (json.outputs) {
     const count = json.execution_count;

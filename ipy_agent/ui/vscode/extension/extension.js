@@ -23,8 +23,8 @@ exports.activate = async (context) => {
       if (changesOutputs(change)) inOrder(markAnswers)(change.notebook, { aborted: false }).catch(console.error);
     }),
     await listen({
-      find(request) {
-        const place = cells.find(request);
+      async find(request) {
+        const place = await cells.find(request);
         return place && { ...place, focused };
       },
       hello: inOrder(cells.hello),
