@@ -3,13 +3,13 @@
 Each fault goes back to the model once. What remains is named to the user.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from ipy_agent.core.errors import ToolError
-from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Notice, TextDelta
-from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
-from ipy_agent.core.messages import Reply, ToolResult
+from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Event, Notice, TextDelta
+from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, FiguresByReply, Numbers, figures_in, numbers_in
+from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import shorten, some
 from ipy_agent.figure_sources import TypedNumbers, in_prompts, seen_by_model, settings_among
 from ipy_agent.loop import History
@@ -18,8 +18,32 @@ from ipy_agent.notebook.base import Cell
 from ipy_agent.tools.base import Context
 from ipy_agent.tools.cells import failed_cells
 
+_NOT_ACCEPTED = "Your answer was not accepted."  # how an objection starts, also in stored conversations
 _MAX_NAMED = 20
 _MAX_CELLS_READ = 200  # cells whose outputs are searched: those that the turn ran, and then the nearest
+
+
+def show_sources(figures: Sequence[CheckedFigure], show: Callable[[Event], None]) -> None:
+    """For the answer that has just been shown."""
+    if figures:
+        show(AnswerChecked(tuple(figures)))
+    if words := answers.unchecked_words(figures):
+        show(Notice(f"{answers.UNCHECKED_NOTICE}{words}", "warning"))
+
+
+def without_withdrawn(messages: Sequence[Message]) -> list[Message]:
+    """Less each answer that went back to the model, unless the turn gave no other."""
+    kept: list[Message] = []
+    is_answered = is_withdrawn = False
+    for message in reversed(messages):
+        if not is_withdrawn:
+            kept.append(message)
+        if isinstance(message, Reply):
+            is_answered |= bool(message.text.strip()) and not message.calls
+        elif isinstance(message, Prompt) and message.text:
+            is_answered = False
+        is_withdrawn = is_answered and isinstance(message, Prompt) and message.context.startswith(_NOT_ACCEPTED)
+    return kept[::-1]
 
 
 class AnswerCheck:
@@ -34,7 +58,7 @@ class AnswerCheck:
         context: Context,
         history: History,
         subagents: Sequence[History],
-        earlier: Mapping[str, Sequence[CheckedFigure]],
+        earlier: FiguresByReply,
         outdated: Collection[str] = (),
     ) -> None:
         self._context, self._history, self._subagents, self._outdated = context, history, subagents, outdated
@@ -63,7 +87,7 @@ class AnswerCheck:
         self._sent_back = answer.strip() or self._sent_back
         self._context.frontend.show(AnswerWithdrawn())
         self._context.frontend.show(Notice(f"{answers.SENT_BACK_NOTICE}: {', and '.join(notices)}."))
-        return " ".join(["Your answer was not accepted.", *faults, "Then give your whole answer again."])
+        return " ".join([_NOT_ACCEPTED, *faults, "Then give your whole answer again."])
 
     def bring_back(self) -> str:
         """Show the rejected answer again, for a turn that gave no other. Returns it, or "" if there is none."""
@@ -73,11 +97,8 @@ class AnswerCheck:
 
     def report(self, answer: str) -> None:
         """Show the user where the answer's figures come from, and what is still wrong."""
-        frontend, figures = self._context.frontend, self.figures(answer)
-        if figures:
-            frontend.show(AnswerChecked(tuple(figures)))
-        if words := answers.unchecked_words(figures):
-            frontend.show(Notice(f"{answers.UNCHECKED_NOTICE}{words}", "warning"))
+        frontend = self._context.frontend
+        show_sources(self.figures(answer), frontend.show)
         for cell in failed_cells(self._context):
             stops = " Run All will stop there." if self._context.notebook.has_order else ""
             error = self._context.cells_run[cell.id].error

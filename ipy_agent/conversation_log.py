@@ -1,7 +1,7 @@
 """The private log of a conversation, from which /resume brings it back.
 
-Version 1 is JSON Lines: `{"version": 1}`, then one object a line, whose only key is `origin`, `prompt`, `reply` or
-`result`. Messages have been redacted, so they hold no known secret.
+Version 1 is JSON Lines: `{"version": 1}`, then one object a line, whose only key is `origin`, `prompt`, `reply`,
+`result` or `figures`. Those belong to the reply before them. Messages have been redacted, so they hold no known secret.
 """
 
 import json
@@ -18,6 +18,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ipy_agent.core.errors import AgentError
+from ipy_agent.core.figures import CheckedFigure, FiguresByReply
 from ipy_agent.core.fileio import state_fault, state_folder, write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 
@@ -26,6 +27,8 @@ KEEP_DAYS = 30
 KEEP_LOGS = 500
 KEEP_BYTES = 500_000_000
 _KINDS: dict[str, type[Message]] = {"prompt": Prompt, "reply": Reply, "result": ToolResult}
+
+_Entry = Message | Sequence[CheckedFigure]
 
 
 @dataclass(frozen=True)
@@ -40,37 +43,45 @@ class Origin:
 
 
 class Log:
-    def __init__(self, *, enabled: bool) -> None:
+    def __init__(self, figures: FiguresByReply, *, enabled: bool) -> None:
         self.file = _folder() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
         self.origins: list[Origin] = []
         self.enabled = enabled
         self.fault = ""  # why the last write failed
-        self._written: list[Message] | None = None  # None if the file may be missing or incomplete
+        self._figures = figures
+        self._written: list[_Entry] | None = None  # None if the file may be missing or incomplete
         self._origins_written = 0
 
     def write(self, messages: Sequence[Message]) -> None:
         """Add what is new. After an undo, a compaction or a failed write, replace the file whole."""
         if not self.enabled:
             return
-        if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(messages):
+        entries = list(self._with_figures(messages))
+        if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(entries):
             return  # A prompt is written with its reply, so that no request waits for the disk.
         written, self._written = self._written, None
         try:
-            if written is not None and _continues(messages, written) and self.file.exists():
+            if written is not None and _continues(entries, written) and self.file.exists():
                 with self.file.open("ab") as stream:
-                    stream.write(_lines(self.origins[self._origins_written :], messages[len(written) :]))
+                    stream.write(_lines(self.origins[self._origins_written :], entries[len(written) :]))
             else:
                 self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                write_atomically(self.file, _line("version", VERSION) + _lines(self.origins, messages), 0o600)
+                write_atomically(self.file, _line("version", VERSION) + _lines(self.origins, entries), 0o600)
                 _prune()
         except OSError as error:
             self.fault = f"The conversation could not be logged for /resume: {error.strerror}. {state_fault()}".strip()
         else:
-            self._written, self._origins_written, self.fault = list(messages), len(self.origins), ""
+            self._written, self._origins_written, self.fault = entries, len(self.origins), ""
 
-    def _can_wait(self, messages: Sequence[Message]) -> bool:
+    def _with_figures(self, messages: Sequence[Message]) -> Iterator[_Entry]:
+        for message in messages:
+            yield message
+            if isinstance(message, Reply) and (figures := self._figures.get(message.text)):
+                yield figures
+
+    def _can_wait(self, entries: Sequence[_Entry]) -> bool:
         """False if the file holds messages that have since been undone, which must leave the disk at once."""
-        return not self.file.exists() if self._written is None else _continues(messages, self._written)
+        return not self.file.exists() if self._written is None else _continues(entries, self._written)
 
 
 def saved_logs() -> list[Path]:
@@ -93,15 +104,22 @@ def origins_in(file: Path) -> list[Origin]:
     return origins if talked else []
 
 
-def messages_in(file: Path) -> list[Message]:
+def read_log(file: Path) -> tuple[list[Message], FiguresByReply]:
     try:
         entries = list(_entries(file))
         if entries[:1] != [("version", VERSION)]:
             raise AgentError(f"{file} was written by a newer ipy_agent. Upgrade to open it.")
         readers = {kind: TypeAdapter(cls) for kind, cls in _KINDS.items()}
-        return [readers[kind].validate_python(value) for kind, value in entries if kind in readers]
+        messages: list[Message] = []
+        figures, figures_reader = FiguresByReply(), TypeAdapter(list[CheckedFigure])
+        for kind, value in entries:
+            if kind in readers:
+                messages.append(readers[kind].validate_python(value))
+            elif kind == "figures" and messages:
+                figures[messages[-1].text] = figures_reader.validate_python(value)
     except (OSError, ValueError, AttributeError) as error:
         raise AgentError(f"{file} is damaged ({type(error).__name__}). `/resume list` shows the others.") from None
+    return messages, figures
 
 
 def _entries(file: Path) -> Iterator[tuple[str, Any]]:
@@ -111,14 +129,13 @@ def _entries(file: Path) -> Iterator[tuple[str, Any]]:
                 yield from json.loads(line).items()
 
 
-def _continues(messages: Sequence[Message], written: Sequence[Message]) -> bool:
-    return len(messages) >= len(written) and all(map(operator.is_, messages, written))
+def _continues(entries: Sequence[_Entry], written: Sequence[_Entry]) -> bool:
+    return len(entries) >= len(written) and all(map(operator.is_, entries, written))
 
 
-def _lines(origins: Sequence[Origin], messages: Sequence[Message]) -> bytes:
-    names = {cls: kind for kind, cls in _KINDS.items()}
-    entries = [*(("origin", origin) for origin in origins), *((names[type(m)], m) for m in messages)]
-    return b"".join(_line(kind, value) for kind, value in entries)
+def _lines(origins: Sequence[Origin], entries: Sequence[_Entry]) -> bytes:
+    names: dict[type, str] = {cls: kind for kind, cls in _KINDS.items()} | {Origin: "origin"}
+    return b"".join(_line(names.get(type(each), "figures"), each) for each in (*origins, *entries))
 
 
 def _line(kind: str, value: object) -> bytes:

@@ -5,7 +5,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from ipy_agent.conversation import Conversation
-from ipy_agent.conversation_log import Origin, messages_in, origins_in, saved_logs
+from ipy_agent.conversation_log import Origin, origins_in, read_log, saved_logs
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
@@ -83,9 +83,10 @@ def _match(origin: Origin, here: Origin, cell_ids: set[str]) -> _Match:
 
 def _bring_back(session: Session, file: Path, origins: list[Origin]) -> int:
     """Returns the number of prompts. The conversation gets a new log, so that two kernels never write one file."""
-    messages = messages_in(file)
+    messages, figures = read_log(file)
     conversation = session.conversation = Conversation.new(session.settings)
     conversation.log.origins += origins
+    conversation.figures |= figures
     conversation.history.replace(_mended(messages))
     conversation.history.add(Prompt("", _RESUMED))
     usages = [message.usage for message in messages if isinstance(message, Reply)]
@@ -109,7 +110,7 @@ def _mended(messages: list[Message]) -> list[Message]:
 def _label(file: Path, origins: list[Origin]) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.stat().st_mtime))
     try:
-        first = next((m.text for m in messages_in(file) if isinstance(m, Prompt) and m.text), "")
+        first = next((m.text for m in read_log(file)[0] if isinstance(m, Prompt) and m.text), "")
     except AgentError:
         first = "(cannot be read)"
     where = f" in {inline_code(Path(origins[-1].notebook).name)}" if origins[-1].notebook else ""

@@ -39,7 +39,7 @@ from ipy_agent.notebook.ipynb import NotebookFile
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import rewrite_command
 from ipy_agent.notebook.report import NothingToReport, write_report
-from ipy_agent.notebook.report.chat import exchanges_in
+from ipy_agent.notebook.report.chat import REFRESHED, exchanges_in
 from ipy_agent.prompt import kernel_note
 from ipy_agent.resume import resume
 from ipy_agent.retry import REFRESH_IN_CHAT, REFRESH_TASK, refresh, retry
@@ -58,7 +58,6 @@ from ipy_agent.turn import TurnRunner, require_sendable, take_turn
 from ipy_agent.undo.journal import Entry
 
 _HISTORY_HEADING = "# A conversation with ipy_agent"
-_REFRESHED = "The answer again, from the new outputs"  # the question of a /refresh, in a report
 _FIX_TASK = re.compile(r"Cell \S+ failed\. Read it, |My last cell failed\. Find the cause, ")  # as `_fix` words it
 _SHARING_LEVELS = {
     "samples": "the model gets outputs, plots and samples of your data",
@@ -209,18 +208,24 @@ def _cells(session: Session, name: str, _caller: Caller) -> str:
     return f"Saved {count(len(cells), 'cell')} in {inline_code(str(file))}."
 
 
+def as_shown(prompt: str) -> str:
+    """What a reader sees of a prompt in the conversation. The task that a command gave the model is not the user's."""
+    if prompt.startswith(REFRESH_TASK):
+        return REFRESHED if prompt.startswith(REFRESH_IN_CHAT) else "/refresh"
+    return "/fix" if _FIX_TASK.match(prompt) else prompt
+
+
 def _report(session: Session, name: str, caller: Caller) -> str:
     with session.exclusively():
         notebook, conversation = session.notebook(caller), session.conversation
         cells = [cell for cell in notebook.cells(outputs=True) if cell.id not in conversation.loose_cells]
         # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
         in_cells = {session.mask(entry.prompt) for entry in session.undo_history.journal.done if entry.cell_id}
-        chat = []
-        for exchange in exchanges_in(conversation.history.messages, working(conversation.loose_cells.values())):
-            asked = _REFRESHED if exchange.question.startswith(REFRESH_IN_CHAT) else exchange.question
-            is_in_cells = (notebook.has_order and asked in in_cells) or asked.startswith(REFRESH_TASK)
-            if not is_in_cells and not _FIX_TASK.match(asked):
-                chat.append(replace(exchange, question=asked, figures=conversation.figures.get(exchange.answer, ())))
+        chat, loose_cells = [], working(conversation.loose_cells.values())
+        for exchange in exchanges_in(conversation.history.messages, conversation.figures, loose_cells):
+            asked = as_shown(exchange.question)
+            if not (notebook.has_order and asked in in_cells) and asked not in ("/fix", "/refresh"):
+                chat.append(replace(exchange, question=asked))
     source = min(notebook.own_files, default=session.workspace / (notebook.name if notebook.has_order else "report"))
     file = _typed_path(name) if name else source.with_suffix(".html")
     try:

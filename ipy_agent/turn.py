@@ -133,7 +133,7 @@ class TurnRunner:
                 markers.mark(notebook, prompt, answers.as_cell(text, check.figures(text)), earlier, frontend)
             elif refreshes and refreshes.cell:
                 markers.replace_answer(notebook, refreshes.cell, answers.as_cell(text, check.figures(text)), frontend)
-            figures[text] = check.figures(text)
+            self._conversation.note_figures(check.figures(text))
             check.report(text)
             return text
 

@@ -14,6 +14,7 @@ from tests.support.model_server import calls, reply, says
 from tests.support.talk import say
 
 SAMPLE = Path(__file__).parent / "samples" / "conversation-v1.jsonl"
+FIGURES = '{"figures": [{"text": "97%", "source": "none", "cell_id": "", "low": 0.0, "high": 0.0}]}\n'
 
 
 @pytest.fixture
@@ -112,6 +113,21 @@ def test_the_log_is_private_outside_the_workspace_and_follows_undo(agent, later,
     assert not list(tmp_path.iterdir())
     say(later, "/resume")
     assert later.history[:-1] == agent.history
+
+
+def test_an_unchecked_figure_stays_marked_and_is_in_the_log_only_with_its_answer(agent, later, server, tmp_path):
+    server.script(says("Hello."), says("It rose 97%."))
+    say(agent, "First.")
+    say(agent, "Second.")
+    (file,) = saved_logs()
+    assert file.read_text().endswith(FIGURES)
+    say(agent, "/undo")
+    assert "97%" not in file.read_text()
+    say(agent, "/redo")
+    say(later, "/resume")
+    assert [log.read_text().count(FIGURES) > 0 for log in saved_logs()] == [True, True]
+    say(later, "/report")
+    assert "no output gives 97%" in (tmp_path / "report.html").read_text()
 
 
 def test_the_log_can_be_turned_off(agent, later, server):

@@ -34,13 +34,17 @@ def is_ours(source: str) -> bool:
 
 def is_or_was_ours(source: str) -> bool:
     """Like `is_ours`, but also true once a command such as `/undo` has commented itself out."""
-    only_comments = all(line.lstrip().startswith("#") for line in source.split("\n") if line.strip())
-    return is_ours(source) or (only_comments and is_ours(source.lstrip("# ")))
+    return is_ours(source) or (not has_code(source) and is_ours(source.lstrip("# ")))
 
 
-def wrapped_code(line: str) -> str:
-    """The Python on the line of one of the `WRAPPERS`."""
-    return _WRAPPER_OPTIONS.sub("", line, count=1)
+def has_code(source: str) -> bool:
+    """False for a cell that is blank or holds only comments."""
+    return any(line.lstrip()[:1] not in ("", "#") for line in source.split("\n"))
+
+
+def wrapped_code(name: str, line: str) -> str:
+    """The Python on the line of one of the `WRAPPERS`. That of `%%capture` only names a variable."""
+    return "" if name == "capture" else _WRAPPER_OPTIONS.sub("", line, count=1)
 
 
 def require_short(prompt: str) -> None:

@@ -354,7 +354,7 @@ class _CodeFacts:
         """Read the code that a magic such as `%timeit` runs. If that cannot be read, it may have done anything."""
         self.binds_unseen |= name in _BINDS_UNSEEN
         if name in magic_syntax.WRAPPERS:
-            for source in (magic_syntax.wrapped_code(line), body):
+            for source in (magic_syntax.wrapped_code(name, line), body):
                 self.binds_unseen |= parse_cell(source) is None
                 self.read(source)
         elif name != "agent":  # Any other cell magic may run its body too, as a profiler's does.

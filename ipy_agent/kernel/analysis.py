@@ -367,7 +367,7 @@ class NameTracker(ast.NodeVisitor):
             self.visit_all(parse_cell(body))
             self.bound.update(words)
         elif name in magic_syntax.WRAPPERS:
-            trees = parse_cell(magic_syntax.wrapped_code(line)), parse_cell(body)
+            trees = parse_cell(magic_syntax.wrapped_code(name, line)), parse_cell(body)
             if name == "timeit":  # It runs its code inside a function.
                 self._absorb(NameTracker().visit_all(*trees))
             else:

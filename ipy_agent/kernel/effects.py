@@ -450,7 +450,7 @@ class _EffectsVisitor(ast.NodeVisitor):
         if name not in magic_syntax.WRAPPERS:
             self._note_unknown_code(f"{line} {body}")
             return
-        for code in ("" if name == "capture" else magic_syntax.wrapped_code(line), body):
+        for code in (magic_syntax.wrapped_code(name, line), body):
             if tree := parse_cell(code):
                 self.visit(tree)
 

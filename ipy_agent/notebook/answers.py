@@ -6,6 +6,7 @@ In JupyterLab, `labextension/static/answers.js` draws the links, and writes the 
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,15 +20,15 @@ from ipy_agent.notebook.markdown import inert
 
 VERSION = 1  # of `figures` in an answer's metadata
 MAX_OUTPUT = 200_000  # characters at each end of a cell's outputs, in which figures are looked for
-# How two notices of the answer check start. A report finds them in saved outputs, so their words must not change.
+# How the notices under an answer start. A report finds them in saved outputs, so their words must not change.
 SENT_BACK_NOTICE = "The answer goes back to the model"
 UNCHECKED_NOTICE = "Unchecked: "
+EARLIER_NOTICE = "Answered earlier"  # in place of the footer of a turn that the chat did not see happen
 _MAX_NAMED = 10
 _OUT_OF_DATE = re.compile(r"\A(?:> ⚠ \*\*Out of date:\*\* [^\n]*\n\n)+")
 _UNCHECKED = re.compile(r"\n\n> ⚠ \*\*Unchecked:\*\* [^\n]*\Z")
 _SHOWN_TYPES = ("text/plain", "text/markdown", "text/latex", "text/html")
 _MARKUP = re.compile(r"<(style|script|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>|&#?\w+;", re.DOTALL | re.IGNORECASE)
-_CODE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)  # a line that is no comment
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _OBJECT = re.compile(r"<[^\n]*>")  # as in <Figure size 640x480 with 1 Axes>
 
@@ -85,23 +86,42 @@ def out_of_date(answer: Cell, cells: Sequence[Cell]) -> list[str]:
     A cell that has not run to its end tells nothing, so its figures stay as the page last marked them.
     """
     figures = [figure for figure in figures_of(answer) if figure.source == "cell"]
-    sources = {cell_id: _standing_for(cell_id, answer, cells) for cell_id in {figure.cell_id for figure in figures}}
-    read = {cell.id: cell for found in sources.values() for cell in found}
-    shown = Numbers(number for cell in read.values() for number in numbers_in(shown_text(cell.outputs)))
+    sources, shown = _sources_of(figures, answer, cells)
     marked = answer.agent_metadata["figures"].get("out_of_date") if figures else None
     return [
         figure.text
         for figure in figures
-        if not shown.has(figure.low, figure.high)
+        if not any(numbers.has(figure.low, figure.high) for numbers in shown.values())
         and (all(map(_has_run, sources[figure.cell_id])) or (isinstance(marked, list) and figure.text in marked))
     ]
+
+
+def with_present_sources(answer: Cell, cells: Sequence[Cell]) -> list[CheckedFigure]:
+    """The answer's figures, each with the cell that gives it now that cells have been split, merged or replaced."""
+    figures = figures_of(answer)
+    sources, shown = _sources_of([figure for figure in figures if figure.source == "cell"], answer, cells)
+
+    def moved(figure: CheckedFigure) -> CheckedFigure:
+        giving = [cell.id for cell in sources.get(figure.cell_id, ()) if shown[cell.id].has(figure.low, figure.high)]
+        return replace(figure, cell_id=giving[-1]) if giving and figure.cell_id not in giving else figure
+
+    return list(map(moved, figures))
+
+
+def _sources_of(
+    figures: Sequence[CheckedFigure], answer: Cell, cells: Sequence[Cell]
+) -> tuple[dict[str, list[Cell]], dict[str, Numbers]]:
+    """The cells that stand for each source, and the numbers that each of those shows."""
+    sources = {cell_id: _standing_for(cell_id, answer, cells) for cell_id in {figure.cell_id for figure in figures}}
+    read = {cell.id: cell for found in sources.values() for cell in found}
+    return sources, {cell_id: Numbers(numbers_in(shown_text(cell.outputs))) for cell_id, cell in read.items()}
 
 
 def _standing_for(cell_id: str, answer: Cell, cells: Sequence[Cell]) -> list[Cell]:
     """A source cell with its copies and the parts split off it. If it is gone, any cell above may have its code."""
     own = [cell for cell in cells if cell_id in (cell.id, cell.agent_metadata.get("id"))]
     above = itertools.takewhile(lambda cell: cell.id != answer.id, cells)
-    return [cell for cell in own or above if may_be_a_source(cell) and _CODE.search(cell.source)]
+    return [cell for cell in own or above if may_be_a_source(cell) and magic_syntax.has_code(cell.source)]
 
 
 def _has_run(cell: Cell) -> bool:

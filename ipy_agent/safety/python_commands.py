@@ -137,8 +137,7 @@ def _of_magic(name: str, line: str, body: str | None, depth: int) -> Iterator[Sh
     elif name in ("cd", "pushd"):
         yield ShellEscape(_interpolated(f"cd {line}").command, "cd")
     elif name in magic_syntax.WRAPPERS:
-        if name != "capture":
-            yield from escapes_in(magic_syntax.wrapped_code(line), depth + 1)
+        yield from escapes_in(magic_syntax.wrapped_code(name, line), depth + 1)
         yield from escapes_in(body or "", depth + 1)
 
 

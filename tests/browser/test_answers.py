@@ -1,8 +1,12 @@
 """An answer's figures in a real page, in the default mode: linked, unchecked, out of date and refreshed."""
 
+import re
+
 import pytest
+from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
+from ipy_agent.ui.cli import main
 from tests.support.chat import Chat
 from tests.support.model_server import calls, says
 
@@ -73,12 +77,24 @@ def test_an_answer_follows_its_cell_through_a_split_and_is_marked_once_that_is_r
     expect(tab.node(answer)).to_contain_text("Out of date")
     set_month(tab, 3, *parts)
     expect(tab.node(answer)).not_to_contain_text("Out of date")
+    tab.node(answer).get_by_role("link", name="6,407").click()
+    tab.until(lambda: active(tab) == parts[0])
 
     april = calls("insert_cell", source=TOTAL.replace("month", "4"), after=parts[1])
     server.script(april, calls("read_notebook", cell_ids=parts))
     server.script(*(calls("delete_cell", cell_id=part) for part in parts), says(APRIL))
     tab.run(tab.append("%agent --mode auto Redo it for April"))
     expect(tab.node(answer)).to_contain_text("Out of date: the cells no longer give 6,407")
+
+
+@pytest.mark.slow
+def test_a_link_leads_to_the_cell_that_has_taken_the_place_of_its_source(open_notebook, server):
+    tab, _, answer = ask_about_march(open_notebook, server, MARCH)
+    tab.set_source("c0", f"month = 3\n{TOTAL}")
+    tab.run("c0")
+    tab.js("panel.model.sharedModel.deleteCell(2); panel.content.activeCellIndex = 1")
+    tab.node(answer).get_by_role("link", name="6,407").click()
+    tab.until(lambda: active(tab) == "c0")
 
 
 @pytest.mark.slow
@@ -168,6 +184,55 @@ def test_in_the_chat_too_figures_are_linked_marked_and_refreshed(open_notebook, 
     server.script(says(APRIL))
     chat.button("Refresh answer").click()
     expect(chat.log.get_by_role("link", name="11.4k")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_chats_answer_stays_checked_after_a_restart_and_in_each_kind_of_report(open_notebook, server):
+    def reported():
+        page = BeautifulSoup(tab.file.with_suffix(".html").read_text(), "html.parser")
+        answers = [" ".join(answer.get_text(" ").split()) for answer in page.select(".answer")]
+        return answers, [link.text for link in page.select("a.figure")]
+
+    tab = open_notebook("month = 3", TOTAL, "%agent /panel", mode="ask")
+    tab.run("c0", "c1", "c2")
+    chat = Chat(tab, server)
+    server.stands_by_answers = False
+    server.script(says("It took 9,999."), says("March took 6,407, up 12.5%."))
+    chat.say("How did we do?")
+    chat.rests("Unchecked: no output gives 12.5%.")
+    tab.save()
+    assert main(["report", str(tab.file)]) == 0
+    assert reported()[1] == ["6,407"]
+
+    set_month(tab, 4, "c1")
+    chat.sees("Out of date: the cells no longer give 6,407.")
+    server.script(says(APRIL))
+    chat.button("Refresh answer").click()
+    chat.rests(APRIL)
+    tab.save()
+    assert main(["report", str(tab.file)]) == 0
+    (old, new), _ = from_the_file = reported()
+    assert re.search(r"out of date.* 6,407.*March took.*Unchecked.*12\.5%", old)
+    assert "11.4k" in new
+    assert "out of date" not in new
+
+    tab.js("await panel.sessionContext.restartKernel()")
+    tab.use_model(server, "ask")
+    tab.run("c2")
+    chat.say("/resume")
+    chat.rests("Brought back")
+    for words in "Out of date: the cells no longer give 6,407.", "Unchecked: no output gives 12.5%.":
+        expect(chat.log.get_by_text(words)).to_have_count(1)
+    expect(chat.log).not_to_contain_text("9,999")
+    chat.log.get_by_role("link", name="11.4k").click()
+    tab.until(lambda: active(tab) == "c1")
+    chat.say("/report")
+    chat.rests("1 of them out of date")
+    assert reported() == from_the_file
+    tab.save()
+    assert main(["report", str(tab.file)]) == 0
+    assert reported() == from_the_file
+    expect(chat.log).not_to_contain_text("Give the whole answer again")
 
 
 @pytest.mark.slow

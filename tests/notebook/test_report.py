@@ -108,6 +108,12 @@ def test_figures_link_to_their_result_and_an_old_answer_says_so(report, capsys):
     assert not report(result("mean", "41.52"), result("total", "870"), answer(text, figures)).select(".out-of-date")
 
 
+def test_a_figure_whose_cell_is_gone_links_to_the_result_above_that_gives_it(report):
+    figures = [{"text": "870", "source": "cell", "cell_id": "merged", "low": 869.5, "high": 870.5}]
+    page = report(result("sum", "870.2"), result("other", "910"), answer("It is 870.", figures), result("late", "870"))
+    assert [page.select_one(link["href"]).text.strip() for link in page.select("a.figure")] == ["870.2"]
+
+
 def test_the_models_html_stays_text_and_other_html_is_cleaned(report):
     markup = '<b onclick="a()" class="answer" style="color:red;position:fixed">b</b> <a href="javascript:a()">c</a>'
     page = report(answer(markup), new_markdown_cell(markup), shown({"text/html": f"</article></main>{markup}<!--"}))

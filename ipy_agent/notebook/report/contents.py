@@ -2,19 +2,29 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from bs4 import BeautifulSoup
+from bs4 import BeautifulSoup, Tag
+from pydantic import TypeAdapter, ValidationError
 
 from ipy_agent.core import magic_syntax
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.kernel.outputs import PANEL_MIME, TURN_MIME
 from ipy_agent.notebook.agent_code import AgentCodeStripper, StrippedCell
-from ipy_agent.notebook.answers import SENT_BACK_NOTICE, UNCHECKED_NOTICE, answer_text, as_cell, is_answer
+from ipy_agent.notebook.answers import (
+    EARLIER_NOTICE,
+    SENT_BACK_NOTICE,
+    UNCHECKED_NOTICE,
+    answer_text,
+    as_cell,
+    is_answer,
+)
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import digest
-from ipy_agent.notebook.report.chat import Exchange
+from ipy_agent.notebook.report.chat import REFRESHED, Exchange
 
 Output = dict[str, Any]
 
@@ -22,9 +32,10 @@ Output = dict[str, Any]
 _BLOCK = '<div class="mathjax_ignore tex2jax_ignore"'
 _TEXT = re.compile(rf"{_BLOCK}>(?!<details|<small|<span|<div style)")
 _CALL = re.compile(rf'{_BLOCK}><details( open)?><summary[^>]*><b [^>]*aria-label="(\w+)"')
-_FOOTER = re.compile(r"(?P<answered>[\d,]+ steps? · )|(Interrupted|Stopped) · ")
+_FOOTER = re.compile(rf"(?P<answered>[\d,]+ steps? · |{EARLIER_NOTICE})|(Interrupted|Stopped) · ")
 _UNDONE = re.compile(r"<p>(Undid|Redid) <code>")
 _PANEL = re.compile(r'<(div|blockquote) class="ipa-|<p>The agent\'s chat panel\.')
+_REFRESH_IN_CHAT = re.compile(r"/refresh [^@]+@cell:")  # what the button under an answer in the chat sends
 _APPROVAL = re.compile(r"^Allow\? \[y\]es.*\n?", re.MULTILINE)  # Jupyter saves what `input()` asked as output.
 _ONLY_SET_UP = re.compile(r"(?:\s*+(?:#|[%!](?:pip|conda|mamba|uv) )[^\n]*+)*+\s*+")
 
@@ -36,7 +47,7 @@ class Part:
     cell: Cell | None = None  # None for what comes from a log. A chat's answer gets one if it has figures.
     outputs: list[Output] = field(default_factory=list)
     is_html: bool = False
-    unchecked: str = ""  # for an answer that is no cell: the words that name its unchecked figures
+    unchecked: str = ""  # for an answer from a log: the words that name its unchecked figures
 
 
 @dataclass
@@ -44,6 +55,7 @@ class _TurnLog:
     """Follows a turn's log, in which the answer is the last of the model's text."""
 
     pieces: list[str] = field(default_factory=list)
+    figures: list[CheckedFigure] = field(default_factory=list)
     unchecked: str = ""
 
     def note(self, text: str) -> bool:
@@ -162,19 +174,32 @@ def _in_panel(output: Output) -> list[Exchange]:
         classes = entry.get_attribute_list("class")
         if "ipa-user" in classes:
             question, log = entry.get_text().removeprefix("You: "), _TurnLog()
+            question = REFRESHED if _REFRESH_IN_CHAT.match(question) else question
         elif "ipa-call" in classes:
             log = _TurnLog()
         elif "ipa-note" in classes:
             if log.note(entry.get_text()):
-                done.append(Exchange(question, "".join(log.pieces), is_html=True, unchecked=log.unchecked))
+                done.append(Exchange(question, "".join(log.pieces), True, log.unchecked, log.figures))
                 question = ""
         elif _UNDONE.match(html := entry.decode_contents()):
             for verb in _UNDONE.findall(html):
                 source, target = (done, undone) if verb == "Undid" else (undone, done)
                 target += [source.pop()] if source else []
         else:
-            log.pieces.append(html)
+            log.figures += _take_figures(entry)
+            log.pieces.append(entry.decode_contents())
     return [each for each in done if each.question and each.answer and not magic_syntax.COMMAND.match(each.question)]
+
+
+def _take_figures(answer: Tag) -> list[CheckedFigure]:
+    """The figures that `ui/html.py` marked in an answer. Their marks are taken out, as the report draws its own."""
+    figures, reader = [], TypeAdapter(CheckedFigure)
+    for mark in answer.select(".ipa-figure"):
+        with suppress(ValidationError):
+            stored = str(mark.get("data-figure", ""))
+            figures.append(reader.validate_json(stored) if stored else CheckedFigure(mark.get_text(), "none"))
+        mark.unwrap()
+    return figures
 
 
 def _add_chat(parts: list[Part], chat: Sequence[Exchange]) -> None:

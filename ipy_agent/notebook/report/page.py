@@ -24,7 +24,7 @@ from pygments.util import ClassNotFound
 from ipy_agent.core.figures import CheckedFigure, marked_up
 from ipy_agent.core.text import as_on_screen, clip, count, some, visible
 from ipy_agent.kernel.outputs import PLOTLY_MIME
-from ipy_agent.notebook.answers import figures_of, out_of_date, unchecked_words
+from ipy_agent.notebook.answers import out_of_date, unchecked_words, with_present_sources
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.report.contents import Output, Part, is_answered
 from ipy_agent.notebook.report.markup import Mask, cleaned, markdown_html, picture_file_url, picture_url
@@ -90,9 +90,9 @@ class ReportPage:
                 node["source"] = escape(visible(self._mask(part.source)))
                 facts["is_answered"] = is_answered(parts, position)
             case "answer" if part.cell:
-                figures = figures_of(part.cell)
+                figures = with_present_sources(part.cell, self._cells)
                 node["source"] = marked_up(self._prose(part), figures, self._figure)
-                facts["unchecked"] = self._mask(unchecked_words(figures))
+                facts["unchecked"] = self._mask(part.unchecked or unchecked_words(figures))
                 facts["out_of_date"] = self._mask(some(out_of_date(part.cell, self._cells), _MAX_NAMED))
                 self._out_of_date += bool(facts["out_of_date"])
             case "answer" | "text":

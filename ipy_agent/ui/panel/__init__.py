@@ -239,7 +239,8 @@ class Panel:
     def _show_conversation(self) -> None:
         self._conversation = self._session.conversation
         with self._transcript.rewriting():
-            PanelView(self._transcript).replay(messages := list(self._conversation.history.messages))
+            messages = list(self._conversation.history.messages)
+            PanelView(self._transcript).replay(messages, self._conversation.figures)
             self._transcript.set_state(fresh=not messages)
 
     def _update_header(self, _change: object = None) -> None:

@@ -10,13 +10,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from ipy_agent.answer_check import show_sources, without_withdrawn
 from ipy_agent.core import events
 from ipy_agent.core.events import TICK, Answer, Event, Question, Waiting
+from ipy_agent.core.figures import FiguresByReply
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
+from ipy_agent.notebook.answers import EARLIER_NOTICE
 from ipy_agent.notebook.page_link import Json, Page, PageSilent, page_link
+from ipy_agent.slash_commands import as_shown
 from ipy_agent.ui.html import IN_PANEL, with_figures
 from ipy_agent.ui.question_card import ask_with_card
-from ipy_agent.ui.view import Block, Call, ErrorMessage, Text, UserMessage, View, plain_text, respell_commands
+from ipy_agent.ui.view import Block, Call, ErrorMessage, Note, Text, UserMessage, View, plain_text, respell_commands
 
 _MAX_ENTRIES = 3000
 _MAX_CHARACTERS = 20_000_000
@@ -146,17 +150,20 @@ class PanelView(View):
             if error:
                 self.add(ErrorMessage(respell_commands(error, "chat")))
 
-    def replay(self, messages: Sequence[Message]) -> None:
+    def replay(self, messages: Sequence[Message], figures: FiguresByReply) -> None:
         """Draw a conversation that the panel did not see happen."""
         calls: dict[str, ToolCall] = {}
-        for message in messages:
+        for message in without_withdrawn(messages):
             if isinstance(message, Prompt):
                 if message.text:
-                    self.add(UserMessage(message.text))
+                    self.add(UserMessage(as_shown(message.text)))
             elif isinstance(message, Reply):
                 calls = {call.id: call for call in message.calls}
                 if message.text.strip():
                     self.add(Text(message.text))
+                    show_sources(figures.get(message.text, ()), self.show)
+                    if not calls and message.stop == "done":
+                        self.add(Note(EARLIER_NOTICE))
             elif call := calls.get(message.call_id):
                 self.show(events.ToolStarted(call, None))
                 self.show(events.ToolFinished(message))

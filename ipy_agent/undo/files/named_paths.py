@@ -279,7 +279,7 @@ class _PathFinder:
 
     def _read_magic(self, namespace: Mapping[str, object], name: str, line: str, body: str = "") -> None:
         if name in magic_syntax.WRAPPERS and self._is_new((line, body)):
-            self.read_python(magic_syntax.wrapped_code(line), namespace)
+            self.read_python(magic_syntax.wrapped_code(name, line), namespace)
             self.read_python(body, namespace)
         elif name == "run":
             self._read_file(next((word for word in line.split() if word.endswith(".py")), ""))

@@ -2,10 +2,11 @@
 // It needs no kernel, so it also works where the agent has not been loaded. notebook/answers.py has the metadata.
 
 import { make } from "./chat/dom.js";
-import { figuresIn, nextMark, outOfDate, readOutputs, withoutMark, writtenAs } from "./figures.js";
+import { figuresIn, nextMark, outOfDate, presentSource, readOutputs, withoutMark, writtenAs } from "./figures.js";
 
 const PAUSE_MS = 300; // between a change and the check
 const NOT_PROSE = "a, pre, mjx-container, .ipa-figure";
+const known = new WeakMap(); // for each cell's model, what it shows, or null once it has changed
 
 const markdownOf = (cell) => (cell.type === "markdown" ? cell.sharedModel.getSource() : "");
 const figuresOf = (cell) => figuresIn(cell.getMetadata("ipy_agent"), markdownOf(cell));
@@ -31,9 +32,17 @@ export function linkFigures(cell) {
   link();
 }
 
-function drawn({ text, source, cell_id }) {
+function drawn(figure) {
+  const { text, source, cell_id } = figure;
   if (source !== "cell") return make("span.figure.unchecked", { title: "No output gives this figure" }, text);
-  return make("a.figure.cell-link", { href: `#cell-id=${cell_id}`, title: "Go to the cell that gave this" }, text);
+  const attributes = { href: `#cell-id=${cell_id}`, "data-figure": JSON.stringify(figure) };
+  return make("a.figure.cell-link", { ...attributes, title: "Go to the cell that gave this" }, text);
+}
+
+/** The id of the cell that a figure's link leads to. */
+export function sourceOfLink(view, link) {
+  const answer = view.content.widgets.find((cell) => cell.node.contains(link));
+  return presentSource(JSON.parse(link.dataset.figure), [...view.model.cells].map(toCheck), answer?.model.id);
 }
 
 function textNodes(root) {
@@ -42,25 +51,24 @@ function textNodes(root) {
   return nodes;
 }
 
+/** What figures.js needs of a cell's model. Only a source cell's outputs are read. */
+const toCheck = (cell) => ({
+  id: cell.id,
+  ours: cell.sharedModel.getMetadata("ipy_agent"),
+  code: () => (cell.type === "code" ? cell.sharedModel.getSource() : ""),
+  numbers: () => (cell.executionState === "running" ? [] : shownBy(cell).numbers),
+  hasRun: () => cell.executionState !== "running" && cell.executionCount !== null && !shownBy(cell).hasFailed,
+});
+
+function shownBy(cell) {
+  if (!known.has(cell)) cell.sharedModel.changed.connect(() => known.set(cell, null));
+  if (!known.get(cell)) known.set(cell, readOutputs(cell.outputs.toJSON()));
+  return known.get(cell);
+}
+
 /** Mark the view's answers as cells run. `checkChats` gets the same check, for the answers that are in a chat. */
 export function watchAnswers(view, checkChats) {
-  const known = new WeakMap(); // for each cell's model, what it shows, or null once it has changed
   let timer = null;
-
-  /** What `outOfDate` needs of a cell's model. Only a source cell's outputs are read. */
-  const toCheck = (cell) => ({
-    id: cell.id,
-    ours: cell.sharedModel.getMetadata("ipy_agent"),
-    code: () => (cell.type === "code" ? cell.sharedModel.getSource() : ""),
-    numbers: () => (cell.executionState === "running" ? [] : shownBy(cell).numbers),
-    hasRun: () => cell.executionState !== "running" && cell.executionCount !== null && !shownBy(cell).hasFailed,
-  });
-
-  function shownBy(cell) {
-    if (!known.has(cell)) cell.sharedModel.changed.connect(() => known.set(cell, null));
-    if (!known.get(cell)) known.set(cell, readOutputs(cell.outputs.toJSON()));
-    return known.get(cell);
-  }
 
   function checkAll() {
     timer = null;

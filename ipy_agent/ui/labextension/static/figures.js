@@ -78,6 +78,13 @@ export function outOfDate(figures, cells, before, answerId) {
   }).map((figure) => figure.text);
 }
 
+/** The id of the cell that gives a figure now that cells have been split, merged or replaced. */
+export function presentSource({ cell_id, low = 0, high = 0 }, cells, answerId) {
+  const gives = (cell) => cell.numbers().some((number) => low <= number && number <= high);
+  const giving = standingFor(cell_id, answerId, cells).filter(gives).map((cell) => cell.id);
+  return giving.includes(cell_id) ? cell_id : giving.at(-1) ?? cell_id;
+}
+
 /** The mark is ours, so an answer that gains or loses it has not been edited. */
 export const withoutMark = (source) => source.replace(MARK, "");
 

@@ -1,5 +1,7 @@
 // Scrolling to the agent's cells as it works, unless the user is typing or scrolling, and keeping new cells drawn.
 
+import { sourceOfLink } from "./answers.js";
+
 const QUIET_MS = 5000; // how long the notebook stays put after the user has typed or scrolled
 const lastTouched = new WeakMap(); // when the user last typed or scrolled, by notebook panel
 const entered = new WeakSet(); // the panels in whose cells the user has clicked or typed
@@ -69,7 +71,8 @@ export function followCellLinks(front) {
     if (!link) return;
     event.preventDefault();
     event.stopPropagation();
-    const [panel, id] = [front(), link.hash.replace("#cell-id=", "")];
+    const panel = front();
+    const id = panel && link.dataset.figure ? sourceOfLink(panel, link) : link.hash.replace("#cell-id=", "");
     const index = panel?.content.widgets.findIndex((cell) => cell.model.id === id) ?? -1;
     if (index < 0) return;
     panel.content.deselectAll();
