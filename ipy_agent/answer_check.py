@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ipy_agent.core.errors import ToolError
 from ipy_agent.core.events import AnswerChecked, AnswerWithdrawn, Event, Notice, TextDelta
-from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, FiguresByReply, Numbers, figures_in, numbers_in
+from ipy_agent.core.figures import ROUND, CheckedFigure, Figure, Numbers, figures_in, numbers_in
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 from ipy_agent.core.text import shorten, some
 from ipy_agent.figure_sources import TypedNumbers, in_prompts, seen_by_model, settings_among
@@ -49,8 +49,8 @@ def without_withdrawn(messages: Sequence[Message]) -> list[Message]:
 class AnswerCheck:
     """Checks one turn's answers.
 
-    `subagents` gains the history of each subagent that the turn starts. `earlier` has the figures of each earlier
-    answer. `outdated` are those of an answer that is being given again: only a cell's present output is their source.
+    `subagents` gains the history of each subagent that the turn starts. `outdated` are the figures of an answer that is
+    being given again: only a cell's present output is their source.
     """
 
     def __init__(
@@ -58,12 +58,11 @@ class AnswerCheck:
         context: Context,
         history: History,
         subagents: Sequence[History],
-        earlier: FiguresByReply,
         outdated: Collection[str] = (),
     ) -> None:
         self._context, self._history, self._subagents, self._outdated = context, history, subagents, outdated
-        replies = (message.text for message in history.messages if isinstance(message, Reply))
-        self._linked = [figure for text in replies for figure in earlier.get(text, ()) if figure.source == "cell"]
+        replies = (message for message in history.messages if isinstance(message, Reply))
+        self._linked = [figure for reply in replies for figure in reply.figures if figure.source == "cell"]
         self._objected_to: set[str] = set()
         self._sent_back = ""
         self._latest: tuple[tuple[str, int], list[CheckedFigure]] | None = None

@@ -12,7 +12,7 @@ from typing import Any
 from ipy_agent.compaction import is_summary
 from ipy_agent.conversation_log import Log
 from ipy_agent.core.events import Difference, Todo
-from ipy_agent.core.figures import CheckedFigure, FiguresByReply
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
 from ipy_agent.core.text import fenced, inline_code, shorten
 from ipy_agent.data import Listings
@@ -41,7 +41,6 @@ class SentToModel:
 class Conversation:
     history: History
     log: Log
-    figures: FiguresByReply
     shares_values: bool  # whether it may hold data values, as under `share = "samples"`
     usage: Usage = field(default_factory=Usage)
     known_cost: float = 0.0  # the dollars spent on the requests whose price is known
@@ -50,19 +49,20 @@ class Conversation:
     seen_files: SeenFiles = field(default_factory=SeenFiles)
     seen_cells: dict[tuple[tuple[Path, ...], str], str] = field(default_factory=dict)
     loose_cells: dict[str, Cell] = field(default_factory=dict)  # the agent's cells, where no page can hold them
+    resumed_from: Path | None = None  # the log that /resume brought it back from
 
     @classmethod
     def new(cls, settings: Settings) -> Conversation:
-        figures = FiguresByReply()
-        log = Log(figures, enabled=settings.log_conversations)
-        return cls(History(on_change=log.write), log, figures, shares_values=settings.share == "samples")
+        log = Log(enabled=settings.log_conversations)
+        return cls(History(on_change=log.write), log, shares_values=settings.share == "samples")
 
     def note_figures(self, figures: Sequence[CheckedFigure]) -> None:
         """Keep the figures of the latest answer."""
-        replies = (each.text for each in reversed(self.history.messages) if isinstance(each, Reply))
+        messages = self.history.messages
         if figures:
-            self.figures[next(filter(str.strip, replies))] = figures
-            self.log.write(self.history.messages)
+            reply = next(each for each in reversed(messages) if isinstance(each, Reply) and each.text.strip())
+            reply.figures[:] = figures
+            self.log.write(messages)
 
     def bookmark(self) -> Bookmark:
         state = {name: copy.copy(getattr(self, name)) for name in _UNDONE}

@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ipy_agent.core.errors import AgentError
-from ipy_agent.core.figures import CheckedFigure, FiguresByReply
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.fileio import state_fault, state_folder, write_atomically
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult
 
@@ -43,12 +43,11 @@ class Origin:
 
 
 class Log:
-    def __init__(self, figures: FiguresByReply, *, enabled: bool) -> None:
+    def __init__(self, *, enabled: bool) -> None:
         self.file = _folder() / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.jsonl"
         self.origins: list[Origin] = []
         self.enabled = enabled
         self.fault = ""  # why the last write failed
-        self._figures = figures
         self._written: list[_Entry] | None = None  # None if the file may be missing or incomplete
         self._origins_written = 0
 
@@ -56,7 +55,7 @@ class Log:
         """Add what is new. After an undo, a compaction or a failed write, replace the file whole."""
         if not self.enabled:
             return
-        entries = list(self._with_figures(messages))
+        entries = list(_with_figures(messages))
         if isinstance(next(reversed(messages), None), Prompt) and self._can_wait(entries):
             return  # A prompt is written with its reply, so that no request waits for the disk.
         written, self._written = self._written, None
@@ -72,12 +71,6 @@ class Log:
             self.fault = f"The conversation could not be logged for /resume: {error.strerror}. {state_fault()}".strip()
         else:
             self._written, self._origins_written, self.fault = entries, len(self.origins), ""
-
-    def _with_figures(self, messages: Sequence[Message]) -> Iterator[_Entry]:
-        for message in messages:
-            yield message
-            if isinstance(message, Reply) and (figures := self._figures.get(message.text)):
-                yield figures
 
     def _can_wait(self, entries: Sequence[_Entry]) -> bool:
         """False if the file holds messages that have since been undone, which must leave the disk at once."""
@@ -104,22 +97,22 @@ def origins_in(file: Path) -> list[Origin]:
     return origins if talked else []
 
 
-def read_log(file: Path) -> tuple[list[Message], FiguresByReply]:
+def messages_in(file: Path) -> list[Message]:
     try:
         entries = list(_entries(file))
         if entries[:1] != [("version", VERSION)]:
             raise AgentError(f"{file} was written by a newer ipy_agent. Upgrade to open it.")
         readers = {kind: TypeAdapter(cls) for kind, cls in _KINDS.items()}
         messages: list[Message] = []
-        figures, figures_reader = FiguresByReply(), TypeAdapter(list[CheckedFigure])
+        figures = TypeAdapter(list[CheckedFigure])
         for kind, value in entries:
             if kind in readers:
                 messages.append(readers[kind].validate_python(value))
-            elif kind == "figures" and messages:
-                figures[messages[-1].text] = figures_reader.validate_python(value)
+            elif kind == "figures" and messages and isinstance(reply := messages[-1], Reply):
+                reply.figures[:] = figures.validate_python(value)
     except (OSError, ValueError, AttributeError) as error:
         raise AgentError(f"{file} is damaged ({type(error).__name__}). `/resume list` shows the others.") from None
-    return messages, figures
+    return messages
 
 
 def _entries(file: Path) -> Iterator[tuple[str, Any]]:
@@ -127,6 +120,14 @@ def _entries(file: Path) -> Iterator[tuple[str, Any]]:
         for line in stream:
             if line.endswith(b"\n"):  # A line without its end was cut short when the kernel was killed.
                 yield from json.loads(line).items()
+
+
+def _with_figures(messages: Sequence[Message]) -> Iterator[_Entry]:
+    """Figures have a line of their own, as they are known only after their reply has been written."""
+    for message in messages:
+        yield message
+        if isinstance(message, Reply) and message.figures:
+            yield message.figures
 
 
 def _continues(entries: Sequence[_Entry], written: Sequence[_Entry]) -> bool:
@@ -139,6 +140,8 @@ def _lines(origins: Sequence[Origin], entries: Sequence[_Entry]) -> bytes:
 
 
 def _line(kind: str, value: object) -> bytes:
+    if isinstance(value, Reply):
+        value = {name: part for name, part in vars(value).items() if name != "figures"}
     return json.dumps({kind: value}, default=vars).encode() + b"\n"
 
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from ipy_agent.conversation import Conversation
-from ipy_agent.conversation_log import Origin, origins_in, read_log, saved_logs
+from ipy_agent.conversation_log import Origin, messages_in, origins_in, saved_logs
 from ipy_agent.core.errors import AgentError
 from ipy_agent.core.events import ConversationChanged
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolResult, Usage
@@ -42,6 +42,8 @@ def resume(session: Session, which: str, caller: Caller) -> str:
         if file is None or (not which and matches[file] < _Match.PATH):
             others = " `/resume list` shows the others in this workspace." if listed else ""
             raise AgentError(_none(session) + others)
+        if not which and file == session.conversation.resumed_from:  # The log lacks the turns since then.
+            return "The conversation is already back. `/resume list` shows the others."
         if not here.values and any(origin.values for origin in logs[file]):
             raise AgentError(
                 "That conversation holds data values, and `share` is `schema`. Use `/share samples` first."
@@ -83,10 +85,10 @@ def _match(origin: Origin, here: Origin, cell_ids: set[str]) -> _Match:
 
 def _bring_back(session: Session, file: Path, origins: list[Origin]) -> int:
     """Returns the number of prompts. The conversation gets a new log, so that two kernels never write one file."""
-    messages, figures = read_log(file)
+    messages = messages_in(file)
     conversation = session.conversation = Conversation.new(session.settings)
     conversation.log.origins += origins
-    conversation.figures |= figures
+    conversation.resumed_from = file
     conversation.history.replace(_mended(messages))
     conversation.history.add(Prompt("", _RESUMED))
     usages = [message.usage for message in messages if isinstance(message, Reply)]
@@ -110,7 +112,7 @@ def _mended(messages: list[Message]) -> list[Message]:
 def _label(file: Path, origins: list[Origin]) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.stat().st_mtime))
     try:
-        first = next((m.text for m in read_log(file)[0] if isinstance(m, Prompt) and m.text), "")
+        first = next((m.text for m in messages_in(file) if isinstance(m, Prompt) and m.text), "")
     except AgentError:
         first = "(cannot be read)"
     where = f" in {inline_code(Path(origins[-1].notebook).name)}" if origins[-1].notebook else ""

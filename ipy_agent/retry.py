@@ -3,6 +3,7 @@
 If undo cannot take a variable or a file back, the user is offered a rerun of the cells above. Otherwise we refuse.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from ipy_agent.kernel.effects import effects_of
 from ipy_agent.kernel.outputs import error_name
 from ipy_agent.notebook import answers, markers
 from ipy_agent.notebook.base import Cell, KernelNotebook
+from ipy_agent.notebook.report.chat import exchanges_in
 from ipy_agent.session import Caller, Session
 from ipy_agent.settings import Options
 from ipy_agent.turn import OldAnswer, require_sendable, take_turn
@@ -57,7 +59,7 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
         # The prompt is asked in its own cell, if it has one: undo took the marker off, and Run All would ask again.
         notebook = session.notebook(caller)
         if last.prompt.startswith(REFRESH_TASK):
-            old = _out_of_date(notebook, tuple(magic_syntax.CELL_MENTION.findall(last.prompt)))
+            old = next(_out_of_date(notebook, tuple(magic_syntax.CELL_MENTION.findall(last.prompt))), None)
             return take_turn(session, prompt, caller, refreshes=old)
         cell = next((cell for cell in notebook.live_cells() if cell.id == last.cell_id), None)
         if not (cell and markers.prompt_in(cell.source)):
@@ -71,28 +73,42 @@ def retry(session: Session, correction: str, caller: Caller) -> Turn:
 def refresh(session: Session, arguments: str, caller: Caller) -> Turn:
     """Give an answer again: the one whose cell is named, or else the last that is out of date.
 
-    For an answer in the chat, its button sends the figures that are out of date and the cells that gave them.
+    The button under an answer in the chat sends the figures that are out of date, and the cells that gave them.
     """
     with session.exclusively():
         notebook, named = session.notebook(caller), tuple(magic_syntax.CELL_MENTION.findall(arguments))
         cells = notebook.live_cells()
-        is_in_chat = not any(answers.is_answer(cell) and cell.id.startswith(named or "") for cell in cells)
-        if (old := _out_of_date(notebook, named)) and old.cell:
-            ids = {old.cell.id, *(figure.cell_id for figure in answers.figures_of(old.cell))}
-            task = REFRESH_TASK
-        elif is_in_chat and named and (listed := magic_syntax.CELL_MENTION.sub("", arguments).strip()):
-            old, ids, task = OldAnswer(listed.split(", ")), set(named), REFRESH_IN_CHAT
+        listed = magic_syntax.CELL_MENTION.sub("", arguments).strip()
+        if named and listed and not any(answers.is_answer(cell) and cell.id.startswith(named) for cell in cells):
+            in_chat = OldAnswer(listed.split(", "), named)
+            in_cells = _out_of_date(notebook, ())  # The chat also shows the answers that are cells.
+            old = next((each for each in in_cells if set(in_chat.figures) <= set(each.figures)), in_chat)
+        elif found := [*_out_of_date(notebook, named)] or ([] if named else _out_of_date_in_chat(session, notebook)):
+            old = found[0]
         else:
             raise AgentError("No answer is out of date. For a new one, ask the question again.")
-        attached = [f"@cell:{cell.id}" for cell in cells if cell.id in ids]
+        attached = [f"@cell:{cell.id}" for cell in cells if cell.id in old.sources]
+        task = REFRESH_TASK if old.cell else REFRESH_IN_CHAT
         return take_turn(session, " ".join([task, *attached]), caller, refreshes=old)
 
 
-def _out_of_date(notebook: KernelNotebook, named: tuple[str, ...]) -> OldAnswer | None:
-    """The last answer that is out of date, among the `named` cells or else among all."""
+def _out_of_date(notebook: KernelNotebook, named: tuple[str, ...]) -> Iterator[OldAnswer]:
+    """The answers that are out of date, among the `named` cells or else among all. The last comes first."""
     given = [cell for cell in notebook.live_cells() if answers.is_answer(cell) and cell.id.startswith(named or "")]
     cells = notebook.cells(outputs=True) if given else []
-    return next((OldAnswer(gone, cell) for cell in reversed(given) if (gone := answers.out_of_date(cell, cells))), None)
+    for cell in reversed(given):
+        if gone := answers.out_of_date(cell, cells):
+            yield OldAnswer(gone, [cell.id, *(figure.cell_id for figure in answers.figures_of(cell))], cell)
+
+
+def _out_of_date_in_chat(session: Session, notebook: KernelNotebook) -> list[OldAnswer]:
+    """The chat's last answer with linked figures, if it is out of date. Those before it may have been given again."""
+    exchanges = exchanges_in(session.conversation.history.messages, ())
+    for exchange in reversed([each for each in exchanges if each.place == "chat"]):
+        if sources := [figure.cell_id for figure in exchange.figures if figure.source == "cell"]:
+            gone = answers.out_of_date(answers.as_cell(exchange.answer, exchange.figures), notebook.cells(outputs=True))
+            return [OldAnswer(gone, sources)] if gone else []
+    return []
 
 
 def undo_earlier_attempt(session: Session, prompt: str, caller: Caller) -> None:

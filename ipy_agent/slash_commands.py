@@ -163,7 +163,7 @@ def _last_failed_cell(session: Session, caller: Caller) -> str:
     loose = [cell for cell in session.conversation.loose_cells.values() if cell.agent_metadata.get("failed")]
     live = [cell for cell in session.notebook(caller).live_cells() if error_name(cell.outputs)]
     if not (failed := [cell for cell in [*loose, *live] if not magic_syntax.is_ours(cell.source)]):
-        raise AgentError("No cell has failed since the agent was loaded. Run the failing cell again, then /fix.")
+        raise AgentError("No cell is failing. If one should be, run it again, and then /fix.")
     return max(reversed(failed), key=lambda cell: cell.execution_count or 0).id
 
 
@@ -219,12 +219,11 @@ def _report(session: Session, name: str, caller: Caller) -> str:
     with session.exclusively():
         notebook, conversation = session.notebook(caller), session.conversation
         cells = [cell for cell in notebook.cells(outputs=True) if cell.id not in conversation.loose_cells]
-        # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
-        in_cells = {session.mask(entry.prompt) for entry in session.undo_history.journal.done if entry.cell_id}
         chat, loose_cells = [], working(conversation.loose_cells.values())
-        for exchange in exchanges_in(conversation.history.messages, conversation.figures, loose_cells):
+        for exchange in exchanges_in(conversation.history.messages, loose_cells):
             asked = as_shown(exchange.question)
-            if not (notebook.has_order and asked in in_cells) and asked not in ("/fix", "/refresh"):
+            # A prompt whose cell the user has deleted or reworded must not come back by way of the conversation.
+            if not (notebook.has_order and exchange.place == "cell") and asked not in ("/fix", "/refresh"):
                 chat.append(replace(exchange, question=asked))
     source = min(notebook.own_files, default=session.workspace / (notebook.name if notebook.has_order else "report"))
     file = _typed_path(name) if name else source.with_suffix(".html")

@@ -13,7 +13,7 @@ from ipy_agent.conversation import Bookmark
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.errors import AgentError, Refusal, ToolError
 from ipy_agent.core.events import Frontend, Notice, Turn, TurnEnded, TurnStarted, Waiting
-from ipy_agent.core.messages import Prompt, Reply
+from ipy_agent.core.messages import Place, Prompt, Reply
 from ipy_agent.core.model import Request
 from ipy_agent.loop import History, run_loop
 from ipy_agent.mentions import build_prompt, is_about_data
@@ -48,6 +48,7 @@ class OldAnswer:
     """An answer that is out of date, and that a turn gives again."""
 
     figures: Sequence[str]  # those that no cell gives any more
+    sources: Sequence[str]  # the ids of the cells to attach
     cell: Cell | None = None  # None for an answer in the chat
 
 
@@ -57,13 +58,14 @@ def take_turn(
     """Call it inside `session.exclusively()`. With `answers_cell`, the prompt's cell is marked as answered."""
     started, frontend = time.monotonic(), caller.frontend
     runner: TurnRunner | None = None
+    place: Place = "cell" if answers_cell else "chat" if caller.info.is_live and not caller.info.cell_id else ""
     text = error = ""
     outcome: Literal["answered", "failed", "interrupted"] = "failed"
     try:
-        frontend.show(TurnStarted(prompt))
+        frontend.show(TurnStarted(prompt, place))
         frontend.show(Waiting())  # The first turn imports an SDK, which takes a second.
         runner = TurnRunner(session, caller, prompt)
-        text = runner.answer(prompt, answers_cell, refreshes)
+        text = runner.answer(prompt, place, refreshes)
         outcome = "answered"
     except KeyboardInterrupt:
         outcome = "interrupted"
@@ -108,9 +110,10 @@ class TurnRunner:
             subagent = Subagent(self.requests, self.executor, tools, system, self._max_steps, self._subagents)
             self._tools["delegate"] = subagent.as_tool()
 
-    def answer(self, prompt: str, answers_cell: bool, refreshes: OldAnswer | None) -> str:
+    def answer(self, prompt: str, place: Place, refreshes: OldAnswer | None) -> str:
         """Carry the conversation from `prompt` to the model's closing answer."""
         session, notebook, frontend = self._session, self._notebook, self._frontend
+        answers_cell = place == "cell"
         with self._recorded(prompt, notebook.prompt_id if answers_cell else ""):
             # The user learns who gets the data, and what this front end cannot do, before any token is spent.
             session.notify_once(frontend, "destination", Notice(self.profile.destination))
@@ -124,10 +127,9 @@ class TurnRunner:
                 kernel_note(self.executor.context, self._conversation.sent_to_model, cells),
                 markers.continue_after(notebook, earlier),
             ]
-            self._conversation.history.add(self._build_prompt(prompt, self.executor, notes))
+            self._conversation.history.add(replace(self._build_prompt(prompt, self.executor, notes), place=place))
             outdated = refreshes.figures if refreshes else ()
-            history, figures = self._conversation.history, self._conversation.figures
-            check = AnswerCheck(self.executor.context, history, self._subagents, figures, outdated)
+            check = AnswerCheck(self.executor.context, self._conversation.history, self._subagents, outdated)
             text = self._loop(check)
             if answers_cell:
                 markers.mark(notebook, prompt, answers.as_cell(text, check.figures(text)), earlier, frontend)

@@ -29,7 +29,7 @@ def test_a_prompt_carries_only_what_changed_and_the_last_error(warm_kernel, serv
 
 
 def test_fix_says_when_nothing_has_failed(agent):
-    with pytest.raises(AgentError, match="No cell has failed"):
+    with pytest.raises(AgentError, match="No cell is failing"):
         say(agent, "/fix")
 
 

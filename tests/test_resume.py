@@ -130,6 +130,24 @@ def test_an_unchecked_figure_stays_marked_and_is_in_the_log_only_with_its_answer
     assert "no output gives 97%" in (tmp_path / "report.html").read_text()
 
 
+def test_an_answer_in_the_same_words_leaves_an_earlier_ones_sources_alone(agent, server, tmp_path):
+    server.always(says("It rose 97%."))
+    say(agent, "First.")
+    say(agent, "Was it 97%?")
+    say(agent, "/undo")
+    say(agent, "/report")
+    assert "no output gives 97%" in (tmp_path / "report.html").read_text()
+
+
+def test_a_second_resume_keeps_the_turns_since_the_first(agent, later, server):
+    server.script(says("One."), says("Two."))
+    say(agent, "First.")
+    say(later, "/resume")
+    say(later, "Second.")
+    assert "already back" in say(later, "/resume").text
+    assert later.history[-1].text == "Two."
+
+
 def test_the_log_can_be_turned_off(agent, later, server):
     agent.log_conversations = False
     server.script(says("One."))

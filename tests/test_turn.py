@@ -3,7 +3,7 @@ import re
 import pytest
 
 from ipy_agent import Agent, AgentError
-from ipy_agent.conversation_log import read_log, saved_logs
+from ipy_agent.conversation_log import messages_in, saved_logs
 from tests.support import accounts
 from tests.support.model_server import calls, fails, reply, says
 from tests.support.talk import say
@@ -124,7 +124,7 @@ def test_a_refused_turn_leaves_the_history_and_the_log(agent, server, refusal, r
 
     assert all(words in message for words in (reason, "/model", "/undo"))
     [log] = saved_logs()
-    assert [message.text for message in read_log(log)[0] if message.text] == ["First.", "Hello."]
+    assert [message.text for message in messages_in(log) if message.text] == ["First.", "Hello."]
     assert agent.ask("Third.").text == "Hello."
     assert "First." in server.requests[-1].prompts
     assert not re.search("doubtful|payload", server.requests[-1].raw + log.read_text())

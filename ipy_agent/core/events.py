@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 from ipy_agent.core.figures import CheckedFigure
-from ipy_agent.core.messages import ToolCall, ToolResult, Usage
+from ipy_agent.core.messages import Place, ToolCall, ToolResult, Usage
 
 Effect = Literal["read", "edit", "add_cell", "delete", "command", "code"]
 Language = Literal["text", "diff", "python", "bash"]
@@ -119,6 +119,7 @@ class Todo:
 @dataclass(frozen=True)
 class TurnStarted:
     prompt: str
+    place: Place = ""
 
 
 @dataclass(frozen=True)

@@ -115,9 +115,6 @@ class CheckedFigure:
     high: float = 0.0
 
 
-FiguresByReply = dict[str, Sequence[CheckedFigure]]  # those of each answer, by the text of the reply that ends it
-
-
 class Numbers:
     """The numbers that some outputs show."""
 

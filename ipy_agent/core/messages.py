@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ipy_agent.core.figures import CheckedFigure
 from ipy_agent.core.text import shorten
 
 Stop = Literal["done", "cut_off", "refused"]
+Place = Literal["cell", "chat", ""]  # where a prompt was asked: in a cell of its own, in a page's chat, or elsewhere
 Status = Literal["ok", "failed", "declined", "interrupted", "skipped"]
 INTERRUPTED = "The turn was interrupted during this call. It may have done part of its work."
 
@@ -45,6 +47,7 @@ class Prompt:
     text: str
     context: str = ""
     images: tuple[Image, ...] = ()
+    place: Place = ""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Reply:
     usage: Usage = Usage()
     model: str = ""
     native: dict[str, Any] | None = field(default=None, repr=False)
+    # Those of the answer that this reply ends. They are added once it has been checked.
+    figures: list[CheckedFigure] = field(default_factory=list, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ def is_answer(cell: Cell) -> bool:
 
 
 def may_be_a_source(cell: Cell) -> bool:
-    """Whether a figure may come from this cell. A prompt's output is the agent's log, which repeats its answers."""
-    return cell.cell_type == "code" and not magic_syntax.is_ours(cell.source)
+    """Whether a figure may come from this cell. The log of a prompt or a command only repeats other outputs."""
+    return cell.cell_type == "code" and magic_syntax.has_code(cell.source) and not magic_syntax.is_ours(cell.source)
 
 
 def answer_text(cell: Cell) -> str:
@@ -121,7 +121,7 @@ def _standing_for(cell_id: str, answer: Cell, cells: Sequence[Cell]) -> list[Cel
     """A source cell with its copies and the parts split off it. If it is gone, any cell above may have its code."""
     own = [cell for cell in cells if cell_id in (cell.id, cell.agent_metadata.get("id"))]
     above = itertools.takewhile(lambda cell: cell.id != answer.id, cells)
-    return [cell for cell in own or above if may_be_a_source(cell) and magic_syntax.has_code(cell.source)]
+    return [cell for cell in own or above if may_be_a_source(cell)]
 
 
 def _has_run(cell: Cell) -> bool:

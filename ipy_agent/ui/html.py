@@ -64,8 +64,8 @@ class HtmlRenderer:
     def render(self, block: Block, *, final: bool = True) -> str:
         tag = "div"
         match block:
-            case UserMessage(text):
-                tag, classes = "blockquote", "user"
+            case UserMessage(text, place):
+                tag, classes = "blockquote", f"user in-{place}" if place else "user"
                 words = f'<span style="white-space:pre-wrap">{_text(clip(text, _MAX_SHOWN))}</span>'
                 body = self._element("b", "sr-only", "You: ") + words
             case Text(markdown):

@@ -13,7 +13,7 @@ from typing import Literal, Self
 
 from ipy_agent.core import events
 from ipy_agent.core.events import Answer, Checklist, Event, Proposal, Question, T, TurnChanged, Waiting
-from ipy_agent.core.messages import Image, Status
+from ipy_agent.core.messages import Image, Place, Status
 from ipy_agent.core.text import GLYPHS, TODO_GLYPHS, as_on_screen, clip, count, dollars, shorten, visible
 from ipy_agent.ui.markdown import split_finished
 
@@ -29,6 +29,7 @@ class UserMessage:
     """What the user sent, in the front ends that have no cell to show it."""
 
     text: str
+    place: Place = ""  # A report reads it from the saved transcript.
 
 
 @dataclass

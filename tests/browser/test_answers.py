@@ -236,6 +236,28 @@ def test_a_chats_answer_stays_checked_after_a_restart_and_in_each_kind_of_report
 
 
 @pytest.mark.slow
+def test_a_typed_refresh_finds_the_chats_answer_and_the_chats_button_replaces_a_cells(open_notebook, server):
+    tab, source, _ = ask_about_march(open_notebook, server, MARCH)
+    chat = Chat(tab, server).open()
+    set_month(tab, 4, source)
+    server.script(says(APRIL))
+    chat.button("Refresh answer").click()
+    chat.rests(APRIL)
+    assert tab.sources()[3:] == [APRIL]
+
+    server.script(says("Still 11,400."))
+    chat.say("And now?")
+    chat.rests("Still 11,400.")
+    tab.js("panel.model.sharedModel.deleteCell(3)")
+    set_month(tab, 3, source)
+    server.script(says("Back at 6,407."))
+    chat.say("/refresh")
+    chat.rests("Back at 6,407.")
+    chat.say("/refresh")
+    chat.rests("No answer is out of date")
+
+
+@pytest.mark.slow
 def test_under_schema_a_cells_output_does_not_confirm_a_guess(open_notebook, server):
     tab = open_notebook("month = 3", TOTAL, "%agent /share schema", "%%agent\nGuess", mode="ask")
     server.script(says("It is 6,407.1."))

@@ -176,7 +176,7 @@ def test_a_command_that_fails_or_finds_a_fault_can_be_run_again(open_notebook, s
     expect(tab.card.get_by_label("API key")).to_be_focused()
     tab.button("Cancel").click()
     tab.finish()
-    assert "No cell has failed" in text_of(tab.run("c2"))
+    assert "No cell is failing" in text_of(tab.run("c2"))
     server.script(fails(400, "Not today."))
     assert "Not today." in text_of(tab.run("c0", "c2"))
     tab.start("c3")

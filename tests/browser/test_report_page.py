@@ -100,3 +100,40 @@ def test_report_has_unsaved_cells_and_the_chat_and_is_not_run_again(open_noteboo
     assert "ipa-user" in json.dumps(nbformat.read(tab.file, 4))
     assert main(["report", str(tab.file)]) == 0
     assert outline() == ["Six times seven?", "42", "It is 42.", "56", "Seven times eight?", "It is 56."]
+
+
+@pytest.mark.slow
+def test_every_kind_of_report_has_each_answer_that_stands_once(open_notebook, server):
+    def outline():
+        page = BeautifulSoup(tab.file.with_suffix(".html").read_text(), "html.parser")
+        return [" ".join(part.text.split()) for part in page.select(".question h2, .answer > div")]
+
+    def check_both_reports():
+        tab.file.with_suffix(".html").unlink(missing_ok=True)
+        chat.say("/report")
+        tab.until(tab.file.with_suffix(".html").exists)
+        chat.rests("Wrote")
+        assert outline() == expected
+        tab.save()
+        assert main(["report", str(tab.file)]) == 0
+        assert outline() == expected
+
+    tab = open_notebook("%agent /panel", "%%agent\nGo on", "%%agent\nA slip", "1 / 0", "%agent /fix", mode="ask")
+    server.script(says("From a cell."), says("Deleted."), says("Left as it is."))
+    tab.run("c0", "c1", "c2", "c3", "c4")
+    assert tab.sources()[4] == "Deleted."
+    tab.js("panel.model.sharedModel.deleteCellRange(3, 5)")
+    chat = Chat(tab, server)
+    for text, reply in ("Go on", "First."), ("Go on", "Second."), ("Why?", "At length."), ("/retry Briefly.", "So."):
+        server.script(says(reply))
+        chat.say(text)
+        chat.rests(reply)
+    expected = ["Go on", "From a cell.", "Go on", "First.", "Go on", "Second.", "Why? Briefly.", "So."]
+    check_both_reports()
+
+    tab.js("await panel.sessionContext.restartKernel()")
+    tab.use_model(server, "ask")
+    tab.run("c0")
+    chat.say("/resume")
+    chat.rests("Brought back")
+    check_both_reports()

@@ -1,6 +1,7 @@
 """What goes into a report, and in which order: a notebook's cells without the agent's logs, and what the chat adds."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ipy_agent.core import magic_syntax
 from ipy_agent.core.figures import CheckedFigure
+from ipy_agent.core.messages import Place
 from ipy_agent.kernel.outputs import PANEL_MIME, TURN_MIME
 from ipy_agent.notebook.agent_code import AgentCodeStripper, StrippedCell
 from ipy_agent.notebook.answers import (
@@ -36,6 +38,7 @@ _FOOTER = re.compile(rf"(?P<answered>[\d,]+ steps? · |{EARLIER_NOTICE})|(Interr
 _UNDONE = re.compile(r"<p>(Undid|Redid) <code>")
 _PANEL = re.compile(r'<(div|blockquote) class="ipa-|<p>The agent\'s chat panel\.')
 _REFRESH_IN_CHAT = re.compile(r"/refresh [^@]+@cell:")  # what the button under an answer in the chat sends
+_RETRY = re.compile(r"\s*/retry(?!\S)\s*(.*)", re.DOTALL)
 _APPROVAL = re.compile(r"^Allow\? \[y\]es.*\n?", re.MULTILINE)  # Jupyter saves what `input()` asked as output.
 _ONLY_SET_UP = re.compile(r"(?:\s*+(?:#|[%!](?:pip|conda|mamba|uv) )[^\n]*+)*+\s*+")
 
@@ -87,12 +90,21 @@ def contents(cells: list[Cell], chat: Sequence[Exchange], *, is_python: bool) ->
             )
         elif is_code and not _repeats_an_answer(cell, parts):
             parts += _parts_of(cell, stripped)
-            saved_chat += [each for output in cell.outputs if _is_panel(output) for each in _in_panel(output)]
+            for panel in filter(_is_panel, cell.outputs):
+                saved_chat = _joined(saved_chat, _in_panel(panel))
     # The conversation's copy of an exchange wins over the panel's, since it knows its cells.
-    in_chat = {digest(exchange.question) for exchange in chat}
-    saved = {key: exchange for exchange in saved_chat if (key := digest(exchange.question)) not in in_chat}
-    _add_chat(parts, [exchange for exchange in (*saved.values(), *chat) if digest(exchange.question) not in hidden])
+    _add_chat(parts, [exchange for exchange in _joined(saved_chat, chat) if digest(exchange.question) not in hidden])
     return [part for part in parts if part.source.strip() or part.outputs]
+
+
+def _joined(older: Sequence[Exchange], newer: Sequence[Exchange]) -> list[Exchange]:
+    """Two records of a chat, which may overlap. A question that was asked several times is kept as often."""
+    repeats, kept = Counter(digest(exchange.question) for exchange in newer), []
+    for exchange in reversed(older):
+        repeats[key := digest(exchange.question)] -= 1
+        if repeats[key] < 0:
+            kept.append(exchange)
+    return [*reversed(kept), *newer]
 
 
 def is_answered(parts: Sequence[Part], question: int) -> bool:
@@ -129,13 +141,15 @@ def _parts_of(cell: Cell, stripped: StrippedCell) -> Iterator[Part]:
             yield (code := Part("code", shown.get_text() if shown else ""))
         elif html.startswith(_BLOCK):
             if log.note(plain):
-                yield log.answer()
+                if questions or own_code:  # The answer to a command such as /fix is about the code, not the results.
+                    yield log.answer()
                 log, questions, keeps_results = _TurnLog(), questions[1:], bool(own_code or questions[1:])
                 yield from questions[:1]
                 yield (code := Part("code", ""))
         elif keeps_results and not _is_panel(output):
             _add_result(code.outputs, output, with_errors=bool(own_code))
-    if is_folded:  # The footer is inside the fold, and an answer that is no cell comes after it.
+    # The footer is inside the fold, and an answer that is no cell comes after it.
+    if is_folded and (questions or own_code):
         yield log.answer()
     yield from questions[1:]
 
@@ -168,19 +182,20 @@ def _is_panel(output: Output) -> bool:
 def _in_panel(output: Output) -> list[Exchange]:
     """The answered questions in a saved transcript. It still shows the turns that were undone, which do not count."""
     done, undone = list[Exchange](), list[Exchange]()
-    question, log = "", _TurnLog()
+    asked, log = Exchange(""), _TurnLog()
     transcript = BeautifulSoup(_text_of(output, "text/html"), "html.parser")
     for entry in transcript.select(".ipa-user, .ipa-answer, .ipa-call:not(.ipa-changed), .ipa-note"):
         classes = entry.get_attribute_list("class")
         if "ipa-user" in classes:
-            question, log = entry.get_text().removeprefix("You: "), _TurnLog()
-            question = REFRESHED if _REFRESH_IN_CHAT.match(question) else question
+            place: Place = "cell" if "ipa-in-cell" in classes else "chat" if "ipa-in-chat" in classes else ""
+            asked, log = Exchange(entry.get_text().removeprefix("You: "), place, is_html=True), _TurnLog()
         elif "ipa-call" in classes:
             log = _TurnLog()
         elif "ipa-note" in classes:
             if log.note(entry.get_text()):
-                done.append(Exchange(question, "".join(log.pieces), True, log.unchecked, log.figures))
-                question = ""
+                answer = "".join(log.pieces)
+                done.append(replace(_meant(asked, undone), answer=answer, unchecked=log.unchecked, figures=log.figures))
+                asked = Exchange("")
         elif _UNDONE.match(html := entry.decode_contents()):
             for verb in _UNDONE.findall(html):
                 source, target = (done, undone) if verb == "Undid" else (undone, done)
@@ -188,7 +203,16 @@ def _in_panel(output: Output) -> list[Exchange]:
         else:
             log.figures += _take_figures(entry)
             log.pieces.append(entry.decode_contents())
-    return [each for each in done if each.question and each.answer and not magic_syntax.COMMAND.match(each.question)]
+    # A prompt from a cell is either among the cells, or the user has deleted it.
+    answered = [each for each in done if each.question and each.answer and each.place != "cell"]
+    return [each for each in answered if not magic_syntax.COMMAND.match(each.question)]
+
+
+def _meant(asked: Exchange, undone: Sequence[Exchange]) -> Exchange:
+    """The question that a command in the chat stands for."""
+    if undone and (retry := _RETRY.match(asked.question)):
+        return replace(undone[-1], question=f"{undone[-1].question}\n{retry[1]}".rstrip())
+    return replace(asked, question=REFRESHED) if _REFRESH_IN_CHAT.match(asked.question) else asked
 
 
 def _take_figures(answer: Tag) -> list[CheckedFigure]:
@@ -211,7 +235,7 @@ def _add_chat(parts: list[Part], chat: Sequence[Exchange]) -> None:
     for exchange in chat:
         cell = as_cell(exchange.answer, exchange.figures) if exchange.figures else None
         answer = Part("answer", exchange.answer, cell, is_html=exchange.is_html, unchecked=exchange.unchecked)
-        if question := asked.get(digest(exchange.question)):
+        if exchange.place != "chat" and (question := asked.get(digest(exchange.question))):
             position = next(n for n, part in enumerate(parts) if part is question)
             if not is_answered(parts, position):  # The notebook was saved before the turn ended.
                 parts.insert(position + 1, answer)

@@ -29,6 +29,7 @@ from ipy_agent.resume import earlier_conversation
 from ipy_agent.safety.modes import MODES
 from ipy_agent.session import Caller, Session
 from ipy_agent.settings import Options
+from ipy_agent.slash_commands import as_shown
 from ipy_agent.ui.html import IN_PANEL
 from ipy_agent.ui.live_prompt import show_edits_at_their_cells
 from ipy_agent.ui.panel import attachments, completions
@@ -117,7 +118,7 @@ class Panel:
     def show(self, event: Event) -> None:
         match event:
             case events.MessageStarted(text):
-                self._own_turns.add(UserMessage(text))
+                self._own_turns.add(UserMessage(text, "chat"))
             case events.MessageEnded(error):
                 self._own_turns.finish(error)
                 self._can_ask, self._own_turns.patience = True, math.inf
@@ -151,7 +152,7 @@ class Panel:
 
     def _show_cell_turn(self, event: Event) -> None:
         if isinstance(event, events.TurnStarted):
-            self._cell_turns.add(UserMessage(event.prompt))
+            self._cell_turns.add(UserMessage(as_shown(event.prompt), event.place))
         elif isinstance(event, events.TurnEnded) and event.error:
             self._cell_turns.finish(event.error)
         self._cell_turns.show(event)
@@ -239,8 +240,7 @@ class Panel:
     def _show_conversation(self) -> None:
         self._conversation = self._session.conversation
         with self._transcript.rewriting():
-            messages = list(self._conversation.history.messages)
-            PanelView(self._transcript).replay(messages, self._conversation.figures)
+            PanelView(self._transcript).replay(messages := list(self._conversation.history.messages))
             self._transcript.set_state(fresh=not messages)
 
     def _update_header(self, _change: object = None) -> None:

@@ -13,7 +13,6 @@ from typing import Any
 from ipy_agent.answer_check import show_sources, without_withdrawn
 from ipy_agent.core import events
 from ipy_agent.core.events import TICK, Answer, Event, Question, Waiting
-from ipy_agent.core.figures import FiguresByReply
 from ipy_agent.core.messages import Message, Prompt, Reply, ToolCall
 from ipy_agent.notebook.answers import EARLIER_NOTICE
 from ipy_agent.notebook.page_link import Json, Page, PageSilent, page_link
@@ -150,18 +149,18 @@ class PanelView(View):
             if error:
                 self.add(ErrorMessage(respell_commands(error, "chat")))
 
-    def replay(self, messages: Sequence[Message], figures: FiguresByReply) -> None:
+    def replay(self, messages: Sequence[Message]) -> None:
         """Draw a conversation that the panel did not see happen."""
         calls: dict[str, ToolCall] = {}
         for message in without_withdrawn(messages):
             if isinstance(message, Prompt):
                 if message.text:
-                    self.add(UserMessage(as_shown(message.text)))
+                    self.add(UserMessage(as_shown(message.text), message.place))
             elif isinstance(message, Reply):
                 calls = {call.id: call for call in message.calls}
                 if message.text.strip():
                     self.add(Text(message.text))
-                    show_sources(figures.get(message.text, ()), self.show)
+                    show_sources(message.figures, self.show)
                     if not calls and message.stop == "done":
                         self.add(Note(EARLIER_NOTICE))
             elif call := calls.get(message.call_id):
