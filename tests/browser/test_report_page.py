@@ -118,22 +118,30 @@ def test_every_kind_of_report_has_each_answer_that_stands_once(open_notebook, se
         assert main(["report", str(tab.file)]) == 0
         assert outline() == expected
 
-    tab = open_notebook("%agent /panel", "%%agent\nGo on", "%%agent\nA slip", "1 / 0", "%agent /fix", mode="ask")
+    sources = "%%agent\nGo on", "%%agent\nA slip", "1 / 0", "%agent /fix", "x = 1", "%agent /panel"
+    tab = open_notebook(*sources, mode="ask")
     server.script(says("From a cell."), says("Deleted."), says("Left as it is."))
-    tab.run("c0", "c1", "c2", "c3", "c4")
-    assert tab.sources()[4] == "Deleted."
-    tab.js("panel.model.sharedModel.deleteCellRange(3, 5)")
+    tab.run("c5", "c0", "c1", "c2", "c3", "c4")
+    assert tab.sources()[3] == "Deleted."
+    tab.js("panel.model.sharedModel.deleteCellRange(2, 4)")
+    tab.node("c5")
     chat = Chat(tab, server)
     for text, reply in ("Go on", "First."), ("Go on", "Second."), ("Why?", "At length."), ("/retry Briefly.", "So."):
         server.script(says(reply))
         chat.say(text)
         chat.rests(reply)
+    tab.set_source("c4", "x = 2")
+    chat.say("/rerun")
+    tab.button("Approve").click()
+    chat.rests("Ran 1 cell again")
+    chat.say("/undo")
+    chat.rests("Undid /rerun")
     expected = ["Go on", "From a cell.", "Go on", "First.", "Go on", "Second.", "Why? Briefly.", "So."]
     check_both_reports()
 
     tab.js("await panel.sessionContext.restartKernel()")
     tab.use_model(server, "ask")
-    tab.run("c0")
+    tab.run("c5")
     chat.say("/resume")
     chat.rests("Brought back")
     check_both_reports()

@@ -1,7 +1,8 @@
 """`/report` and `ipy-agent report`: a notebook as one HTML page that fetches nothing.
 
-`contents.py` chooses what goes in, with `chat.py` for what was said outside the cells. `page.py` has nbconvert lay
-that out, and all HTML passes through `markup.py`. Only this file and `chat.py` can be imported without the extra.
+`contents.py` chooses what goes in. `chat.py` has what was said outside the cells, and `logs.py` what was only drawn in
+outputs. `page.py` has nbconvert lay that out, and all HTML passes through `markup.py`. Only this file and `chat.py` can
+be imported without the extra.
 """
 
 import functools

@@ -3,30 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from bs4 import BeautifulSoup, Tag
-from pydantic import TypeAdapter, ValidationError
+from bs4 import BeautifulSoup
 
-from ipy_agent.core import magic_syntax
-from ipy_agent.core.figures import CheckedFigure
-from ipy_agent.core.messages import Place
 from ipy_agent.kernel.outputs import PANEL_MIME, TURN_MIME
 from ipy_agent.notebook.agent_code import AgentCodeStripper, StrippedCell
-from ipy_agent.notebook.answers import (
-    EARLIER_NOTICE,
-    SENT_BACK_NOTICE,
-    UNCHECKED_NOTICE,
-    answer_text,
-    as_cell,
-    is_answer,
-)
+from ipy_agent.notebook.answers import answer_text, as_cell, is_answer
 from ipy_agent.notebook.base import Cell
 from ipy_agent.notebook.markdown import inert
 from ipy_agent.notebook.markers import digest
-from ipy_agent.notebook.report.chat import REFRESHED, Exchange
+from ipy_agent.notebook.report.chat import Exchange
+from ipy_agent.notebook.report.logs import TurnLog, exchanges_in_panel
 
 Output = dict[str, Any]
 
@@ -34,11 +23,7 @@ Output = dict[str, Any]
 _BLOCK = '<div class="mathjax_ignore tex2jax_ignore"'
 _TEXT = re.compile(rf"{_BLOCK}>(?!<details|<small|<span|<div style)")
 _CALL = re.compile(rf'{_BLOCK}><details( open)?><summary[^>]*><b [^>]*aria-label="(\w+)"')
-_FOOTER = re.compile(rf"(?P<answered>[\d,]+ steps? · |{EARLIER_NOTICE})|(Interrupted|Stopped) · ")
-_UNDONE = re.compile(r"<p>(Undid|Redid) <code>")
 _PANEL = re.compile(r'<(div|blockquote) class="ipa-|<p>The agent\'s chat panel\.')
-_REFRESH_IN_CHAT = re.compile(r"/refresh [^@]+@cell:")  # what the button under an answer in the chat sends
-_RETRY = re.compile(r"\s*/retry(?!\S)\s*(.*)", re.DOTALL)
 _APPROVAL = re.compile(r"^Allow\? \[y\]es.*\n?", re.MULTILINE)  # Jupyter saves what `input()` asked as output.
 _ONLY_SET_UP = re.compile(r"(?:\s*+(?:#|[%!](?:pip|conda|mamba|uv) )[^\n]*+)*+\s*+")
 
@@ -51,27 +36,6 @@ class Part:
     outputs: list[Output] = field(default_factory=list)
     is_html: bool = False
     unchecked: str = ""  # for an answer from a log: the words that name its unchecked figures
-
-
-@dataclass
-class _TurnLog:
-    """Follows a turn's log, in which the answer is the last of the model's text."""
-
-    pieces: list[str] = field(default_factory=list)
-    figures: list[CheckedFigure] = field(default_factory=list)
-    unchecked: str = ""
-
-    def note(self, text: str) -> bool:
-        """Take in a notice. True if it ends the turn: text after that is a command's, such as that of /cost."""
-        footer = _FOOTER.match(text)
-        if text.startswith(SENT_BACK_NOTICE) or (footer and not footer["answered"]):
-            self.pieces = []
-        elif text.startswith(UNCHECKED_NOTICE):
-            self.unchecked = text.removeprefix(UNCHECKED_NOTICE)
-        return bool(footer)
-
-    def answer(self) -> Part:
-        return Part("answer", "\n\n".join(self.pieces), unchecked=self.unchecked)
 
 
 def contents(cells: list[Cell], chat: Sequence[Exchange], *, is_python: bool) -> list[Part]:
@@ -91,7 +55,7 @@ def contents(cells: list[Cell], chat: Sequence[Exchange], *, is_python: bool) ->
         elif is_code and not _repeats_an_answer(cell, parts):
             parts += _parts_of(cell, stripped)
             for panel in filter(_is_panel, cell.outputs):
-                saved_chat = _joined(saved_chat, _in_panel(panel))
+                saved_chat = _joined(saved_chat, exchanges_in_panel(_text_of(panel, "text/html")))
     # The conversation's copy of an exchange wins over the panel's, since it knows its cells.
     _add_chat(parts, [exchange for exchange in _joined(saved_chat, chat) if digest(exchange.question) not in hidden])
     return [part for part in parts if part.source.strip() or part.outputs]
@@ -128,30 +92,34 @@ def _parts_of(cell: Cell, stripped: StrippedCell) -> Iterator[Part]:
     own_code = "" if _ONLY_SET_UP.fullmatch(stripped.source) else stripped.source
     yield from questions[:1]
     yield (code := Part("code", own_code, cell))
-    keeps_results, log, is_folded = bool(own_code or questions), _TurnLog(), False
+    keeps_results, log, is_folded = bool(own_code or questions), TurnLog(), False
     for output in cell.outputs:
         html, plain = _text_of(output, "text/html"), _text_of(output, "text/plain")
         if TURN_MIME in _data_of(output):
-            log, is_folded = _TurnLog(), bool(re.match(r'.{0,200}aria-label="ok"', html))
+            log, is_folded = TurnLog(), bool(re.match(r'.{0,200}aria-label="ok"', html))
         elif _TEXT.match(html):
             log.pieces.append(plain)
         elif call := _CALL.match(html):
-            log, keeps_results = _TurnLog(), call[2] == "ok" and bool(own_code or questions)
+            log, keeps_results = TurnLog(), call[2] == "ok" and bool(own_code or questions)
             shown = BeautifulSoup(html, "html.parser").select_one(".highlight") if call[1] and keeps_results else None
             yield (code := Part("code", shown.get_text() if shown else ""))
         elif html.startswith(_BLOCK):
             if log.note(plain):
                 if questions or own_code:  # The answer to a command such as /fix is about the code, not the results.
-                    yield log.answer()
-                log, questions, keeps_results = _TurnLog(), questions[1:], bool(own_code or questions[1:])
+                    yield _answer_in(log)
+                log, questions, keeps_results = TurnLog(), questions[1:], bool(own_code or questions[1:])
                 yield from questions[:1]
                 yield (code := Part("code", ""))
         elif keeps_results and not _is_panel(output):
             _add_result(code.outputs, output, with_errors=bool(own_code))
     # The footer is inside the fold, and an answer that is no cell comes after it.
     if is_folded and (questions or own_code):
-        yield log.answer()
+        yield _answer_in(log)
     yield from questions[1:]
+
+
+def _answer_in(log: TurnLog) -> Part:
+    return Part("answer", "\n\n".join(log.pieces), unchecked=log.unchecked)
 
 
 def _add_result(results: list[Output], output: Output, *, with_errors: bool) -> None:
@@ -177,53 +145,6 @@ def _text_of(output: Output, mime: str) -> str:
 
 def _is_panel(output: Output) -> bool:
     return PANEL_MIME in _data_of(output) or bool(_PANEL.search(_text_of(output, "text/html"), 0, 200))
-
-
-def _in_panel(output: Output) -> list[Exchange]:
-    """The answered questions in a saved transcript. It still shows the turns that were undone, which do not count."""
-    done, undone = list[Exchange](), list[Exchange]()
-    asked, log = Exchange(""), _TurnLog()
-    transcript = BeautifulSoup(_text_of(output, "text/html"), "html.parser")
-    for entry in transcript.select(".ipa-user, .ipa-answer, .ipa-call:not(.ipa-changed), .ipa-note"):
-        classes = entry.get_attribute_list("class")
-        if "ipa-user" in classes:
-            place: Place = "cell" if "ipa-in-cell" in classes else "chat" if "ipa-in-chat" in classes else ""
-            asked, log = Exchange(entry.get_text().removeprefix("You: "), place, is_html=True), _TurnLog()
-        elif "ipa-call" in classes:
-            log = _TurnLog()
-        elif "ipa-note" in classes:
-            if log.note(entry.get_text()):
-                answer = "".join(log.pieces)
-                done.append(replace(_meant(asked, undone), answer=answer, unchecked=log.unchecked, figures=log.figures))
-                asked = Exchange("")
-        elif _UNDONE.match(html := entry.decode_contents()):
-            for verb in _UNDONE.findall(html):
-                source, target = (done, undone) if verb == "Undid" else (undone, done)
-                target += [source.pop()] if source else []
-        else:
-            log.figures += _take_figures(entry)
-            log.pieces.append(entry.decode_contents())
-    # A prompt from a cell is either among the cells, or the user has deleted it.
-    answered = [each for each in done if each.question and each.answer and each.place != "cell"]
-    return [each for each in answered if not magic_syntax.COMMAND.match(each.question)]
-
-
-def _meant(asked: Exchange, undone: Sequence[Exchange]) -> Exchange:
-    """The question that a command in the chat stands for."""
-    if undone and (retry := _RETRY.match(asked.question)):
-        return replace(undone[-1], question=f"{undone[-1].question}\n{retry[1]}".rstrip())
-    return replace(asked, question=REFRESHED) if _REFRESH_IN_CHAT.match(asked.question) else asked
-
-
-def _take_figures(answer: Tag) -> list[CheckedFigure]:
-    """The figures that `ui/html.py` marked in an answer. Their marks are taken out, as the report draws its own."""
-    figures, reader = [], TypeAdapter(CheckedFigure)
-    for mark in answer.select(".ipa-figure"):
-        with suppress(ValidationError):
-            stored = str(mark.get("data-figure", ""))
-            figures.append(reader.validate_json(stored) if stored else CheckedFigure(mark.get_text(), "none"))
-        mark.unwrap()
-    return figures
 
 
 def _add_chat(parts: list[Part], chat: Sequence[Exchange]) -> None:
