@@ -1,4 +1,8 @@
+import gc
+import os
 import re
+import weakref
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +29,20 @@ def test_each_agent_has_its_own_conversation(agent, server):
     Agent().ask("Second.")
     assert "First." not in server.requests[-1].prompts
     assert [message.text for message in agent.history] == ["First.", "Hello."]
+
+
+def test_a_dropped_agent_frees_its_memory_and_its_copies_of_files(agent, server, tmp_path):
+    (tmp_path / "a.txt").write_text("old")
+    server.script(calls("run_command", command="echo new > a.txt"), calls("insert_cell", source="x = 1"), says("Done."))
+    other = Agent(mode="auto", workspace=tmp_path)
+    other.ask("Change it.")
+    copies, dropped = Path(os.environ["XDG_STATE_HOME"], "ipy_agent", "undo"), weakref.ref(other)
+    assert list(copies.iterdir())
+    del other
+    gc.collect()
+    assert dropped() is None
+    assert not list(copies.iterdir())
+    assert (tmp_path / "a.txt").read_text() == "new\n"
 
 
 def test_only_the_first_turn_says_where_the_data_goes(agent, server, capsys):

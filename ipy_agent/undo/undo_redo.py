@@ -1,7 +1,6 @@
 """/undo and /redo: moving through the journal of turns, and telling the user what a turn or an undo changed."""
 
 import time
-import weakref
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -110,14 +109,13 @@ class UndoHistory:
     def _files(self) -> FileKeeper:
         settings = self._settings
         if settings.workspace not in self._file_keepers:
-            keeper = self._file_keepers[settings.workspace] = FileKeeper(
+            self._file_keepers[settings.workspace] = FileKeeper(
                 Path(settings.workspace),
                 state_folder(),
                 lambda: settings.undo_disk_mb * _MEGABYTE,
                 self.journal.make_room,
                 shows_diff=lambda path: not holds_secrets(path),
             )
-            weakref.finalize(self, keeper.close)
         return self._file_keepers[settings.workspace]
 
 
